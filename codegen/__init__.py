@@ -1,0 +1,1 @@
+"""The binding generator: parse headers into snapshots, render them, and report drift."""
