@@ -244,7 +244,9 @@ class _Collector:
             self._classify(declaration)
         elif target.kind == TypeKind.POINTER and target.get_pointee().kind in _FUNCTION_TYPES:
             name = self._name(cursor)
-            parameters = [each for each in cursor.get_children() if each.kind == CursorKind.PARM_DECL]
+            parameters = [
+                each for each in cursor.get_children() if each.kind == CursorKind.PARM_DECL
+            ]
             self._callbacks[name] = _function(name, target.get_pointee(), parameters)
         else:
             raise _InexpressibleError("a typedef of neither an enum nor a function pointer")

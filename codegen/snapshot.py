@@ -139,7 +139,9 @@ def _load_enum(entry: dict[str, Any]) -> Enum:
 
 def _load_function(entry: dict[str, Any]) -> Function:
     parameters = tuple(
-        Parameter(each["name"], each["type"], each["direction"], tuple(each.get("former_names", ())))
+        Parameter(
+            each["name"], each["type"], each["direction"], tuple(each.get("former_names", ()))
+        )
         for each in entry["parameters"]
     )
     return Function(entry["name"], entry["returns"], parameters, entry.get("since"))
