@@ -1,0 +1,36 @@
+"""Options and fixtures of the whole suite."""
+
+import pytest
+
+from tests import support
+from tests.support.environments import HAS_NUMPY_1
+
+
+def pytest_addoption(parser):
+    parser.addoption("--packaging", action="store_true", help="also run the packaging tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    runs = {"packaging": config.getoption("--packaging"), "nvidia_python_backend": HAS_NUMPY_1}
+    kept, dropped = [], []
+    for item in items:
+        wanted = all(runs.get(marker.name, True) for marker in item.iter_markers())
+        (kept if wanted else dropped).append(item)
+    config.hook.pytest_deselected(items=dropped)
+    items[:] = kept
+
+
+@pytest.fixture(scope="session")
+def backend_directory():
+    return support.backend_directory()
+
+
+@pytest.fixture(scope="session")
+def model_repository():
+    return support.model_repository()
+
+
+@pytest.fixture
+def gate():
+    with support.Gate() as gate:
+        yield gate

@@ -1,0 +1,12 @@
+"""A `backend: "python"` model: OUTPUT0 = INPUT0 + 1."""
+
+import triton_python_backend_utils as pb_utils
+
+
+class TritonPythonModel:
+    def execute(self, requests):
+        responses = []
+        for request in requests:
+            values = pb_utils.get_input_tensor_by_name(request, "INPUT0").as_numpy()
+            responses.append(pb_utils.InferenceResponse([pb_utils.Tensor("OUTPUT0", values + 1)]))
+        return responses

@@ -1,0 +1,37 @@
+"""An older Triton and an older NumPy, for tests that run in a subprocess."""
+
+import functools
+import os
+import subprocess
+import sys
+
+from .paths import built_once
+
+HAS_NUMPY_1 = sys.version_info < (3, 13)  # NumPy 1.26 has no wheels for later versions.
+
+_NUMPY_1 = ["numpy==1.26.4", "ml_dtypes==0.5.4"]
+_API_1_25_HASHES = {
+    "x86_64": "8f79e8bda28961a49d5c64474c17664e10b1bb08018b7ee7bcbd81bcff86e266",
+    "aarch64": "0d204fa71774c21768c8f985d98aa55d80945fa7066b189e8885035517635956",
+}
+
+
+@functools.cache
+def old_core():
+    """The path of a real core with C API 1.25, for TRITONBIND_LIBRARY."""
+    from tritonbind._runtime.cache import Wheel
+    from tritonbind._runtime.install import install
+
+    return install(Wheel("0.4.2", _API_1_25_HASHES))
+
+
+def nvidia_backend_env():
+    """The `env` of a `run_script` whose Python models run on NVIDIA's backend, with NumPy 1.26."""
+
+    def build(folder):
+        options = ["--quiet", "--no-deps", "--only-binary=:all:", "--target", folder]
+        subprocess.run([sys.executable, "-m", "pip", "install", *options, *_NUMPY_1], check=True)
+
+    folder = built_once("numpy1", [_NUMPY_1, sys.implementation.cache_tag], build)
+    path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+    return {"PYTHONPATH": path, "TRITONBIND_PYTHON_BACKEND": "subprocess"}
