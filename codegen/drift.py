@@ -165,7 +165,8 @@ def _compare_functions(old: Function, new: Function) -> Iterator[Change]:
 def _compare_unsupported(baseline: Header, header: Header) -> Iterator[Change]:
     old = baseline.snapshot
     known = {*old.handles, *(each.name for each in (*old.callbacks, *old.functions))}
-    known.update(each.name for enum in old.enums for each in (enum, *enum.enumerators))
+    known.update(enum.name for enum in old.enums)
+    known.update(each.name for enum in old.enums for each in enum.enumerators)
     for each in header.unsupported:
         severity: Severity = "breaking" if each.name in known else "additive"
         description = f"cannot be compared or bound: {each.reason} ({each.place})"

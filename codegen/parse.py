@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from clang.cindex import (
+from clang.cindex import (  # type: ignore[import-untyped]
     Cursor,
     CursorKind,
     Diagnostic,
@@ -122,7 +122,7 @@ def _locate(error: Diagnostic, unit: TranslationUnit) -> tuple[int, str, str]:
 
 def _top_level(parent: Cursor) -> Iterator[Cursor]:
     for cursor in parent.get_children():
-        if cursor.kind == CursorKind.LINKAGE_SPEC:
+        if cursor.kind in (CursorKind.LINKAGE_SPEC, CursorKind.UNEXPOSED_DECL):
             yield from _top_level(cursor)
         else:
             yield cursor
@@ -165,7 +165,7 @@ class _Collector:
         try:
             self._classify(cursor)
         except _InexpressibleError as error:
-            self._refuse(cursor, cursor.spelling, str(error))
+            self._refuse(cursor, cursor.spelling or "(unnamed)", str(error))
 
     def finish(self, api_version: tuple[int, int]) -> Header:
         for enum in self._enums_without_typedef.values():
@@ -210,7 +210,7 @@ class _Collector:
             raise _InexpressibleError("a global variable")
         elif kind == CursorKind.UNION_DECL:
             raise _InexpressibleError("a union")
-        elif cursor.spelling and not kind.is_preprocessing():
+        elif not kind.is_preprocessing() and kind != CursorKind.STATIC_ASSERT:
             raise _InexpressibleError("a C++ declaration")
 
     def _name(self, cursor: Cursor) -> str:

@@ -1,0 +1,172 @@
+import json
+import shutil
+
+import pytest
+
+from tests.codegen.headers import (
+    FIRST_BODY_LINE,
+    GENERATED_HEADERS,
+    ROOT,
+    SNAPSHOTS,
+    STEMS,
+    expand,
+    run_python,
+    write_header,
+)
+
+BASE = """
+struct T_Box;
+typedef enum { T_INT, T_BYTES } T_Kind;
+typedef void (*T_DoneFn_t)(uint32_t flags);
+int T_Resize(T_Box* box, size_t width, size_t height);
+"""
+
+
+@pytest.fixture
+def drift(codegen, tmp_path):
+    """Compare BASE, at API 1.5, with a copy that has one edit."""
+
+    def run(old, new, *options, version=(1, 5)):
+        assert old in BASE
+        baseline = write_header(tmp_path / "old.h", BASE, version=(1, 5))
+        header = write_header(tmp_path / "new.h", BASE.replace(old, new, 1), version=version)
+        return codegen("drift", header, "--against", baseline, *options)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "severity", "kind", "name"),
+    [
+        ("", "struct T_Bag;", "additive", "handle_added", "T_Bag"),
+        ("", "void T_Go(void);", "additive", "function_added", "T_Go"),
+        ("", "typedef enum { T_ON } T_Mode;", "additive", "enum_added", "T_Mode"),
+        ("", "typedef void (*T_GoFn_t)(void);", "additive", "callback_added", "T_GoFn_t"),
+        ("", "extern int T_Count;", "additive", "unsupported", "T_Count"),
+        ("T_BYTES", "T_BYTES, T_REAL", "additive", "enumerator_added", "T_REAL"),
+        ("width", "columns", "additive", "parameter_renamed", "T_Resize"),
+        (", T_BYTES", "", "breaking", "enumerator_removed", "T_BYTES"),
+        ("T_BYTES", "T_BYTES = 7", "breaking", "value_changed", "T_BYTES"),
+        ("int T_Resize", "// ", "breaking", "function_removed", "T_Resize"),
+        ("int T_Resize", "bool T_Resize", "breaking", "return_type_changed", "T_Resize"),
+        ("size_t width", "uint64_t width", "breaking", "parameter_type_changed", "T_Resize"),
+        ("uint32_t flags", "int flags", "breaking", "parameter_type_changed", "T_DoneFn_t"),
+        (", size_t height", "", "breaking", "parameters_changed", "T_Resize"),
+        (
+            "width, size_t height",
+            "height, size_t width",
+            "breaking",
+            "parameters_changed",
+            "T_Resize",
+        ),
+        ("height", "height, ...", "breaking", "unsupported", "T_Resize"),
+        ("T_Box;", "T_Box { int a; };", "breaking", "unsupported", "T_Box"),
+    ],
+)
+def test_each_change_is_named_and_classed(drift, old, new, severity, kind, name):
+    result = drift(old, new, "--format", "json")
+    report = json.loads(result.out)
+    found = [(each["severity"], each["kind"], each["name"]) for each in report["changes"]]
+    assert found == [(severity, kind, expand(name))]
+    assert (result.status, report[severity]) == (1, 1)
+    assert report["version_not_bumped"] == (kind != "parameter_renamed")
+    assert drift(old, new, "--fail-on", "breaking").status == (severity == "breaking")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("", "/// A comment.\n"),
+        ("T_Box* box,", "struct T_Box\n  *box ,"),
+        ("size_t width", "const size_t width"),
+        ("T_INT, T_BYTES", "T_BYTES = 1, T_INT = 0"),
+        ("enum {", "enum some_tag {"),
+    ],
+)
+def test_spelling_is_not_drift(drift, old, new):
+    result = drift(old, new)
+    assert (result.status, result.out) == (0, "tritonserver.h: no drift (API 1.5)\n")
+
+
+def test_text_report_of_an_inserted_enumerator(drift):
+    assert drift("T_BYTES", "T_REAL, T_BYTES").out == expand(
+        "tritonserver.h: 1 breaking, 1 additive (API 1.5)\n"
+        "  breaking  T_BYTES: value changed from 1 to 2\n"
+        "  additive  T_REAL: enumerator added: 1\n"
+        "The API changed but its version did not: both say 1.5.\n"
+    )
+
+
+def test_markdown_report_escapes_c(drift):
+    result = drift("T_Box* box", "T_Box** box", "--format", "markdown", version=(1, 6))
+    assert result.out.strip() == expand(
+        "## tritonserver.h: 1 breaking, 1 additive (API 1.5 to 1.6)\n\n"
+        "| Class | Declaration | Change |\n|---|---|---|\n"
+        r"| **breaking** | `T_Resize` | type of parameter box changed from T_Box\* to T_Box\*\* |"
+        "\n| additive | `T_API_VERSION` | version changed from 1.5 to 1.6 |"
+    )
+
+
+@pytest.mark.parametrize(("version", "status"), [((1, 10), 0), ((1, 4), 1), ((2, 0), 1)])
+def test_only_a_higher_minor_version_is_additive(drift, version, status):
+    result = drift("", "", "--fail-on", "breaking", version=version)
+    assert result.status == status
+    assert ("older than the baseline" in result.out) == (version == (1, 4))
+
+
+@pytest.mark.parametrize("stem", STEMS)
+def test_our_declarations_have_no_drift(codegen, stem):
+    header = GENERATED_HEADERS / f"{stem}.h"
+    assert codegen("drift", header).status == 0
+    assert codegen("drift", header, "--against", SNAPSHOTS / f"{stem}.json").status == 0
+
+
+@pytest.mark.parametrize(
+    ("prepare", "message"),
+    [
+        (lambda path: None, "No such file"),
+        (lambda path: path.mkdir(), "Is a directory"),
+        (lambda path: path.write_text("\n"), "empty"),
+        (lambda path: path.write_text("<html>404</html>"), "not a Triton API header"),
+        (lambda path: path.write_bytes(bytes(range(256))), "not a Triton API header"),
+        (lambda path: write_header(path, "", prefix="TRITONCACHE"), "tritoncache.h is not bound"),
+        (lambda path: write_header(path, "", version=(1, "NEXT")), "MINOR is not a number"),
+        (lambda path: write_header(path, "oops;"), f"input.h:{FIRST_BODY_LINE}: "),
+    ],
+)
+@pytest.mark.parametrize("command", ["drift", "update"])
+def test_bad_input_gives_one_line_and_status_2(codegen, tmp_path, command, prepare, message):
+    shutil.copytree(SNAPSHOTS, tmp_path / "generated/snapshots")
+    path = tmp_path / "input.h"
+    prepare(path)
+    result = codegen(command, path, "--root", tmp_path)
+    (line,) = result.err.splitlines()
+    assert (result.status, result.out) == (2, "")
+    assert str(path) in line
+    assert message in line
+
+
+def test_different_headers_are_not_compared(codegen, tmp_path):
+    header = write_header(tmp_path / "api.h", BASE)
+    result = codegen("drift", header, "--against", SNAPSHOTS / "tritonbackend.json")
+    assert result.status == 2
+    assert "cannot compare a tritonserver.h with a tritonbackend.h" in result.err
+
+
+@pytest.mark.parametrize(
+    ("missing", "status", "message"),
+    [
+        ("jinja2", 1, ""),
+        ("clang", 2, "it drift: error: libclang is missing: pip install 'tritonbind[codegen]'\n"),
+    ],
+)
+def test_drift_as_laid_out_in_a_wheel(tmp_path, missing, status, message):
+    shutil.copytree(ROOT / "codegen", tmp_path / "site/package/_codegen")
+    shutil.copytree(SNAPSHOTS, tmp_path / "site/package/_codegen/snapshots")
+    script = (
+        f"import sys; sys.modules[{missing!r}] = None; from package._codegen import cli;"
+        "sys.exit(cli.drift_main(sys.argv[1:], 'it drift'))"
+    )
+    result = run_python("-c", script, write_header(tmp_path / "api.h", ""), cwd=tmp_path / "site")
+    assert (result.returncode, result.stderr) == (status, message)
+    assert ("TRITONSERVER_ServerNew: function removed" in result.stdout) == (status == 1)

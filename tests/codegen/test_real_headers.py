@@ -1,0 +1,30 @@
+"""Checks against NVIDIA's headers; collected only when TRITON_INCLUDE_DIR names their directory."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from codegen import snapshot
+from codegen.parse import parse
+from codegen.snapshot import Header
+from tests.codegen.headers import SNAPSHOTS, STEMS, without_history
+
+
+def real_header(stem):
+    """Accept the `include` directory, or the one that holds the headers."""
+    directory = Path(os.environ["TRITON_INCLUDE_DIR"])
+    nested = directory / "triton/core"
+    return (nested if nested.is_dir() else directory) / f"{stem}.h"
+
+
+@pytest.mark.parametrize("stem", STEMS)
+def test_the_real_header_has_no_drift(codegen, stem):
+    result = codegen("drift", real_header(stem))
+    assert result.status == 0, result.out + result.err
+
+
+@pytest.mark.parametrize("stem", STEMS)
+def test_the_real_header_parses_into_the_snapshot(stem):
+    stored = snapshot.load(SNAPSHOTS / f"{stem}.json")
+    assert parse(real_header(stem)) == Header(without_history(stored))
