@@ -1,4 +1,4 @@
-"""An older Triton and an older NumPy, for tests that run in a subprocess."""
+"""Particular Triton cores and an older NumPy, for tests that run in a subprocess."""
 
 import functools
 import os
@@ -14,6 +14,14 @@ _API_1_25_HASHES = {
     "x86_64": "8f79e8bda28961a49d5c64474c17664e10b1bb08018b7ee7bcbd81bcff86e266",
     "aarch64": "0d204fa71774c21768c8f985d98aa55d80945fa7066b189e8885035517635956",
 }
+
+
+@functools.cache
+def pip_core():
+    """The path of the pinned runtime's core, whichever core the search would find."""
+    from tritonbind._runtime.install import install
+
+    return install()
 
 
 @functools.cache
