@@ -1,0 +1,155 @@
+"""The backend directory that Triton is given."""
+
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy
+import pytest
+
+from tests.support import nvidia_backend_env, pip_core, run_script, write_repository
+from tests.support.inference import run_inference
+from tritonbind import _native, _runtime
+from tritonbind._runtime.backends import is_in_process
+from tritonbind._runtime.compose import Script, compose
+
+PRINT_DIRECTORY = """
+    import sys
+    from tritonbind import _runtime
+    try:
+        print(_runtime.backend_directory(*[argument or None for argument in sys.argv[1:]]))
+    except _runtime.RuntimeSetupError as error:
+        sys.exit(str(error))
+"""
+
+
+def directory_in_child(*args, env):
+    return Path(run_script(PRINT_DIRECTORY, *args, env=env).stdout.rstrip("\n"))
+
+
+def make_base(path, *files):
+    for name in files:
+        (path / name).parent.mkdir(parents=True, exist_ok=True)
+        (path / name).write_text(name)
+    return path
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    _runtime.current()
+    pip_core()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.delenv("TRITONBIND_PYTHON_BACKEND", raising=False)
+
+
+def test_in_process_links_the_extension_beside_the_other_backends(tmp_path):
+    base = make_base(tmp_path / "mön base", "onnx/lib.so", "python/libtriton_python.so")
+    directory = _runtime.backend_directory("in_process", base)
+    assert (directory / "python/libtriton_python.so").samefile(_native.__file__)
+    assert (directory / "onnx/lib.so").read_text() == "onnx/lib.so"
+
+    make_base(base, "added/lib.so")
+    assert (_runtime.backend_directory("in_process", base) / "added/lib.so").exists()
+
+
+def test_auto_keeps_the_python_backend_of_a_base(tmp_path):
+    base = make_base(tmp_path / "base", "python/libtriton_python.so")
+    assert _runtime.backend_directory(base=base) == base
+
+
+def test_the_argument_overrides_the_variable(tmp_path, monkeypatch):
+    base = make_base(tmp_path / "base", "python/libtriton_python.so")
+    monkeypatch.setenv("TRITONBIND_PYTHON_BACKEND", "in_process")
+    assert is_in_process(_runtime.backend_directory(base=base))
+    assert _runtime.backend_directory("auto", base) == base
+
+
+def test_a_bad_choice_names_where_it_came_from(monkeypatch):
+    with pytest.raises(ValueError, match=r"python_backend must be one of auto, .* not 'inproc'"):
+        _runtime.backend_directory("inproc")
+    monkeypatch.setenv("TRITONBIND_PYTHON_BACKEND", "yes")
+    with pytest.raises(ValueError, match="TRITONBIND_PYTHON_BACKEND must be one of"):
+        _runtime.default_directories()
+
+
+def test_auto_is_ours_on_the_pip_runtime(pip_env):
+    assert is_in_process(directory_in_child(env=pip_env))
+
+
+def test_auto_changes_nothing_on_a_full_installation(full_installation):
+    root, env = full_installation
+    assert directory_in_child(env=env) == root / "backends"
+    ours = directory_in_child("in_process", env=env)
+    assert is_in_process(ours)
+    assert (ours / "onnx/library").exists()
+
+
+def test_subprocess_is_refused_with_numpy_2(pip_env):
+    pretend = "" if numpy.__version__.startswith("2.") else "numpy.__version__ = '2.0.0'"
+    script = f"\n    import numpy; {pretend}{PRINT_DIRECTORY}"
+    message = run_script(script, "subprocess", env=pip_env, returncode=1).stderr
+    assert "Use the 'in_process' Python backend" in message
+    assert "empty outputs with NumPy 2." in message or "no worker for Python" in message
+
+
+@pytest.mark.nvidia_python_backend
+def test_nvidia_backend_runs_from_a_home_with_spaces(tmp_path, pip_env):
+    repository = write_repository(tmp_path / "models", "add_one")
+    env = {**pip_env, **nvidia_backend_env(), "XDG_CACHE_HOME": tmp_path / "o'my home"}
+    assert run_inference(repository, "add_one", env={**env, "TMPDIR": tmp_path}) == [2, 3, 4]
+
+
+@pytest.mark.nvidia_python_backend
+def test_a_backend_written_in_python_keeps_working(tmp_path, pip_env):
+    repository = write_repository(tmp_path / "models", "add_one")
+    (tmp_path / "base/adder").mkdir(parents=True)
+    (repository / "add_one/1/model.py").rename(tmp_path / "base/adder/model.py")
+    config = repository / "add_one/config.pbtxt"
+    config.write_text(config.read_text().replace('"python"', '"adder"'))
+    if tmp_path.stat().st_dev != pip_core().stat().st_dev:
+        pip_env["XDG_CACHE_HOME"] = pip_core().parents[5]  # A hard link needs one file system.
+    env = {**pip_env, **nvidia_backend_env()}
+    backends = directory_in_child("", tmp_path / "base", env=env)
+    assert run_inference(repository, "add_one", backends, env=env) == [2, 3, 4]
+
+
+def test_an_unwritable_cache_falls_back_on_a_private_temporary_directory(tmp_path, pip_env):
+    (tmp_path / "file").touch()  # Unlike a permission, this stops root too.
+    env = {**pip_env, "XDG_CACHE_HOME": tmp_path / "file", "TMPDIR": tmp_path}
+    directory = directory_in_child(env=env)
+    assert directory.parent == tmp_path / f"tritonbind-{os.geteuid()}"
+    assert is_in_process(directory)
+
+    directory.parent.chmod(0o777)
+    message = run_script(PRINT_DIRECTORY, env=env, returncode=1).stderr
+    assert "not a directory that only this user can change" in message
+
+
+def test_a_directory_outlives_a_forked_child(pip_env):
+    script = """
+        import os, sys
+        from tritonbind import _runtime
+        directory = _runtime.backend_directory()
+        if os.fork() == 0:
+            sys.exit(_runtime.backend_directory() != directory)
+        assert os.wait()[1] == 0
+        print(directory)
+    """
+    assert is_in_process(Path(run_script(script, env=pip_env).stdout.strip()))
+
+
+def test_composing_is_safe_at_once_and_repairs_what_was_removed(tmp_path):
+    entries = {f"links/{n}": tmp_path for n in range(50)} | {"bin/run": Script("#!/bin/sh\n")}
+
+    def compose_and_check(_=None):
+        directory = compose(entries)
+        assert len(list((directory / "links").iterdir())) == 50
+        assert (directory / "bin/run").read_text() == "#!/bin/sh\n"
+        return directory
+
+    with ThreadPoolExecutor(8) as pool:
+        (directory,) = set(pool.map(compose_and_check, range(8)))
+    shutil.rmtree(directory / "links")
+    assert compose_and_check() == directory
+    assert compose({**entries, "bin/run": Script("another environment")}) != directory
