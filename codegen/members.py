@@ -1,0 +1,173 @@
+"""Where each C function goes in Python, and under which name."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import replace
+
+from .crossing import demand_rule
+from .errors import CodegenError
+from .model import Binding, Class, Keyword, Member, Row
+from .naming import python_name, sentence, snake_case, unprefixed
+from .rule_file import FunctionRule, Rules
+from .snapshot import Function, Snapshot
+from .wrappers import ERROR, WrapperWriter, constructs
+
+_ON_EVERY_HANDLE = ("close", "closed")
+
+
+class Members:
+    """Adds the functions of a header to a binding that already has its types."""
+
+    def __init__(self, snapshot: Snapshot, rules: Rules, binding: Binding) -> None:
+        self._snapshot = snapshot
+        self._rules = rules
+        self._binding = binding
+        self._by_name = {function.name: function for function in snapshot.functions}
+        self._setters = {
+            getter.name: setter
+            for getter in snapshot.functions
+            if (setter := self._setter_of(getter))
+        }
+
+    def add_all(self) -> None:
+        """Bind every function, or stop at the first that needs a rule."""
+        deleters = {owner.deleter: owner for owner in self._binding.classes.values()}
+        getters = {setter.name: self._by_name[name] for name, setter in self._setters.items()}
+        for function in self._snapshot.functions:
+            rule = self._rule(function)
+            by_hand = bool(rule.hand_written or rule.reached_by)
+            if rule.reached_by:
+                python = rule.reached_by
+            elif function.name in deleters:
+                python = f"{deleters[function.name].name}.close"
+            elif function.name in getters:
+                python = self._path(getters[function.name])
+            else:
+                self._add(function)
+                python = self._path(function)
+            fate = "hand-written" if by_hand else "generated"
+            self._binding.rows.append(Row("function", function.name, python, fate, function.since))
+        for owner in self._binding.classes.values():
+            for name, rule in self._rules.handles[owner.c_name].extras.items():
+                doc = _doc(rule.summary or sentence(name), [rule.ownership])
+                owner.members.append(_hand_written(name, rule, doc, is_method=True))
+
+    def _rule(self, function: Function) -> FunctionRule:
+        return self._rules.functions.get(function.name, FunctionRule())
+
+    def _owner(self, function: Function) -> Class | None:
+        classes = self._binding.classes
+        if function.returns.removesuffix("*") in classes and self._rule(function).hand_written:
+            return classes[function.returns.removesuffix("*")]
+        if not function.parameters:
+            return None
+        first = function.parameters[0].type.removeprefix("const ")
+        return classes.get(first.rstrip("*") if constructs(function) else first.removesuffix("*"))
+
+    def _name(self, function: Function) -> str:
+        owner, name = self._owner(function), unprefixed(function.name)
+        if ruled := self._rule(function).name:
+            return ruled
+        if owner and constructs(function):
+            return "__init__"
+        if owner:
+            name = name.removeprefix(f"Get{owner.name}").removeprefix(owner.name) or name
+        return python_name(snake_case(name))
+
+    def _path(self, function: Function) -> str:
+        owner, name = self._owner(function), self._name(function)
+        if owner is None:
+            return name
+        return f"{owner.name}()" if name == "__init__" else f"{owner.name}.{name}"
+
+    def _setter_of(self, getter: Function) -> Function | None:
+        owner, rule = self._owner(getter), self._rule(getter)
+        if not owner or rule.property is False or len(getter.parameters) != 2:
+            return None
+        setter = self._by_name.get(f"{owner.c_name}Set{getter.name.removeprefix(owner.c_name)}")
+        this, value = (parameter.type for parameter in getter.parameters)
+        if setter is None or setter.types != (ERROR, this, value.removesuffix("*")):
+            return None
+        # Half a pair that came later must not turn a released method into a property.
+        is_pair = rule.property or setter.since == getter.since
+        return setter if is_pair and getter.parameters[1].direction == "out" else None
+
+    def _add(self, function: Function) -> None:
+        owner, name = self._owner(function), self._name(function)
+        member = self._member(function, name)
+        if setter := self._setters.get(function.name):
+            member = replace(member, is_property=True, setter=self._member(setter, name))
+        if member.is_property and (member.keywords or member.returns == "None" or not owner):
+            raise CodegenError(f"{function.name}: only a plain getter can be a property")
+        taken = (
+            [*_ON_EVERY_HANDLE, *self._rules.handles[owner.c_name].extras]
+            + [other.name for other in owner.members]
+            if owner
+            else self._binding.top_level_names()
+        )
+        if name in taken and name != "__init__":
+            demand_rule(function, f"the Python name {name} is taken", 'name = "<another>"')
+        (owner.members if owner else self._binding.functions).append(member)
+
+    def _member(self, function: Function, name: str) -> Member:
+        owner, rule = self._owner(function), self._rule(function)
+        blocking = bool(owner and owner.blocking) if rule.blocking is None else rule.blocking
+        setter = self._setters.get(function.name)
+        added = f", added in {function.since}" if function.since else ""
+        doc = _doc(
+            rule.summary or sentence(snake_case(unprefixed(function.name))),
+            [
+                f"Calls ``{function.name}``{added}.",
+                setter and f"Assigning calls ``{setter.name}``.",
+                rule.ownership,
+                "May block, and releases the GIL." if blocking else None,
+            ],
+        )
+        if rule.hand_written:
+            return _hand_written(name, rule, doc, is_method=owner is not None)
+        writer = WrapperWriter(function, owner, self._rules, self._binding)
+        is_setter = function in self._setters.values()
+        wrapper = writer.write(blocking=blocking, is_setter=is_setter)
+        self._binding.wrappers.append(wrapper)
+        return Member(
+            name,
+            f"wrappers::{wrapper.name}",
+            writer.keywords,
+            writer.returns,
+            doc,
+            is_method=owner is not None,
+            is_property=bool(rule.property),
+        )
+
+
+def _doc(summary: str, facts: list[str | None]) -> tuple[str, ...]:
+    stated = [fact for fact in facts if fact]
+    return (summary, "", *stated) if stated else (summary,)
+
+
+def _hand_written(name: str, rule: FunctionRule, doc: tuple[str, ...], is_method: bool) -> Member:
+    try:
+        (definition,) = ast.parse(f"def f{rule.signature}: ...").body
+    except (SyntaxError, ValueError):
+        definition = None
+    if not (rule.hand_written and isinstance(definition, ast.FunctionDef) and definition.returns):
+        raise CodegenError(
+            f"the rule for {rule.hand_written or name} needs hand_written and a signature such "
+            'as "(name: str) -> None"'
+        )
+    given = definition.args
+    defaults = [None] * (len(given.args) - len(given.defaults)) + given.defaults + given.kw_defaults
+    keywords = tuple(
+        Keyword(
+            argument.arg,
+            ast.unparse(argument.annotation) if argument.annotation else "object",
+            ast.unparse(default) if default else None,
+            keyword_only=argument in given.kwonlyargs,
+        )
+        for argument, default in zip(given.args + given.kwonlyargs, defaults, strict=True)
+    )
+    returns = ast.unparse(definition.returns)
+    return Member(
+        name, f"&{rule.hand_written}", keywords, returns, doc, is_method, bool(rule.property)
+    )

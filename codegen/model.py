@@ -1,0 +1,116 @@
+"""What the templates render: a header's declarations with every decision made."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Fate = Literal["generated", "hand-written", "declared", "entry point"]
+
+
+@dataclass(frozen=True)
+class Keyword:
+    """A Python parameter. `default` is Python source."""
+
+    name: str
+    annotation: str
+    default: str | None = None
+    keyword_only: bool = False
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    """A generated C++ function."""
+
+    name: str
+    parameters: tuple[str, ...]
+    body: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Member:
+    """A function, method or property in Python. `target` is the C++ callable behind it."""
+
+    name: str
+    target: str
+    keywords: tuple[Keyword, ...]
+    returns: str
+    doc: tuple[str, ...]
+    is_method: bool
+    is_property: bool = False
+    setter: Member | None = None
+
+
+@dataclass
+class Class:
+    """The Python class of a handle."""
+
+    name: str
+    c_name: str
+    deleter: str
+    doc: str
+    cpp_class: bool
+    collectable: bool
+    blocking: bool
+    members: list[Member] = field(default_factory=list)
+
+    def is_overloaded(self, member: Member) -> bool:
+        """Whether another member has this one's name."""
+        return sum(other.name == member.name for other in self.members) > 1
+
+
+@dataclass(frozen=True)
+class EnumMember:
+    """One enumerator."""
+
+    name: str
+    c_name: str
+    value: int
+
+
+@dataclass(frozen=True)
+class EnumClass:
+    """The Python class of an enum."""
+
+    name: str
+    c_name: str
+    doc: str
+    is_flags: bool
+    members: tuple[EnumMember, ...]
+
+
+@dataclass(frozen=True)
+class ExceptionClass:
+    """The exception of one error code."""
+
+    name: str
+    c_name: str
+
+
+@dataclass(frozen=True)
+class Row:
+    """One line of the report."""
+
+    kind: Literal["handle", "enum", "callback", "function"]
+    c_name: str
+    python: str
+    fate: Fate
+    since: str | None = None
+
+
+@dataclass
+class Binding:
+    """Everything that is generated from one header."""
+
+    classes: dict[str, Class] = field(default_factory=dict)
+    enums: dict[str, EnumClass] = field(default_factory=dict)
+    exceptions: list[ExceptionClass] = field(default_factory=list)
+    callbacks: dict[str, str] = field(default_factory=dict)
+    functions: list[Member] = field(default_factory=list)
+    wrappers: list[Wrapper] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
+
+    def top_level_names(self) -> list[str]:
+        """The names that the module exports."""
+        named = (*self.classes.values(), *self.enums.values(), *self.exceptions, *self.functions)
+        return ["Output", "TritonError", *self.callbacks, *(item.name for item in named)]

@@ -1,0 +1,117 @@
+"""Snapshots and rules in, the text of every generated file out."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+
+from .annotate import annotate
+from .errors import CodegenError
+from .model import Keyword, Member
+from .naming import unprefixed
+from .rule_file import load_rules
+from .snapshot import Function, Snapshot
+
+_CPP_DEFAULTS = {"None": "nb::none()", "True": "true", "False": "false", "()": "nb::tuple()"}
+
+
+def render(snapshots: Sequence[Snapshot], rules_directory: Path) -> dict[str, str]:
+    """Render all generated files in memory, by their path under `generated/`."""
+    environment = _environment()
+    files: dict[str, str] = {}
+    reports = []
+    for snapshot in sorted(snapshots, key=lambda each: each.header, reverse=True):
+        stem = Path(snapshot.header).stem
+        rules = load_rules(rules_directory / f"{stem}.toml")
+        binding = annotate(snapshot, rules)
+        templates = {
+            f"include/triton/core/{stem}.h": "declarations.h.j2",
+            f"native/{stem}_symbols.h": "symbols.h.j2",
+        }
+        if rules.bind:
+            templates |= {
+                f"native/{stem}_handles.h": "handles.h.j2",
+                f"native/{stem}_bindings.cpp": "bindings.cpp.j2",
+                "capi.pyi": "capi.pyi.j2",
+            }
+        for path, template in templates.items():
+            files[path] = environment.get_template(template).render(
+                snapshot=snapshot, rules=rules, binding=binding, stem=stem
+            )
+        reports.append((snapshot, binding))
+    files["report.md"] = environment.get_template("report.md.j2").render(reports=reports)
+    return files
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(
+        unprefixed=unprefixed,
+        c_parameters=_c_parameters,
+        cpp_string=_cpp_string,
+        cpp_arguments=_cpp_arguments,
+        docstring=_docstring,
+        signature=_signature,
+    )
+    return environment
+
+
+def _c_parameters(function: Function) -> str:
+    return ", ".join(f"{each.type} {each.name}" for each in function.parameters) or "void"
+
+
+def _cpp_string(text: str) -> str:
+    # A JSON string is a C++ string too.
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _cpp_arguments(member: Member) -> list[str]:
+    arguments = []
+    for keyword in member.keywords:
+        if keyword.keyword_only and "nb::kw_only()" not in arguments:
+            arguments.append("nb::kw_only()")
+        argument = f'nb::arg("{keyword.name}")'
+        if keyword.default is not None:
+            argument += f" = {_cpp_default(keyword.default)}"
+        elif re.search(r"\bNone\b|^object$", keyword.annotation):
+            argument += ".none()"
+        arguments.append(argument)
+    return arguments
+
+
+def _cpp_default(default: str) -> str:
+    if default not in _CPP_DEFAULTS and not re.fullmatch(r"-?\d+", default):
+        raise CodegenError(f"a default must be an integer or one of {', '.join(_CPP_DEFAULTS)}")
+    return _CPP_DEFAULTS.get(default, default)
+
+
+def _docstring(lines: str | Sequence[str]) -> str:
+    text = lines if isinstance(lines, str) else "\n".join(lines)
+    escaped = _cpp_string(text)[1:-1]
+    # Split on the escapes of the text's own line breaks, not on an escaped backslash before an n.
+    escaped = re.sub(r"\\(.)", lambda match: "\n" if match[1] == "n" else match[0], escaped)
+    return f'"""{escaped}\n"""' if "\n" in escaped else f'"""{escaped}"""'
+
+
+def _signature(member: Member) -> str:
+    parameters = ["self"] if member.is_method else []
+    for keyword in member.keywords:
+        if keyword.keyword_only and "*" not in parameters:
+            parameters.append("*")
+        parameters.append(_parameter(keyword))
+    return f"def {member.name}({', '.join(parameters)}) -> {member.returns}"
+
+
+def _parameter(keyword: Keyword) -> str:
+    default = "" if keyword.default is None else f" = {keyword.default}"
+    return f"{keyword.name}: {keyword.annotation}{default}"

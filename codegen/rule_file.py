@@ -1,0 +1,142 @@
+"""The rules of one header: what its declarations cannot say about themselves."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+import types
+import typing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from .errors import CodegenError
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+FORMAT = 1
+
+_Rule = TypeVar("_Rule")
+
+
+@dataclass(frozen=True)
+class ParameterRule:
+    """How one parameter crosses. See docs/header-upgrades.md for each key."""
+
+    length: str | None = None
+    memory: list[str] | None = None
+    address: bool = False
+    path: bool = False
+    flags: str | None = None
+    nullable: bool = False
+    transfer: str | None = None
+    direction: str | None = None
+    check: str | None = None
+    default: str | None = None
+
+
+@dataclass(frozen=True)
+class FunctionRule:
+    """How one function is bound."""
+
+    summary: str | None = None
+    ownership: str | None = None
+    name: str | None = None
+    property: bool | None = None
+    blocking: bool | None = None
+    changes_models: bool = False
+    guard: str | None = None
+    parent: str | None = None
+    then: dict[str, str] = field(default_factory=dict)
+    records: str | None = None
+    key: str | None = None
+    undoes: list[str] | None = None
+    parameters: dict[str, ParameterRule] = field(default_factory=dict)
+    hand_written: str | None = None
+    signature: str | None = None
+    reached_by: str | None = None
+
+
+@dataclass(frozen=True)
+class HandleRule:
+    """How one opaque type becomes a class. `extras` are members with no C function."""
+
+    summary: str
+    cpp_class: bool = False
+    collectable: bool = False
+    records_edits: bool = False
+    blocking: bool = False
+    transfer: str | None = None
+    reached_by: str | None = None
+    extras: dict[str, FunctionRule] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class EnumRule:
+    """How one enum is bound. With `exceptions`, each enumerator also gets an exception class."""
+
+    summary: str | None = None
+    prefix: str | None = None
+    flags: bool = False
+    convert: str | None = None
+    exceptions: dict[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class CallbackRule:
+    """The Python type that stands for one callback type."""
+
+    annotation: str
+
+
+@dataclass(frozen=True)
+class Rules:
+    """A rules file. Without `bind`, a header gets only declarations and a symbol table."""
+
+    format: int
+    namespace: str
+    bind: bool = False
+    includes: list[str] = field(default_factory=list)
+    entry_points: list[str] = field(default_factory=list)
+    handles: dict[str, HandleRule] = field(default_factory=dict)
+    enums: dict[str, EnumRule] = field(default_factory=dict)
+    callbacks: dict[str, CallbackRule] = field(default_factory=dict)
+    functions: dict[str, FunctionRule] = field(default_factory=dict)
+
+
+def load_rules(path: Path) -> Rules:
+    """Read a rules file, refusing unknown keys and wrong types."""
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise CodegenError(f"cannot read the rules in {path}: {error}") from error
+    if table.get("format") != FORMAT:
+        raise CodegenError(f"{path.name}: format must be {FORMAT}, not {table.get('format')!r}")
+    return _build(Rules, table, f"{path.name}: ")
+
+
+def _build(kind: type[_Rule], table: dict[str, Any], place: str) -> _Rule:
+    hints = typing.get_type_hints(kind)
+    for key in table.keys() - hints.keys():
+        raise CodegenError(f"{place}{key} is not a rule key; use one of {', '.join(hints)}")
+    for member in dataclasses.fields(kind):  # type: ignore[arg-type]
+        required = member.default is member.default_factory is dataclasses.MISSING
+        if required and member.name not in table:
+            raise CodegenError(f"{place}{member.name} is missing")
+    return kind(**{key: _convert(hints[key], table[key], place + key) for key in table})
+
+
+def _convert(hint: Any, value: Any, place: str) -> Any:
+    if isinstance(hint, types.UnionType):
+        hint = hint.__args__[0]
+    expected = dict if dataclasses.is_dataclass(hint) else typing.get_origin(hint) or hint
+    if type(value) is not expected:
+        raise CodegenError(f"{place} must be of type {expected.__name__}")
+    if expected is list:
+        return [_convert(hint.__args__[0], item, place) for item in value]
+    if typing.get_origin(hint) is dict:
+        return {key: _convert(hint.__args__[1], value[key], f"{place}.{key}") for key in value}
+    return _build(hint, value, place + ".") if expected is dict else value
