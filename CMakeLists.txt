@@ -1,0 +1,30 @@
+cmake_minimum_required(VERSION 3.26)
+project(tritonbind LANGUAGES CXX)
+
+set(TRITONBIND_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+find_package(Threads REQUIRED)
+find_package(nanobind CONFIG REQUIRED)
+
+if(TRITONBIND_SANITIZE)
+  add_compile_options(-fsanitize=${TRITONBIND_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+  add_link_options(-fsanitize=${TRITONBIND_SANITIZE})
+  set(keep_symbols NOSTRIP)
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS src/native/*.cpp src/native/backend/*.cpp)
+file(GLOB generated_sources CONFIGURE_DEPENDS generated/native/*.cpp)
+
+nanobind_add_module(_native STABLE_ABI NB_DOMAIN tritonbind NB_SUPPRESS_WARNINGS NOMINSIZE ${keep_symbols}
+                    ${sources} ${generated_sources})
+target_include_directories(_native PRIVATE src/native generated/native generated/include)
+target_compile_options(_native PRIVATE -Wall -Wextra -O2)
+# Glue gains nothing from speed, and compiles faster for size.
+set_source_files_properties(${generated_sources} PROPERTIES COMPILE_OPTIONS -Os)
+target_link_libraries(_native PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+
+install(TARGETS _native LIBRARY DESTINATION tritonbind)

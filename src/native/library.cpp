@@ -1,0 +1,60 @@
+#include "library.h"
+
+#include <dlfcn.h>
+
+#include "errors.h"
+#include "values.h"
+
+namespace tb {
+namespace {
+
+nb::module_ runtime_module() { return nb::module_::import_("tritonbind._runtime"); }
+
+void* library() {
+  static std::atomic<void*> handle{nullptr};
+  if (!handle) {
+    WithGil gil;
+    if (!gil) throw Failure(TRITONSERVER_ERROR_UNAVAILABLE, "the interpreter is exiting");
+    handle = reinterpret_cast<void*>(nb::cast<uintptr_t>(runtime_module().attr("open_library")()));
+  }
+  return handle;
+}
+
+template <class Predicate>
+nb::list server_functions(Predicate&& predicate) {
+  nb::list names;
+  for (const Symbol* symbol : c::all_symbols) {
+    if (predicate(*symbol)) names.append(symbol->name);
+  }
+  return names;
+}
+
+}  // namespace
+
+bool Symbol::is_available() const { return dlsym(library(), name) != nullptr; }
+
+void* Symbol::resolve() {
+  void* found = dlsym(library(), name);
+  if (!found) {
+    std::string message = std::string("this Triton library lacks ") + name;
+    if (since) message += std::string(", which was added in ") + since;
+    throw Failure(TRITONSERVER_ERROR_UNSUPPORTED, message);
+  }
+  address_.store(found, std::memory_order_release);
+  return found;
+}
+
+std::string runtime_directory(const char* kind) {
+  return to_path(runtime_module().attr("default_directories")()[kind], kind);
+}
+
+void bind_library(nb::module_& module) {
+  module.def("missing_functions", [] {
+    return server_functions([](const Symbol& symbol) { return !symbol.is_available(); });
+  });
+  module.def("uncalled_functions", [] {
+    return server_functions([](const Symbol& symbol) { return !symbol.was_called(); });
+  });
+}
+
+}  // namespace tb

@@ -1,0 +1,61 @@
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "bytes_codec.h"
+#include "library.h"
+#include "response.h"
+#include "server.h"
+#include "stream.h"
+#include "submit.h"
+
+namespace tb {
+namespace {
+
+// Runs before the interpreter finalises, while models can still call into it.
+void shut_down() {
+  const bool is_quiet = ServerCore::stop_all();
+  close_interpreter();
+  if (is_quiet) return;
+  // Triton's static destructors would pull its state from under threads that are still running,
+  // or in a forked child wait for threads that do not exist.
+  on_exit(
+      [](int status, void*) {
+        std::fflush(nullptr);
+        _exit(status);
+      },
+      nullptr);
+}
+
+}  // namespace
+}  // namespace tb
+
+NB_MODULE(_native, module) {
+  using namespace tb;
+  // Named for the module that re-exports it, so that classes print and pickle under that name.
+  auto capi = nb::steal<nb::module_>(PyModule_New("tritonbind.capi"));
+  if (!capi) throw nb::python_error();
+  module.attr("capi") = capi;
+
+  bind_error_base(capi);
+  bind_tritonserver_values(capi);
+  bind_tensor_view(module);
+  bind_output(capi);
+  bind_tritonserver_handles(capi);
+  module.attr("Output") = capi.attr("Output");
+
+  bind_allocation(module);
+  bind_bytes_codec(module);
+  bind_library(module);
+  bind_stream(module);
+  bind_submit(module);
+  module.def("server_at", [](uintptr_t address) -> std::optional<Server> {
+    ServerRef core = ServerCore::find(reinterpret_cast<TRITONSERVER_Server*>(address));
+    return core ? std::optional(Server(std::move(core))) : std::nullopt;
+  });
+  module.def("flights_in_progress",
+             [](const Server& server) { return Flight::all_of(server.core().get()).size(); });
+
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(shut_down));
+}

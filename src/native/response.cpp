@@ -1,0 +1,98 @@
+#include "response.h"
+
+#include "tensor_view.h"
+#include "tritonserver_handles.h"
+
+namespace tb {
+namespace {
+
+struct Output : TensorView {
+  explicit Output(const OutputData& data) : TensorView(data.tensor.share()), name(data.name) {
+    exports_raw_bytes = true;
+  }
+
+  nb::object userp() const {
+    const nb::handle found = buffer_userp_of(tensor.memory);
+    return found ? nb::borrow(found) : nb::object(nb::none());
+  }
+
+  // The results of the C function, in its order. Only a Python allocator has a `userp`.
+  nb::list results() const {
+    const Memory& memory = tensor.memory;
+    nb::list values(nb::make_tuple(to_str(name), tensor.data_type, to_tuple(tensor.shape),
+                                   reinterpret_cast<uintptr_t>(memory.data), memory.size,
+                                   memory.type, memory.type_id));
+    if (buffer_userp_of(memory)) values.append(userp());
+    return values;
+  }
+
+  std::string name;
+};
+
+template <class T>
+const T& at(const std::vector<T>& items, uint32_t index, const char* plural) {
+  if (index < items.size()) return items[index];
+  refuse("index " + std::to_string(index) + " is out of bounds: the response has " +
+         std::to_string(items.size()) + " " + plural);
+}
+
+}  // namespace
+
+const ResponseData& InferenceResponse::data() const {
+  if (!data_) refuse_closed<TRITONSERVER_InferenceResponse>();
+  return *data_;
+}
+
+Lease<TRITONSERVER_InferenceResponse> InferenceResponse::use() const {
+  const std::string& model = data().model.name;
+  if (auto live = live_.lock()) return {std::move(live)};
+  throw Failure(TRITONSERVER_ERROR_UNAVAILABLE,
+                "this needs model '" + model + "', which was unloaded after it responded");
+}
+
+void InferenceResponse::throw_if_response_error() const {
+  if (data().error) throw *data().error;
+}
+
+nb::tuple InferenceResponse::model() const {
+  return nb::make_tuple(to_str(data().model.name), data().model.version);
+}
+
+nb::tuple InferenceResponse::parameter(uint32_t index) const {
+  const auto& [name, value] = at(data().parameters, index, "parameters");
+  return nb::make_tuple(to_str(name), parameter_type_of(value), to_python(value));
+}
+
+nb::object InferenceResponse::output(uint32_t index) const {
+  // Copied first: allocating can run the collector, and so any Python code.
+  Output output(at(data().outputs, index, "outputs"));
+  return make_instance<Output>(nb::type<Output>(), std::move(output));
+}
+
+void InferenceResponse::traverse(Visitor& visit) const {
+  if (!data_) return;
+  for (const OutputData& output : data_->outputs) visit(output.tensor.memory.owner);
+}
+
+void InferenceResponse::clear() {
+  const auto data = std::exchange(data_, std::nullopt);
+  const auto pin = std::move(pin_);
+}
+
+void bind_output(nb::module_& module) {
+  nb::class_<Output, TensorView>(module, "Output", nb::is_final())
+      .def_prop_ro("name", [](const Output& self) { return to_str(self.name); })
+      .def_prop_ro("userp", &Output::userp)
+      .def("__iter__", [](const Output& self) { return nb::iter(self.results()); })
+      .def("__getitem__",
+           [](const Output& self, nb::handle index) -> nb::object {
+             return nb::object(nb::tuple(self.results()))[index];
+           })
+      // NumPy ignores a failed export, and would wrap the object in an array of its own.
+      .def("__array__", [](nb::handle self, const nb::args& arguments, const nb::kwargs& keywords) {
+        const nb::object view = nb::module_::import_("builtins").attr("memoryview")(self);
+        return nb::module_::import_("numpy").attr("asarray")(view, *arguments, **keywords);
+      });
+}
+
+}  // namespace tb

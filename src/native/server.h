@@ -1,0 +1,46 @@
+// capi.Server.
+#pragma once
+
+#include "server_core.h"
+#include "tritonserver_handles.h"
+
+namespace tb {
+
+class InferenceRequest;
+class InferenceTrace;
+
+class Server {
+ public:
+  static void construct(Server* self, ServerOptions& options) {
+    new (self) Server(ServerCore::start(options.use()));
+  }
+  explicit Server(ServerRef core) : core_(std::move(core)) {}
+
+  const ServerRef& core() const {
+    if (!core_) refuse_closed<TRITONSERVER_Server>();
+    return core_;
+  }
+  Lease<TRITONSERVER_Server> use() const { return {{core(), core()->get()}}; }
+  ServerCore::ModelChange change_models() const { return ServerCore::ModelChange(core()); }
+
+  void infer_async(nb::pointer_and_handle<InferenceRequest> request, InferenceTrace* trace) const;
+
+  void stop(bool cancel) const {
+    if (const ServerRef core = core_) core->stop(cancel);
+    release_dropped_references();
+  }
+  // Whoever takes the address holds no reference, so the server is never deleted.
+  uintptr_t address() const {
+    core()->keep_forever();
+    return reinterpret_cast<uintptr_t>(core()->get());
+  }
+  uint64_t generation() const { return core()->generation(); }
+
+  bool closed() const { return !core_; }
+  void close() { Server(std::move(core_)).stop(false); }
+
+ private:
+  ServerRef core_;
+};
+
+}  // namespace tb

@@ -1,0 +1,107 @@
+// The life of a server: starting, stopping, deleting, and what must let go of models meanwhile.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <list>
+#include <memory>
+#include <mutex>
+
+#include "handle.h"
+
+namespace tb {
+
+class ServerCore;
+
+// Dropping the last one stops and deletes the server.
+using ServerRef = std::shared_ptr<ServerCore>;
+
+struct ModelId {
+  std::string name;
+  int64_t version = -1;
+};
+
+// Holds an idle C request or response. Those keep their model loaded, so the server takes them
+// away when it stops or the model goes.
+class Pin {
+ public:
+  // With no model, the object is taken away on every load and unload.
+  Pin(ServerRef server, std::shared_ptr<void> object, ModelId model = {});
+  ~Pin();
+  Pin(const Pin&) = delete;
+
+ private:
+  friend class ServerCore;
+  ServerRef server_;
+  std::shared_ptr<void> object_;
+  ModelId model_;
+  std::list<Pin*>::iterator position_;
+};
+
+class ServerCore {
+ public:
+  static ServerRef start(TRITONSERVER_ServerOptions* options);
+  // Null unless the server was started here and is still referenced.
+  static ServerRef find(const TRITONSERVER_Server* server);
+  // False if some of Triton's threads may still be running.
+  static bool stop_all();
+
+  explicit ServerCore(TRITONSERVER_Server* server);
+
+  // Throws in a forked child.
+  TRITONSERVER_Server* get() const;
+  bool is_inherited() const { return forks_ != fork_count(); }
+  bool is_stopping() const { return stopping_; }
+  bool is_cancelling() const { return cancelling_; }
+  // Changes whenever the set of loaded models may have.
+  uint64_t generation() const { return generation_; }
+
+  // Later calls wait for the first. From a callback it only starts the stop.
+  void stop(bool cancel);
+  // The server is then stopped only on request or at exit, and never deleted.
+  void keep_forever();
+
+  // Brackets a call that loads or unloads models.
+  class ModelChange {
+   public:
+    explicit ModelChange(ServerRef server);
+    ~ModelChange();
+    ModelChange(const ModelChange&) = delete;
+
+   private:
+    ServerRef server_;
+  };
+
+ private:
+  friend class Pin;
+  static void delete_retired();
+  static void restore_memory_pools();
+
+  template <class Predicate>
+  void evict_pins(Predicate&& predicate);
+  void release_unloaded_models();
+  void stop_and_wait(bool cancel);
+  void retire();
+
+  TRITONSERVER_Server* const server_;
+  const unsigned forks_ = fork_count();
+  bool is_live_ = false;
+  std::weak_ptr<ServerCore> self_;
+  std::weak_ptr<ServerCore> references_;
+  std::atomic<bool> stopping_{false};
+  std::atomic<bool> cancelling_{false};
+  std::atomic<bool> stopped_cleanly_{false};
+  std::atomic<bool> retired_{false};
+  std::atomic<uint64_t> generation_{0};
+  ServerRef kept_forever_;
+
+  std::mutex stop_mutex_;
+  bool stop_finished_ = false;
+
+  std::mutex mutex_;
+  std::condition_variable changes_done_;
+  int changes_in_progress_ = 0;
+  std::list<Pin*> pins_;
+};
+
+}  // namespace tb

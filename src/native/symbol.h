@@ -1,0 +1,42 @@
+// A function of the Triton library, looked up when it is first called.
+#pragma once
+
+#include <atomic>
+
+namespace tb {
+
+class Symbol {
+ public:
+  constexpr Symbol(const char* name, const char* since) : name(name), since(since) {}
+
+  // Whether the library has the function. Opens the library if need be.
+  bool is_available() const;
+  bool was_called() const { return address_.load() != nullptr; }
+
+  const char* const name;
+  const char* const since;  // The release that added it, or null.
+
+ protected:
+  void* address() {
+    void* known = address_.load(std::memory_order_acquire);
+    return known ? known : resolve();
+  }
+
+ private:
+  void* resolve();
+  std::atomic<void*> address_{nullptr};
+};
+
+template <class Signature>
+class Function;
+
+template <class Result, class... Arguments>
+class Function<Result(Arguments...)> : public Symbol {
+ public:
+  using Symbol::Symbol;
+  Result operator()(Arguments... arguments) {
+    return reinterpret_cast<Result (*)(Arguments...)>(address())(arguments...);
+  }
+};
+
+}  // namespace tb

@@ -1,0 +1,1 @@
+"""NVIDIA Triton Inference Server inside your Python process."""

@@ -1,0 +1,181 @@
+"""The compiled extension. Only `Output` is public, as `tritonbind.capi.Output`."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import ModuleType
+from typing import Any, Protocol, TypeAlias, TypeVar, final, type_check_only
+
+import numpy
+import numpy.typing
+from typing_extensions import Buffer, CapsuleType, disjoint_base
+
+from tritonbind.capi import (
+    DataType,
+    InferenceTrace,
+    MemoryType,
+    ResponseAllocator,
+    Server,
+    TritonError,
+)
+
+capi: ModuleType
+
+_View = TypeVar("_View", bound=TensorView)
+
+@type_check_only
+class NativeType(type): ...
+
+@type_check_only
+class SupportsDLPack(Protocol):
+    @property
+    def __dlpack__(self) -> Callable[..., object]: ...
+
+TensorSource: TypeAlias = Buffer | SupportsDLPack | CapsuleType
+
+# Version, request id, parameters, outputs, error, final, and the top classes of each output.
+ResponseFields: TypeAlias = tuple[
+    int,
+    str,
+    dict[str, str | int | float | bool],
+    dict[str, _View],
+    TritonError | None,
+    bool,
+    dict[str, list[list[tuple[int, float, str | None]]]] | None,
+]
+
+@disjoint_base
+class TensorView(metaclass=NativeType):
+    def __init__(
+        self,
+        data_type: DataType,
+        shape: Sequence[int],
+        source: TensorSource | int,
+        size: int | None = None,
+        memory_type: MemoryType | None = None,
+        memory_type_id: int | None = None,
+        owner: object = None,
+        read_only: bool = False,
+    ) -> None: ...
+    @property
+    def data_type(self) -> DataType:
+        """The type of the elements."""
+    @data_type.setter
+    def data_type(self, data_type: DataType) -> None: ...
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The extent of each dimension. Elements lie in row-major order."""
+    @shape.setter
+    def shape(self, shape: Sequence[int]) -> None: ...
+    @property
+    def data_ptr(self) -> int:
+        """The address of the first byte."""
+    @property
+    def size(self) -> int:
+        """The number of bytes."""
+    @property
+    def memory_type(self) -> MemoryType:
+        """Where the data lies."""
+    @property
+    def memory_type_id(self) -> int:
+        """The number of the GPU, or 0."""
+    @property
+    def read_only(self) -> bool:
+        """Whether the memory came from an object that must not be written to."""
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> CapsuleType: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+@final
+class Output(TensorView):
+    """One output of a response. It and any view of it keep the memory alive.
+
+    The buffer protocol gives BYTES and BF16 as flat bytes. Unpacking gives the C function's
+    results: name, data type, shape, address, byte size, memory type and its id, and then `userp`
+    if a Python allocator made the buffer.
+    """
+
+    @property
+    def name(self) -> str:
+        """The output's name."""
+    @property
+    def userp(self) -> object:
+        """The `buffer_userp` that a Python allocator returned, or None."""
+    def __iter__(self) -> Iterator[Any]: ...
+    def __getitem__(self, index: int | slice, /) -> Any: ...
+    def __array__(
+        self, dtype: numpy.typing.DTypeLike | None = None, *, copy: bool | None = None
+    ) -> numpy.typing.NDArray[Any]: ...
+
+@final
+class Waker(metaclass=NativeType):
+    def __init__(self) -> None: ...
+    def fileno(self) -> int: ...
+    def take_tokens(self) -> list[int]: ...
+
+@final
+class Stream(metaclass=NativeType):
+    def take(self, tensor_type: type[_View], timeout: float | None) -> ResponseFields[_View] | None:
+        """The next response, or None if the time is up or the stream is finished."""
+    @property
+    def finished(self) -> bool: ...
+    def cancel(self) -> None: ...
+    def close(self) -> None:
+        """Cancel, and discard what is unread."""
+    def watch(self, waker: Waker, token: int, /) -> bool:
+        """Have `token` sent when there is something to take. False if there already is."""
+    def unwatch(self, token: int, /) -> None: ...
+
+@final
+class RequestSettings(metaclass=NativeType):
+    def __init__(
+        self,
+        *,
+        request_id: str = "",
+        flags: int = 0,
+        correlation_id: int | str = 0,
+        priority: int = 0,
+        timeout: int = 0,
+        parameters: dict[str, Any] = ...,
+        outputs: Iterable[str] = (),
+        top_k: dict[str, int] = ...,
+        is_batched: bool = False,
+        max_buffered: int = 0,
+    ) -> None: ...
+
+def submit(
+    server: Server,
+    model_name: str,
+    model_version: int,
+    inputs: dict[str, Any],
+    convert: Callable[[str, Any], TensorView],
+    /,
+) -> Stream:
+    """Submit a request. `convert` gets the inputs that are neither tensors nor plain arrays."""
+
+def submit_with(
+    server: Server,
+    model_name: str,
+    model_version: int,
+    inputs: dict[str, Any],
+    convert: Callable[[str, Any], TensorView],
+    settings: RequestSettings,
+    allocator: ResponseAllocator | None = None,
+    allocator_userp: object = None,
+    trace: InferenceTrace | None = None,
+    twice: bool = False,
+) -> tuple[Stream, Stream | None]:
+    """With `twice`, a second stream gets every response too."""
+
+def import_tensor(type: type[_View], source: TensorSource, for_writing: bool = False) -> _View: ...
+def encode_bytes(type: type[_View], elements: list[Any], shape: Sequence[int]) -> _View: ...
+def decode_bytes(tensor: TensorView, as_text: bool = False) -> list[Any]: ...
+def server_at(address: int, /) -> Server | None: ...
+def flights_in_progress(server: Server, /) -> int: ...
+def missing_functions() -> list[str]: ...
+def uncalled_functions() -> list[str]: ...
