@@ -47,6 +47,14 @@ _NUMBERS = {
     TypeKind.FLOAT: "float",
     TypeKind.DOUBLE: "double",
 }
+# Keywords that C lacks, then macros of the compiler and the standard library.
+_RESERVED_IN_CPP = frozenset(
+    """alignas alignof and and_eq asm bitand bitor catch char16_t char32_t class compl const_cast
+    constexpr decltype delete dynamic_cast explicit export friend mutable namespace new noexcept
+    not not_eq nullptr operator or or_eq private protected public reinterpret_cast static_assert
+    static_cast template this thread_local throw try typeid typename typeof using virtual wchar_t
+    xor xor_eq errno linux unix""".split()  # noqa: SIM905
+)
 _FUNCTION_TYPES = (TypeKind.FUNCTIONPROTO, TypeKind.FUNCTIONNOPROTO)
 
 
@@ -239,6 +247,8 @@ class _Collector:
             name = self._name(cursor)
             if declaration.is_scoped_enum() or target.get_size() != 4:
                 raise _InexpressibleError("an enum that is scoped or not the size of an int")
+            if not _enumerators(declaration):
+                raise _InexpressibleError("an enum without enumerators")
             self._enums[name] = Enum(name, _enumerators(declaration))
         elif target.kind == TypeKind.RECORD and declaration.spelling == cursor.spelling:
             self._classify(declaration)
@@ -268,13 +278,18 @@ def _function(name: str, type_: Type, parameters: list[Cursor]) -> Function:
         _spell(type_.get_result()),
         tuple(
             Parameter(
-                each.spelling or f"arg{index}",
+                _parameter_name(each.spelling, index),
                 _spell(each.type),
                 "out" if _is_output(each.type.get_canonical()) else "in",
             )
             for index, each in enumerate(parameters)
         ),
     )
+
+
+def _parameter_name(spelling: str, index: int) -> str:
+    """Give a name that C++ accepts, since the generated declarations are compiled as C++."""
+    return f"{spelling}_" if spelling in _RESERVED_IN_CPP else spelling or f"arg{index}"
 
 
 def _is_output(canonical: Type) -> bool:

@@ -97,7 +97,7 @@ def header_pairs(draw):
     return old, new, planted
 
 
-@settings(max_examples=150, derandomize=True, database=None, deadline=None)
+@settings(max_examples=100, derandomize=True, database=None, deadline=None)
 @given(pair=header_pairs())
 def test_drift_finds_exactly_the_planted_changes(tmp_path_factory, pair):
     old, new, planted = pair

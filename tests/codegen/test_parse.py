@@ -68,10 +68,10 @@ def test_every_kind_of_declaration(tmp_path):
         ("void**", "void**", "out"),
     ],
 )
-@pytest.mark.parametrize("name", ["value", "class"], ids=["as C++", "as C"])
+@pytest.mark.parametrize("name", ["class_", "class"], ids=["as C++", "as C"])
 def test_type_and_direction(tmp_path, written, normal, direction, name):
     (function,) = parse_body(tmp_path, f"{TYPES} void T_F({written} {name});").snapshot.functions
-    assert function.parameters == (Parameter(name, expand(normal), direction),)
+    assert function.parameters == (Parameter("class_", expand(normal), direction),)
 
 
 def test_unnamed_parameters_are_numbered(tmp_path):
@@ -146,6 +146,7 @@ def test_declarations_moved_to_an_included_file_are_kept(tmp_path):
         ("enum { T_LIMIT = 3 };", "T_LIMIT", "anonymous enum"),
         ("enum T_Bare { T_A };", "T_Bare", "without a typedef"),
         ("typedef enum : uint8_t { T_A } T_Small;", "T_Small", "size of an int"),
+        ("typedef enum {} T_Empty;", "T_Empty", "without enumerators"),
         ("void T_Each(void (*visit)(int));", "T_Each", "function pointer without a typedef"),
         ("void T_Fill(int values[4]);", "T_Fill", "'int[4]'"),
         ("void T_Ref(int& value);", "T_Ref", "'int &'"),
