@@ -12,7 +12,7 @@ from tests.support import nvidia_backend_env, pip_core, run_script, write_reposi
 from tests.support.inference import run_inference
 from tritonbind import _native, _runtime
 from tritonbind._runtime.backends import is_in_process
-from tritonbind._runtime.compose import Script, compose
+from tritonbind._runtime.compose import File, compose
 
 PRINT_DIRECTORY = """
     import sys
@@ -94,9 +94,13 @@ def test_subprocess_is_refused_with_numpy_2(pip_env):
 
 
 @pytest.mark.nvidia_python_backend
-def test_nvidia_backend_runs_from_a_home_with_spaces(tmp_path, pip_env):
+def test_nvidia_backend_sees_our_packages_from_a_home_with_spaces(tmp_path, pip_env):
     repository = write_repository(tmp_path / "models", "add_one")
-    env = {**pip_env, **nvidia_backend_env(), "XDG_CACHE_HOME": tmp_path / "o'my home"}
+    model = repository / "add_one/1/model.py"
+    model.write_text("import on_python_path, typing_extensions\n" + model.read_text())
+    home = make_base(tmp_path / "o'my höme", "on_python_path/data")
+    env = {**pip_env, **nvidia_backend_env(), "XDG_CACHE_HOME": home}
+    env["PYTHONPATH"] += f":{home}"
     assert run_inference(repository, "add_one", env={**env, "TMPDIR": tmp_path}) == [2, 3, 4]
 
 
@@ -140,7 +144,7 @@ def test_a_directory_outlives_a_forked_child(pip_env):
 
 
 def test_composing_is_safe_at_once_and_repairs_what_was_removed(tmp_path):
-    entries = {f"links/{n}": tmp_path for n in range(50)} | {"bin/run": Script("#!/bin/sh\n")}
+    entries = {f"links/{n}": tmp_path for n in range(50)} | {"bin/run": File("#!/bin/sh\n")}
 
     def compose_and_check(_=None):
         directory = compose(entries)
@@ -152,4 +156,4 @@ def test_composing_is_safe_at_once_and_repairs_what_was_removed(tmp_path):
         (directory,) = set(pool.map(compose_and_check, range(8)))
     shutil.rmtree(directory / "links")
     assert compose_and_check() == directory
-    assert compose({**entries, "bin/run": Script("another environment")}) != directory
+    assert compose({**entries, "bin/run": File("another environment")}) != directory

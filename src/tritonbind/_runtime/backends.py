@@ -4,7 +4,7 @@ import importlib.util
 import os
 from pathlib import Path
 
-from .compose import Entry, HardLink, Script, compose
+from .compose import Entry, HardLink, compose
 from .errors import RuntimeSetupError
 from .layout import PYTHON_LIBRARY, PYTHON_WORKER, Runtime
 from .loader import current
@@ -96,10 +96,10 @@ def _nvidia_entries(runtime: Runtime, must_stay_inside: bool) -> dict[str, Entry
             f"the 'subprocess' Python backend is not installed in {folder}. "
             "Use the 'in_process' Python backend."
         )
-    from .worker import launcher_script
+    from .worker import worker_entries
 
     return {
         **{f"python/{path.name}": path for path in folder.glob("*.py")},
         **_library_entry(folder / PYTHON_LIBRARY, must_stay_inside),
-        f"python/{PYTHON_WORKER}": Script(launcher_script(runtime)),
+        **{f"python/{name}": entry for name, entry in worker_entries(runtime).items()},
     }

@@ -18,10 +18,12 @@ from .cache import cache_root
 from .errors import RuntimeSetupError
 
 # NVIDIA's Python backend puts its directory on a shell command line, unquoted.
-_SHELL_SAFE = re.compile(r"/[\w@%+=:,./-]*")
+_SHELL_SAFE = re.compile(r"/[\w@%+=:,./-]*", re.ASCII)
 
 
-class Script(NamedTuple):
+class File(NamedTuple):
+    """A text file that may be executed."""
+
     text: str
 
 
@@ -32,7 +34,7 @@ class HardLink(NamedTuple):
     inode: int
 
 
-Entry = Path | Script | HardLink
+Entry = Path | File | HardLink
 """A plain path is the target of a symbolic link."""
 
 
@@ -74,7 +76,7 @@ def _fill(directory: Path, entries: Mapping[str, Entry]) -> Path:
 
 
 def _create(path: Path, entry: Entry) -> None:
-    if isinstance(entry, Script):
+    if isinstance(entry, File):
         descriptor, draft = tempfile.mkstemp(dir=path.parent)
         with open(descriptor, "wb") as file:
             file.write(os.fsencode(entry.text))
