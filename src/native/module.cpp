@@ -16,7 +16,16 @@ namespace {
 // Runs before the interpreter finalises, while models can still call into it.
 void shut_down() {
   const bool is_quiet = ServerCore::stop_all();
+  for (nb::handle hook : nb::module_::import_("tritonbind._native").attr("after_servers_stop")) {
+    run_callback("an exit hook of tritonbind", [hook] { hook(); });
+  }
   close_interpreter();
+  // Python never frees what a daemon thread holds, nor can we free what Triton still uses.
+  const bool has_other_threads = nb::len(nb::module_::import_("sys").attr("_current_frames")()) > 1;
+  if (has_other_threads || !is_quiet) nb::set_leak_warnings(false);
+  // What other threads and unfinished requests hold at exit is not a leak.
+  const auto threads = nb::module_::import_("sys").attr("_current_frames")();
+  if (!is_quiet || nb::len(threads) > 1) nb::set_leak_warnings(false);
   if (is_quiet) return;
   // Triton's static destructors would pull its state from under threads that are still running,
   // or in a forked child wait for threads that do not exist.
@@ -57,5 +66,6 @@ NB_MODULE(_native, module) {
   module.def("flights_in_progress",
              [](const Server& server) { return Flight::all_of(server.core().get()).size(); });
 
+  module.attr("after_servers_stop") = nb::list();
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(shut_down));
 }

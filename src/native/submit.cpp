@@ -197,6 +197,8 @@ nb::tuple submit_with(const Server& server, nb::handle model_name, int64_t model
   flight->allocator = ResponseAllocator::bind(allocator, allocator_userp);
   nb::object second = nb::none();
   if (twice) {
+    // The limit goes to the second stream, since the first may never be read.
+    flight->channel->lift_limit();
     flight->second_channel = std::make_shared<Channel>(settings.max_buffered);
     second = make_instance<Stream>(nb::type<Stream>(), flight->second_channel, flight);
   }

@@ -26,6 +26,8 @@ PyTypeObject* ndarray_type() {
   return reinterpret_cast<PyTypeObject*>(type.ptr());
 }
 
+bool is_ndarray(nb::handle object) { return PyObject_TypeCheck(object.ptr(), ndarray_type()); }
+
 bool is_row_major(const Shape& shape, const Layout& layout) {
   if (!layout.strides) return true;
   int64_t expected = layout.item_size;
@@ -63,19 +65,18 @@ char* gather(char* to, const char* from, const Shape& shape, const Layout& layou
 }
 
 // Sets the size of `tensor.memory`, and replaces it with a copy if Triton cannot read it as it is.
-void normalize(TensorData& tensor, const Layout& layout, bool for_writing) {
+void normalize(TensorData& tensor, const Layout& layout, bool in_place) {
   require_shape(tensor.shape, "shape");
   Memory& memory = tensor.memory;
   if (__builtin_mul_overflow(tensor.element_count(), layout.item_size, &memory.size)) {
     refuse("the tensor is too large");
   }
-  if (for_writing && memory.read_only) refuse("the buffer is read-only");
   if (memory.size == 0) return;
   const bool in_order = is_row_major(tensor.shape, layout);
   const bool is_aligned = tensor.data_type == TRITONSERVER_TYPE_INVALID ||
                           reinterpret_cast<uintptr_t>(memory.data) % layout.item_size == 0;
   if (in_order && is_aligned && !layout.is_swapped) return;
-  if (for_writing) refuse("the buffer must be contiguous, aligned and in native byte order");
+  if (in_place) refuse("the buffer must be contiguous, aligned and in native byte order");
   if (!memory.on_host()) refuse("a GPU tensor must be contiguous");
 
   Memory copy = allocate_memory(memory.size);
@@ -116,7 +117,7 @@ struct BufferExport : Py_buffer {
 
   TRITONSERVER_DataType data_type() const { return data_type_of_format(format, itemsize); }
 
-  TensorData to_tensor(bool for_writing) const {
+  TensorData to_tensor(bool in_place) const {
     if (format && std::strcmp(format, "O") == 0) refuse("an object array has no bytes to send");
     TensorData tensor{data_type(), Shape(shape, shape + ndim), {}};
     tensor.memory.data = buf;
@@ -124,19 +125,16 @@ struct BufferExport : Py_buffer {
     tensor.memory.owner = PyRef(obj);
     const bool is_swapped =
         tensor.data_type != TRITONSERVER_TYPE_INVALID && (*format == '>' || *format == '!');
-    normalize(tensor, {static_cast<size_t>(itemsize), strides, 1, is_swapped}, for_writing);
+    normalize(tensor, {static_cast<size_t>(itemsize), strides, 1, is_swapped}, in_place);
     return tensor;
   }
 };
 
-TensorData import_buffer(nb::handle object, bool for_writing) {
-  // An array that is referenced cannot be resized. Anything else is pinned by a memoryview.
-  if (PyObject_TypeCheck(object.ptr(), ndarray_type())) {
-    return BufferExport(object).to_tensor(for_writing);
-  }
+// Unlike an array, which a reference pins, other exporters can be resized unless a view is held.
+TensorData import_buffer(nb::handle object, bool in_place) {
   nb::object view = nb::steal(PyMemoryView_FromObject(object.ptr()));
   if (!view) throw nb::python_error();
-  return BufferExport(view).to_tensor(for_writing);
+  return BufferExport(view).to_tensor(in_place);
 }
 
 TRITONSERVER_MemoryType memory_type_of(int32_t device_type) {
@@ -154,7 +152,7 @@ TRITONSERVER_MemoryType memory_type_of(int32_t device_type) {
 }
 
 template <class Managed>
-TensorData consume_capsule(nb::handle capsule, bool for_writing) {
+TensorData consume_capsule(nb::handle capsule, bool in_place) {
   auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), Managed::kName));
   TensorData tensor;
   if constexpr (std::is_same_v<Managed, dlpack::Versioned>) {
@@ -180,16 +178,16 @@ TensorData consume_capsule(nb::handle capsule, bool for_writing) {
   tensor.memory.data = static_cast<char*>(source.data) + source.byte_offset;
   tensor.memory.type = memory_type_of(source.device.device_type);
   tensor.memory.type_id = tensor.memory.on_host() ? 0 : source.device.device_id;
-  normalize(tensor, {size, source.strides, size, false}, for_writing);
+  normalize(tensor, {size, source.strides, size, false}, in_place);
   return tensor;
 }
 
-TensorData import_capsule(nb::handle capsule, bool for_writing) {
+TensorData import_capsule(nb::handle capsule, bool in_place) {
   if (PyCapsule_IsValid(capsule.ptr(), dlpack::Versioned::kName)) {
-    return consume_capsule<dlpack::Versioned>(capsule, for_writing);
+    return consume_capsule<dlpack::Versioned>(capsule, in_place);
   }
   if (PyCapsule_IsValid(capsule.ptr(), dlpack::Legacy::kName)) {
-    return consume_capsule<dlpack::Legacy>(capsule, for_writing);
+    return consume_capsule<dlpack::Legacy>(capsule, in_place);
   }
   refuse("not a DLPack capsule, or one that was already consumed");
 }
@@ -215,18 +213,23 @@ TensorData synchronized(TensorData tensor) {
 
 }  // namespace
 
-TensorData import_tensor(nb::handle object, bool for_writing) {
+bool is_tensor_source(nb::handle object) {
+  return PyObject_CheckBuffer(object.ptr()) || PyCapsule_CheckExact(object.ptr()) ||
+         nb::hasattr(object, "__dlpack__");
+}
+
+TensorData import_tensor(nb::handle object, bool in_place) {
   if (nb::isinstance<TensorView>(object)) {
     const TensorData& tensor = nb::cast<const TensorView&>(object).tensor;
-    if (for_writing && tensor.memory.read_only) refuse("the buffer is read-only");
     tensor.require_consistent();
     return tensor.share();
   }
-  if (PyObject_CheckBuffer(object.ptr())) return import_buffer(object, for_writing);
-  if (PyCapsule_CheckExact(object.ptr())) return synchronized(import_capsule(object, for_writing));
+  if (is_ndarray(object)) return BufferExport(object).to_tensor(in_place);
+  if (PyCapsule_CheckExact(object.ptr())) return synchronized(import_capsule(object, in_place));
   if (nb::hasattr(object, "__dlpack__")) {
-    return synchronized(import_capsule(request_capsule(object), for_writing));
+    return synchronized(import_capsule(request_capsule(object), in_place));
   }
+  if (PyObject_CheckBuffer(object.ptr())) return import_buffer(object, in_place);
   refuse_type("tensor data", "a buffer or a DLPack object", object);
 }
 
@@ -252,6 +255,7 @@ Memory import_memory(nb::handle source, std::optional<size_t> size,
     memory.data = reinterpret_cast<void*>(address);
   } else {
     memory = import_tensor(source, for_writing).memory;
+    if (for_writing && memory.read_only) refuse("the buffer is read-only");
     if (size.value_or(0) > memory.size) {
       refuse(std::to_string(*size) + " bytes do not fit in a buffer of " +
              std::to_string(memory.size));

@@ -7,9 +7,11 @@
 
 namespace tb {
 
+bool is_tensor_source(nb::handle object);
+
 // A type that Triton lacks is reported as INVALID. Data is copied only if it is strided,
-// misaligned or byte-swapped, and `for_writing` refuses such data instead.
-TensorData import_tensor(nb::handle object, bool for_writing = false);
+// misaligned or byte-swapped, and `in_place` refuses such data instead.
+TensorData import_tensor(nb::handle object, bool in_place = false);
 
 // Nothing unless `object` is a TensorView, or a plain NumPy array that has dimensions and a
 // Triton type: the cases that need no knowledge of the model.

@@ -192,12 +192,13 @@ void bind_tensor_view(nb::module_& module) {
            "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack_device__", dlpack_device);
 
+  module.def("is_tensor_source", is_tensor_source, "object"_a.none());
   module.def(
       "import_tensor",
-      [](nb::type_object_t<View> type, nb::handle source, bool for_writing) {
-        return make_instance<View>(type, import_tensor(source, for_writing));
+      [](nb::type_object_t<View> type, nb::handle source, bool in_place) {
+        return make_instance<View>(type, import_tensor(source, in_place));
       },
-      "type"_a, "source"_a, "for_writing"_a = false);
+      "type"_a, "source"_a, "in_place"_a = false);
 }
 
 }  // namespace tb

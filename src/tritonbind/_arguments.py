@@ -1,0 +1,47 @@
+"""Arguments as users spell them, turned into exactly one type or refused with the reason."""
+
+from __future__ import annotations
+
+import enum
+import operator
+from typing import TypeVar
+
+from tritonbind.capi import InvalidArgumentError
+
+_Enum = TypeVar("_Enum", bound=enum.Enum)
+
+
+def to_integer(value: object, what: str, minimum: int = 0, maximum: int = 2**64 - 1) -> int:
+    """Accept Python and NumPy integers, but no bool and no float."""
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{what} must be an integer, not {type(value).__name__}")
+    number = operator.index(value)
+    if not minimum <= number <= maximum:
+        raise InvalidArgumentError(f"{what} must be from {minimum} to {maximum}, not {number}")
+    return number
+
+
+def to_enum(enum_type: type[_Enum], value: object, what: str) -> _Enum:
+    """Accept a member, its number, or its name in any case."""
+    if isinstance(value, enum_type):
+        return value
+    if isinstance(value, enum.Enum | bool) or not (
+        isinstance(value, str) or hasattr(value, "__index__")
+    ):
+        raise TypeError(f"{what} must be a {enum_type.__name__}, not {type(value).__name__}")
+    key = value.upper() if isinstance(value, str) else operator.index(value)
+    for name, member in enum_type.__members__.items():
+        if key in (name.upper(), member.value):
+            return member
+    raise InvalidArgumentError(
+        f"{what} must be one of {', '.join(enum_type.__members__)}, not {value!r}"
+    )
+
+
+def to_version(value: object) -> int:
+    """Accept a model version as Triton's index and metadata spell it, or as a number."""
+    if isinstance(value, str):
+        if not (value.isascii() and value.removeprefix("-").isdigit()):
+            raise InvalidArgumentError(f"the model version must be a number, not {value!r}")
+        value = int(value)
+    return to_integer(value, "the model version", -1, 2**63 - 1)
