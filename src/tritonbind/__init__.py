@@ -1,1 +1,91 @@
 """NVIDIA Triton Inference Server inside your Python process."""
+
+from ._dtypes import TRITON_TO_NUMPY_DTYPE, to_config_type, to_data_type, to_numpy_dtype
+from ._logging import log
+from ._memory import DLDeviceType, MemoryAllocator, MemoryBuffer
+from ._metrics import Metric
+from ._model import Model
+from ._model_dictionary import ModelDictionary
+from ._options import ModelLoadDeviceLimit, Options, RateLimiterResource
+from ._request import InferenceRequest
+from ._response import Classification, InferenceResponse
+from ._sequence import Sequence
+from ._server import Server
+from ._streams import AsyncResponseIterator, ResponseIterator
+from ._tensor import Tensor
+from ._tracing import Trace, TraceTarget
+from .capi import (
+    AlreadyExistsError,
+    CancelledError,
+    DataType,
+    InstanceGroupKind,
+    InternalError,
+    InvalidArgumentError,
+    LogFormat,
+    LogLevel,
+    MemoryType,
+    MetricFamily,
+    MetricFormat,
+    MetricKind,
+    ModelBatchFlag,
+    ModelControlMode,
+    ModelTxnPropertyFlag,
+    NotFoundError,
+    RateLimitMode,
+    RequestFlag,
+    TritonError,
+    UnavailableError,
+    UnknownError,
+    UnsupportedError,
+)
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "TRITON_TO_NUMPY_DTYPE",
+    "AlreadyExistsError",
+    "AsyncResponseIterator",
+    "CancelledError",
+    "Classification",
+    "DLDeviceType",
+    "DataType",
+    "InferenceRequest",
+    "InferenceResponse",
+    "InstanceGroupKind",
+    "InternalError",
+    "InvalidArgumentError",
+    "LogFormat",
+    "LogLevel",
+    "MemoryAllocator",
+    "MemoryBuffer",
+    "MemoryType",
+    "Metric",
+    "MetricFamily",
+    "MetricFormat",
+    "MetricKind",
+    "Model",
+    "ModelBatchFlag",
+    "ModelControlMode",
+    "ModelDictionary",
+    "ModelLoadDeviceLimit",
+    "ModelTxnPropertyFlag",
+    "NotFoundError",
+    "Options",
+    "RateLimitMode",
+    "RateLimiterResource",
+    "RequestFlag",
+    "ResponseIterator",
+    "Sequence",
+    "Server",
+    "Tensor",
+    "Trace",
+    "TraceTarget",
+    "TritonError",
+    "UnavailableError",
+    "UnknownError",
+    "UnsupportedError",
+    "log",
+    "to_config_type",
+    "to_data_type",
+    "to_numpy_dtype",
+]

@@ -1,0 +1,121 @@
+"""Starts a server and loads models, and finds the cause when that fails.
+
+Triton's errors say little more than that something failed. The causes are in its log.
+"""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any, TypeAlias
+
+from . import capi
+from ._log_records import Record
+from ._logging import router
+from ._options import StrPath, items_of, to_json
+
+LoadParameters: TypeAlias = Mapping[str, str | int | float | bool | bytes]
+ModelConfig: TypeAlias = Mapping[str, object] | str
+ModelFiles: TypeAlias = Mapping[str, bytes | bytearray | memoryview | StrPath]
+
+_ERRORS_BY_PREFIX = {
+    "Unknown": capi.UnknownError,
+    "Internal": capi.InternalError,
+    "Not found": capi.NotFoundError,
+    "Invalid argument": capi.InvalidArgumentError,
+    "Unavailable": capi.UnavailableError,
+    "Unsupported": capi.UnsupportedError,
+    "Already exists": capi.AlreadyExistsError,
+}
+_MODEL_MANAGER_FILES = ("model_repository_manager.cc", "model_lifecycle.cc")
+
+
+def model_index(core: capi.Server, only_ready: bool = False) -> list[dict[str, Any]]:
+    """Triton's list of models, each with a name and perhaps a version, a state and a reason."""
+    flags = capi.ModelIndexFlag.READY if only_ready else 0
+    index: list[dict[str, Any]] = json.loads(core.model_index(flags).serialize_to_json())
+    return index
+
+
+def start(options: capi.ServerOptions, exit_on_error: bool) -> capi.Server:
+    """Start a server whose own `exit_on_error` is off, and stop it again if it failed."""
+    with router.capture_errors() as errors:
+        core = capi.Server(options)
+    # What ServerNew would have returned is the last error that it logs itself.
+    verdicts = [record.message for record in errors if record.filename == "tritonserver.cc"]
+    is_live = core.is_live()
+    if is_live and not (verdicts and exit_on_error):
+        return core
+    with core:
+        verdict = verdicts[-1] if verdicts else "Internal: no cause was logged"
+        prefix, _, summary = verdict.partition(": ")
+        causes = _causes(core, errors) if is_live else []
+    error_type = _ERRORS_BY_PREFIX.get(prefix, capi.InternalError)
+    raise error_type(_explained(f"the server failed to start: {summary}", causes))
+
+
+def load(core: capi.Server, name: str, parameters: dict[str, Any]) -> None:
+    """Load a model, or raise an error that says why it cannot be loaded."""
+    with router.capture_errors() as errors:
+        try:
+            if parameters:
+                values = [capi.Parameter(key, value) for key, value in parameters.items()]
+                core.load_model_with_parameters(name, values)
+            else:
+                core.load_model(name)
+            return
+        except capi.TritonError as error:
+            error_type, summary = type(error), str(error)
+    if f"'{name}'" not in summary:
+        summary = f"failed to load {name!r}: {summary}"
+    raise error_type(_explained(summary, _logged_causes(errors)))
+
+
+def load_parameters(
+    parameters: LoadParameters | None, config: ModelConfig | None, files: ModelFiles | None
+) -> dict[str, Any]:
+    """Merge the three ways to give a load its parameters."""
+    merged = dict(items_of({} if parameters is None else parameters))
+    extra: list[tuple[str, object]] = [] if config is None else [("config", config)]
+    for name, source in items_of({} if files is None else files):
+        is_path = isinstance(source, str | os.PathLike)
+        extra.append((f"file:{os.fspath(name)}", Path(source).read_bytes() if is_path else source))
+    for key, value in extra:
+        if key in merged:
+            raise capi.InvalidArgumentError(f"the load parameter {key!r} was given twice")
+        merged[key] = value
+    if isinstance(merged.get("config"), Mapping):
+        merged["config"] = to_json(merged["config"])
+    for key in merged:
+        if isinstance(key, str) and key.startswith("file:"):
+            _check_file_name(key.removeprefix("file:"))
+    return merged
+
+
+def _check_file_name(name: str) -> None:
+    # Older cores write wherever the name leads, or throw through the C API.
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts or not path.name:
+        raise capi.InvalidArgumentError(
+            f"a model's file needs a name inside its folder, such as '1/model.py', not {name!r}"
+        )
+
+
+def _causes(core: capi.Server, errors: list[Record]) -> list[str]:
+    causes = _logged_causes(errors)
+    for entry in model_index(core):
+        reason = entry.get("reason")
+        if reason and reason != "unloaded" and not any(reason in cause for cause in causes):
+            causes.append(f"{entry['name']!r} version {entry['version']}: {reason}")
+    return causes
+
+
+def _logged_causes(errors: list[Record]) -> list[str]:
+    messages = (record.message for record in errors if record.filename in _MODEL_MANAGER_FILES)
+    return list(dict.fromkeys(messages))
+
+
+def _explained(summary: str, causes: list[str]) -> str:
+    # A logged cause begins with the model's name, and its end may be in the summary already.
+    news = [cause for cause in causes if cause.split(": ", 1)[-1].strip() not in summary]
+    return "\n- ".join([summary.rstrip(), *news])
