@@ -27,6 +27,8 @@ _ERRORS_BY_PREFIX = {
     "Unsupported": capi.UnsupportedError,
     "Already exists": capi.AlreadyExistsError,
 }
+_MAX_NAME_BYTES = 255
+_MAX_PATH_BYTES = 2048
 _MODEL_MANAGER_FILES = ("model_repository_manager.cc", "model_lifecycle.cc")
 
 
@@ -86,19 +88,45 @@ def load_parameters(
         merged[key] = value
     if isinstance(merged.get("config"), Mapping):
         merged["config"] = to_json(merged["config"])
-    for key in merged:
-        if isinstance(key, str) and key.startswith("file:"):
-            _check_file_name(key.removeprefix("file:"))
+    contents = {key: value for key, value in merged.items() if str(key).startswith("file:")}
+    for key, content in contents.items():
+        _check_file(key.removeprefix("file:"), content)
+    if contents and isinstance(merged.get("config"), str):
+        merged["config"] = _with_digest(merged["config"], contents)
     return merged
 
 
-def _check_file_name(name: str) -> None:
-    # Older cores write wherever the name leads, or throw through the C API.
+def _check_file(name: str, content: object) -> None:
+    # For some of these names the core throws a C++ exception in the middle of the load.
     path = PurePosixPath(name)
     if path.is_absolute() or ".." in path.parts or not path.name:
         raise capi.InvalidArgumentError(
             f"a model's file needs a name inside its folder, such as '1/model.py', not {name!r}"
         )
+    lengths = [len(os.fsencode(part)) + 1 for part in path.parts]
+    if max(lengths) > _MAX_NAME_BYTES + 1 or sum(lengths) > _MAX_PATH_BYTES:
+        raise capi.InvalidArgumentError(f"the file name {name[:40]!r}... is too long")
+    if not isinstance(content, bytes | bytearray | memoryview):
+        raise TypeError(f"the file {name!r} must be bytes, not {type(content).__name__}")
+
+
+def _with_digest(config_json: str, contents: Mapping[str, bytes]) -> str:
+    """Make the config differ whenever the files do.
+
+    Files that come with a load have no modification time, so Triton reloads only for a changed
+    config. Backends merely look their GPU up in this table, so a further entry does no harm.
+    """
+    import hashlib
+
+    try:
+        config = json.loads(config_json)
+        table = "ccModelFilenames" if "ccModelFilenames" in config else "cc_model_filenames"
+        entries = dict(config.get(table) or {})
+    except (ValueError, TypeError, AttributeError) as error:
+        raise capi.InvalidArgumentError(f"the config is not a model's, in JSON: {error}") from None
+    digests = [(key, hashlib.sha256(bytes(contents[key])).hexdigest()) for key in sorted(contents)]
+    entries["tritonbind_files_sha256"] = hashlib.sha256(json.dumps(digests).encode()).hexdigest()
+    return to_json({**config, table: entries})
 
 
 def _causes(core: capi.Server, errors: list[Record]) -> list[str]:

@@ -29,6 +29,8 @@ _NO_GPU_MESSAGES = {
     "pinned_memory_manager.cc": ("Unable to allocate pinned system memory",),
     "ensemble_scheduler.cc": ("unable to create stream for",),
 }
+# It logs this as an error for every model that is loaded from bytes.
+_HARMLESS_MESSAGE = "Failed to set config modification time"
 
 
 def log(level: LogLevel | str, message: str) -> None:
@@ -180,7 +182,7 @@ class _Router:
     def _collect(self, then_write_to: str | None = None) -> None:
         if self._spool is None or not self._is_spooling:
             return
-        records = [r for r in self._spool.take(then_write_to) if self._has_gpu or not _is_noise(r)]
+        records = [r for r in self._spool.take(then_write_to) if not _is_noise(r, self._has_gpu)]
         if not records:
             return
         for errors in self._captures.values():
@@ -198,8 +200,9 @@ class _Router:
             _write(file, [record for record in records if record.level in levels])
 
 
-def _is_noise(record: Record) -> bool:
-    return record.message.startswith(_NO_GPU_MESSAGES.get(record.filename, ()))
+def _is_noise(record: Record, has_gpu: bool) -> bool:
+    about_gpu = () if has_gpu else _NO_GPU_MESSAGES.get(record.filename, ())
+    return record.message.startswith((_HARMLESS_MESSAGE, *about_gpu))
 
 
 def _write(file: str, records: list[Record]) -> None:

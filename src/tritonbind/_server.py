@@ -257,7 +257,7 @@ class Server:
         """Unload every version of a model, in explicit mode, once its requests have finished.
 
         `unload_dependents` also unloads the models that were loaded only for it. With
-        `wait_until_unloaded`, raise `UnavailableError` if it is still there after `timeout` seconds.
+        `wait_until_unloaded`, raise `UnavailableError` if it outlasts `timeout` seconds.
         """
         core = self._running()
         name = model.name if isinstance(model, Model) else model

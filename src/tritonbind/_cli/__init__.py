@@ -15,6 +15,7 @@ _COMMANDS = {
     "runtime": "fetch NVIDIA's Triton runtime into your cache",
     "doctor": "show what was found and what is wrong",
     "drift": "compare a Triton header with this binding",
+    "run": "run a program with `tritonserver` resolving to tritonbind",
 }
 
 
