@@ -106,7 +106,8 @@ def _cast_each(
         for index, element in enumerate(elements):
             exact = element.item() if isinstance(element, numpy.generic) else element
             try:
-                result[index] = exact if result.dtype.kind in "biu" else float(exact)
+                wide = numpy.asarray(exact if result.dtype.kind in "biu" else float(exact))
+                result[index] = wide.astype(result.dtype)
             except (OverflowError, ValueError):
                 _refuse(index, exact, data_type)
             stored = _widened(result[index : index + 1]).item()

@@ -41,7 +41,7 @@ _BY_NAME = {
 
 
 def to_data_type(data_type: DataTypeLike) -> DataType:
-    """The Triton type for `DataType.FP32`, `"FP32"`, `"TYPE_FP32"`, `numpy.float32` and the like."""
+    """The Triton type for `"FP32"`, `"TYPE_FP32"`, `numpy.float32` and the like."""
     if isinstance(data_type, DataType):
         return data_type
     if isinstance(data_type, str) and data_type in _BY_NAME:

@@ -48,7 +48,7 @@ async def readable(stream: _native.Stream) -> None:
     except BaseException:
         bridge.waiting.pop(token, None)
         stream.unwatch(token)
-        # A traceback would keep the stream, and so put off the cancellation that dropping it brings.
+        # A traceback would keep the stream, and so put off cancelling the request.
         del stream
         raise
 

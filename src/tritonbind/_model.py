@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from tritonbind import _native, capi
 from tritonbind._arguments import to_version
@@ -18,7 +18,6 @@ from tritonbind._submit import submit
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from tritonbind._request import Integer
     from tritonbind._server import Server
     from tritonbind._tensor import Tensor, TensorLike
 
@@ -30,7 +29,7 @@ class Model:
         self,
         server: Server,
         name: str,
-        version: Integer | str = -1,
+        version: SupportsIndex | str = -1,
         state: str | None = None,
         reason: str | None = None,
     ) -> None:
@@ -89,7 +88,7 @@ class Model:
         stream = self._submit(inference_request, inputs, options)
         return AsyncResponseIterator(self, stream, raise_on_error)
 
-    def sequence(self, correlation_id: str | Integer | None = None) -> Sequence:
+    def sequence(self, correlation_id: str | SupportsIndex | None = None) -> Sequence:
         """Begin a sequence of requests to a stateful model. The default id is a new one."""
         return Sequence(self, correlation_id)
 

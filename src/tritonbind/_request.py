@@ -6,7 +6,7 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol, TypeAlias, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Protocol, SupportsIndex, TypeAlias, TypedDict, TypeVar
 
 if TYPE_CHECKING:
     from datetime import timedelta
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from tritonbind.capi import RequestFlag, ResponseAllocator
 
 ParameterValue: TypeAlias = "str | int | float | bool | numpy.generic"
-Integer: TypeAlias = "int | numpy.integer"
 
 _Method = TypeVar("_Method", bound=Callable[..., object])
 
@@ -38,15 +37,15 @@ class InferenceRequest:
     """A reusable description of a request. Each submit takes its fields as they are then."""
 
     model: Model
-    request_id: str | Integer | None = None
+    request_id: str | SupportsIndex | None = None
     """Returned in each response, as text."""
-    flags: RequestFlag | Integer = 0
+    flags: RequestFlag | SupportsIndex = 0
     """The request's place in its sequence. `Model.sequence` sets this for you."""
-    correlation_id: str | Integer | None = None
+    correlation_id: str | SupportsIndex | None = None
     """The sequence that the request belongs to."""
-    priority: Integer = 0
+    priority: SupportsIndex = 0
     """1 is the highest; 0 is the model's default."""
-    timeout: Integer | timedelta = 0
+    timeout: SupportsIndex | timedelta = 0
     """Microseconds that the request may wait in a queue whose policy allows an override."""
     inputs: dict[str, TensorLike] = field(default_factory=dict)
     """Arrays are lent, not copied: do not change one until its request has ended."""
@@ -57,13 +56,13 @@ class InferenceRequest:
     """Receives every response, errors too, whether or not the iterator is read."""
     requested_outputs: Iterable[str] | None = None
     """The outputs to compute. The default is all."""
-    top_k: Mapping[str, Integer] | None = None
+    top_k: Mapping[str, SupportsIndex] | None = None
     """How many of each named output's best classes to put in `response.classifications`."""
     output_buffers: Mapping[str, TensorSource] | None = None
     """Writable arrays that the named outputs are written into."""
     output_memory_allocator: MemoryAllocator | ResponseAllocator | None = None
     """Provides the memory of the other outputs."""
-    max_buffered: Integer | None = None
+    max_buffered: SupportsIndex | None = None
     """How many unread responses may pile up before the model is made to wait."""
     trace: TraceTarget | None = None
     """Receives the request's timings."""
@@ -72,19 +71,19 @@ class InferenceRequest:
 class RequestOptions(TypedDict, total=False):
     """The fields of `InferenceRequest`, as keywords."""
 
-    request_id: str | Integer | None
-    flags: RequestFlag | Integer
-    correlation_id: str | Integer | None
-    priority: Integer
-    timeout: Integer | timedelta
+    request_id: str | SupportsIndex | None
+    flags: RequestFlag | SupportsIndex
+    correlation_id: str | SupportsIndex | None
+    priority: SupportsIndex
+    timeout: SupportsIndex | timedelta
     parameters: Mapping[str, ParameterValue]
     output_memory_type: Device | None
     response_queue: ResponseQueue | None
     requested_outputs: Iterable[str] | None
-    top_k: Mapping[str, Integer] | None
+    top_k: Mapping[str, SupportsIndex] | None
     output_buffers: Mapping[str, TensorSource] | None
     output_memory_allocator: MemoryAllocator | ResponseAllocator | None
-    max_buffered: Integer | None
+    max_buffered: SupportsIndex | None
     trace: TraceTarget | None
 
 

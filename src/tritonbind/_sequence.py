@@ -6,7 +6,7 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, SupportsIndex, TypeVar
 
 from tritonbind._request import RequestOptions, shows_request_options
 from tritonbind.capi import InvalidArgumentError, RequestFlag
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from tritonbind._model import Model
-    from tritonbind._request import Integer
     from tritonbind._streams import AsyncResponseIterator, ResponseIterator
     from tritonbind._tensor import TensorLike
 
@@ -32,7 +31,7 @@ class Sequence:
     that is abandoned holds its slot until the model's idle timeout.
     """
 
-    def __init__(self, model: Model, correlation_id: str | Integer | None = None) -> None:
+    def __init__(self, model: Model, correlation_id: str | SupportsIndex | None = None) -> None:
         if correlation_id is None:
             correlation_id = next(_correlation_ids)
             if _takes_text_ids(model):
@@ -40,7 +39,7 @@ class Sequence:
         if not correlation_id:
             raise InvalidArgumentError("a sequence's correlation_id cannot be 0 or empty")
         self.model = model
-        self.correlation_id: str | Integer = correlation_id
+        self.correlation_id: str | SupportsIndex = correlation_id
         self._lock = threading.Lock()
         self._started = False
         self._ended = False

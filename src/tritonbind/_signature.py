@@ -43,9 +43,13 @@ class Signature:
         """Make an input of the model's type. A lone value gets the model's rank."""
         if name not in self.inputs:
             known = ", ".join(map(repr, self.inputs)) or "none"
-            raise InvalidArgumentError(f"the model has no such input; it has {known}")
+            raise InvalidArgumentError(f"the model has no input {name!r}; it has {known}")
         data_type, rank = self.inputs[name]
-        tensor = from_typed(value) if has_own_type(value) else Tensor.from_object(value, data_type)
+        try:
+            typed = has_own_type(value)
+            tensor = from_typed(value) if typed else Tensor.from_object(value, data_type)
+        except InvalidArgumentError as error:
+            raise InvalidArgumentError(f"input {name!r}: {error}") from None
         return tensor if tensor.shape else Tensor(tensor.data_type, (1,) * rank, tensor)
 
     def require_output(self, name: str, what: str) -> None:

@@ -199,7 +199,7 @@ def from_typed(value: Any) -> Tensor:
 
 
 def _unmasked(array: NDArray[Any]) -> NDArray[Any]:
-    if type(array) is not numpy.ndarray and numpy.ma.is_masked(array):
+    if numpy.any(getattr(array, "mask", False)):
         raise InvalidArgumentError("the array has masked elements: call filled() first")
     return numpy.asarray(array)
 
@@ -209,8 +209,7 @@ def _from_array(array: NDArray[Any]) -> Tensor:
     if data_type is DataType.BYTES:
         return _native.encode_bytes(Tensor, *_casting.flatten(array))
     if data_type is DataType.BF16:
-        bits = numpy.dtype(numpy.uint16).newbyteorder(array.dtype.byteorder)
-        return Tensor(data_type, array.shape, array.view(bits))
+        return Tensor(data_type, array.shape, array.view(f"{array.dtype.byteorder}u2"))
     return _native.import_tensor(Tensor, array)
 
 
