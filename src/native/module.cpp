@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "backend/backend.h"
 #include "bytes_codec.h"
 #include "library.h"
 #include "response.h"
@@ -21,11 +22,9 @@ void shut_down() {
   }
   close_interpreter();
   // Python never frees what a daemon thread holds, nor can we free what Triton still uses.
-  const bool has_other_threads = nb::len(nb::module_::import_("sys").attr("_current_frames")()) > 1;
+  const auto frames = nb::cast<nb::dict>(nb::module_::import_("sys").attr("_current_frames")());
+  const bool has_other_threads = frames.size() > frames.contains(PyThread_get_thread_ident());
   if (has_other_threads || !is_quiet) nb::set_leak_warnings(false);
-  // What other threads and unfinished requests hold at exit is not a leak.
-  const auto threads = nb::module_::import_("sys").attr("_current_frames")();
-  if (!is_quiet || nb::len(threads) > 1) nb::set_leak_warnings(false);
   if (is_quiet) return;
   // Triton's static destructors would pull its state from under threads that are still running,
   // or in a forked child wait for threads that do not exist.
@@ -59,6 +58,7 @@ NB_MODULE(_native, module) {
   bind_library(module);
   bind_stream(module);
   bind_submit(module);
+  backend::bind_backend(module);
   module.def("server_at", [](uintptr_t address) -> std::optional<Server> {
     ServerRef core = ServerCore::find(reinterpret_cast<TRITONSERVER_Server*>(address));
     return core ? std::optional(Server(std::move(core))) : std::nullopt;

@@ -159,7 +159,7 @@ std::vector<Input> import_inputs(const nb::dict& values, nb::handle convert) {
 
 nb::object launch(const std::shared_ptr<QueueFlight>& flight, nb::handle model_name,
                   int64_t model_version, std::vector<Input> inputs, const RequestSettings& settings,
-                  InferenceTrace* trace) {
+                  InferenceTrace* trace, const TraceParent* parent = nullptr) {
   const ModelId model{to_text(model_name, "the model name"), model_version};
   nb::object stream = make_instance<Stream>(nb::type<Stream>(), flight->channel, flight);
   InferenceTrace::Loan loan(trace);
@@ -174,7 +174,7 @@ nb::object launch(const std::shared_ptr<QueueFlight>& flight, nb::handle model_n
       check(c::InferenceRequestAppendInputData(request, name.c_str(), memory.data, memory.size,
                                                memory.type, memory.type_id));
     }
-    flight->launch(loan.get());
+    flight->launch(parent && !trace ? parent->spawn_child() : loan.get());
   });
   loan.accepted();
   release_dropped_references();
@@ -192,7 +192,7 @@ nb::object submit(const Server& server, nb::handle model_name, int64_t model_ver
 nb::tuple submit_with(const Server& server, nb::handle model_name, int64_t model_version,
                       nb::dict inputs, nb::handle convert, const RequestSettings& settings,
                       nb::handle allocator, nb::handle allocator_userp, InferenceTrace* trace,
-                      bool twice) {
+                      bool twice, const TraceParent* parent) {
   const auto flight = std::make_shared<QueueFlight>(server.core(), settings, model_version);
   flight->allocator = ResponseAllocator::bind(allocator, allocator_userp);
   nb::object second = nb::none();
@@ -202,9 +202,9 @@ nb::tuple submit_with(const Server& server, nb::handle model_name, int64_t model
     flight->second_channel = std::make_shared<Channel>(settings.max_buffered);
     second = make_instance<Stream>(nb::type<Stream>(), flight->second_channel, flight);
   }
-  return nb::make_tuple(
-      launch(flight, model_name, model_version, import_inputs(inputs, convert), settings, trace),
-      second);
+  return nb::make_tuple(launch(flight, model_name, model_version, import_inputs(inputs, convert),
+                               settings, trace, parent),
+                        second);
 }
 
 }  // namespace
@@ -216,10 +216,12 @@ void bind_submit(nb::module_& module) {
            "correlation_id"_a = 0, "priority"_a = 0, "timeout"_a = 0, "parameters"_a = nb::dict(),
            "outputs"_a = nb::tuple(), "top_k"_a = nb::dict(), "is_batched"_a = false,
            "max_buffered"_a = 0);
+  nb::class_<TraceParent>(module, "TraceParent");
   module.def("submit", submit);
   module.def("submit_with", submit_with, "server"_a, "model_name"_a, "model_version"_a, "inputs"_a,
              "convert"_a, "settings"_a, "allocator"_a = nb::none(),
-             "allocator_userp"_a = nb::none(), "trace"_a = nb::none(), "twice"_a = false);
+             "allocator_userp"_a = nb::none(), "trace"_a = nb::none(), "twice"_a = false,
+             "parent"_a = nb::none());
 }
 
 }  // namespace tb

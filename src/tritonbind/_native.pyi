@@ -150,6 +150,31 @@ class RequestSettings(metaclass=NativeType):
         max_buffered: int = 0,
     ) -> None: ...
 
+@disjoint_base
+class TraceParent(metaclass=NativeType): ...
+
+# Request id, correlation id, flags, timeout, parameters, requested outputs and trace context.
+RequestDetails: TypeAlias = tuple[
+    str, int | str, int, int, dict[str, str | int | float | bool], list[str], str
+]
+
+@final
+class BackendRequest(TraceParent):
+    """A request that the in-process backend serves. Dropped while open, it ends with an error."""
+
+    wants_reschedule: bool
+    def take_inputs(self, type: type[_View], /) -> list[tuple[str, _View]]: ...
+    def details(self) -> RequestDetails: ...
+    def answer(self, response: object, /) -> None:
+        """End with a `pb_utils.InferenceResponse`. Within `execute`, it is sent afterwards."""
+    def send(self, response: object, is_final: bool) -> None: ...
+    def is_cancelled(self) -> bool: ...
+    @property
+    def is_open(self) -> bool: ...
+
+def instances_are_ready(server: Server, name: str, version: int, /) -> bool:
+    """False if the `is_ready` of an in-process instance of the model says no."""
+
 def submit(
     server: Server,
     model_name: str,
@@ -171,8 +196,9 @@ def submit_with(
     allocator_userp: object = None,
     trace: InferenceTrace | None = None,
     twice: bool = False,
+    parent: TraceParent | None = None,
 ) -> tuple[Stream, Stream | None]:
-    """With `twice`, a second stream gets every response too."""
+    """With `twice`, a second stream gets every response too. `parent` lends a child trace."""
 
 def is_tensor_source(object: object) -> bool: ...
 def import_tensor(type: type[_View], source: TensorSource, in_place: bool = False) -> _View: ...

@@ -47,7 +47,7 @@ class Options:
     """The settings of a `Server`. They are read and checked when it starts."""
 
     model_repository: StrPath | Sequence[StrPath] = field(default_factory=list)
-    """One folder of models, or several."""
+    """One folder of models, or several. With none, the default control mode is explicit."""
     server_id: str = "triton"
     """The name in the server's metadata."""
     model_control_mode: ModelControlMode | ControlModeName = ModelControlMode.NONE
@@ -241,11 +241,14 @@ def _set_plain_values(result: capi.ServerOptions, options: Options) -> None:
 
 def _set_models(result: capi.ServerOptions, options: Options) -> None:
     mode = to_enum(ModelControlMode, options.model_control_mode, "model_control_mode")
-    result.set_model_control_mode(mode)
     with naming_option("model_repository"):
         paths = repository_paths(options)
         if not paths:
-            raise capi.InvalidArgumentError("give at least one folder, even an empty one")
+            # Triton insists on a repository, and models can then come only on request.
+            paths = [_runtime.empty_repository()]
+            if mode == ModelControlMode.NONE:
+                mode = ModelControlMode.EXPLICIT
+        result.set_model_control_mode(mode)
         for path in paths:
             result.set_model_repository_path(path)
     with naming_option("startup_models"):

@@ -7,7 +7,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from typing_extensions import Self
 
@@ -33,6 +33,9 @@ from ._options import (
 )
 from .capi import LogFormat, MetricFormat, ModelControlMode, RateLimitMode
 
+if TYPE_CHECKING:
+    from .backend._functions import FunctionRepository, TensorSpecs
+
 _Result = TypeVar("_Result")
 
 
@@ -51,6 +54,7 @@ class _Run:
     route: Route
     core: capi.Server | None = None
     is_stopping: bool = False
+    functions: "FunctionRepository | None" = None
 
 
 class Server:
@@ -246,6 +250,34 @@ class Server:
             lambda: self.load(model_name, parameters, config=config, files=files)
         )
 
+    def add_model(
+        self,
+        name: str,
+        function: Callable[..., object],
+        *,
+        inputs: "TensorSpecs",
+        outputs: "TensorSpecs",
+        max_batch_size: int = 0,
+        max_queue_delay_microseconds: int = 0,
+        instance_count: int = 1,
+    ) -> Model:
+        """Serve a function, in explicit mode. It replaces an earlier function of that name.
+
+        `inputs` and `outputs` map names to `(data_type, shape)`, or to a data type for a vector of
+        any length. The function gets arrays by keyword and returns a dict, or its one output. A
+        generator streams. With `max_batch_size`, it gets the rows of several requests at once.
+        """
+        from .backend._functions import FunctionRepository
+
+        with self._lock:
+            core, run = self._running(), self._run
+            assert run is not None
+            functions = run.functions = run.functions or FunctionRepository(core)
+        model = Model(self, name)
+        scheduling = max_batch_size, max_queue_delay_microseconds, instance_count
+        functions.add(core, name, function, inputs, outputs, *scheduling)
+        return model
+
     def unload(
         self,
         model: str | Model,
@@ -357,6 +389,8 @@ class Server:
             if self._run is run:
                 self._run = None
         router.remove(run.route)
+        if run.functions is not None:
+            run.functions.close()
 
 
 def _is_unloaded(core: capi.Server, name: str) -> bool:

@@ -3,7 +3,7 @@
 Importing this package opens and writes nothing. Fetching a runtime is in `.install`.
 """
 
-from .backends import PYTHON_BACKENDS, backend_directory, default_directories
+from .backends import PYTHON_BACKENDS, backend_directory, default_directories, empty_repository
 from .errors import RuntimeNotFoundError, RuntimeSetupError
 from .layout import Runtime
 from .loader import MINIMUM_API_VERSION, api_version, current, open_library
@@ -19,6 +19,7 @@ __all__ = [
     "backend_directory",
     "current",
     "default_directories",
+    "empty_repository",
     "locate",
     "open_library",
 ]

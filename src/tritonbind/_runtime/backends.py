@@ -4,7 +4,7 @@ import importlib.util
 import os
 from pathlib import Path
 
-from .compose import Entry, HardLink, compose
+from .compose import Entry, File, HardLink, compose
 from .errors import RuntimeSetupError
 from .layout import PYTHON_LIBRARY, PYTHON_WORKER, Runtime
 from .loader import current
@@ -48,6 +48,11 @@ def backend_directory(python_backend: str | None = None, base: Path | None = Non
     else:
         entries |= _nvidia_entries(runtime, must_stay_inside)
     return compose(entries)
+
+
+def empty_repository() -> Path:
+    """Return a directory with no models in it."""
+    return compose({"empty": File("")})
 
 
 def is_in_process(directory: Path) -> bool:

@@ -1,0 +1,104 @@
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/variant.h>
+
+#include "backend.h"
+#include "exchange.h"
+#include "server.h"
+#include "tensor_import.h"
+#include "tensor_view.h"
+
+namespace tb::backend {
+namespace {
+
+bool bound = false;
+
+// Moves the inputs out, so that a sender which outlives them does not keep their memory.
+nb::list take_inputs(const BackendRequest& self, nb::type_object_t<TensorView> type) {
+  nb::list inputs;
+  for (auto& [name, tensor] : std::exchange(self.exchange->data.inputs, {})) {
+    inputs.append(nb::make_tuple(to_str(name), make_instance<TensorView>(type, std::move(tensor))));
+  }
+  return inputs;
+}
+
+nb::tuple details(const BackendRequest& self) {
+  const RequestData& data = self.exchange->data;
+  nb::dict parameters;
+  for (const auto& [name, value] : data.parameters) parameters[to_str(name)] = to_python(value);
+  nb::list outputs;
+  for (const std::string& name : data.requested_outputs) outputs.append(to_str(name));
+  const auto* text = std::get_if<std::string>(&data.correlation_id);
+  const nb::object correlation_id =
+      text ? nb::object(to_str(*text)) : nb::int_(std::get<uint64_t>(data.correlation_id));
+  return nb::make_tuple(to_str(data.id), correlation_id, data.flags, data.timeout, parameters,
+                        outputs, to_str(data.trace_context));
+}
+
+// From a pb_utils.InferenceResponse.
+Reply to_reply(nb::handle response) {
+  // Looking up by a C string would make a new Python string each time.
+  const auto intern = [](const char* name) { return nb::handle(PyUnicode_InternFromString(name)); };
+  static const nb::handle tensors = intern("_tensors"), name = intern("_name"),
+                          view = intern("_view"), error = intern("_error"),
+                          parameters = intern("_parameters");
+  Reply reply;
+  for (nb::handle tensor : nb::getattr(response, tensors)) {
+    reply.outputs.emplace_back(to_text(nb::getattr(tensor, name), "an output name"),
+                               import_tensor(nb::getattr(tensor, view)));
+  }
+  if (const nb::object failure = nb::getattr(response, error); !failure.is_none()) {
+    const auto message =
+        nb::cast<nb::bytes>(failure.attr("message")().attr("encode")("utf-8", "backslashreplace"));
+    reply.error.emplace(nb::cast<TRITONSERVER_Error_Code>(failure.attr("code")()), message.c_str());
+  }
+  if (const nb::object values = nb::getattr(response, parameters); !values.is_none()) {
+    for (const auto [key, value] : nb::cast<nb::dict>(values)) {
+      const std::string text = to_text(key, "a parameter name");
+      reply.parameters.emplace_back(text, to_parameter_value(value, text));
+    }
+  }
+  return reply;
+}
+
+void send(const BackendRequest& self, nb::handle response, bool is_final) {
+  const auto reply = response.is_none() ? std::nullopt : std::optional(to_reply(response));
+  without_gil([&] { self.exchange->send(reply ? &*reply : nullptr, is_final); });
+}
+
+// Cores from r26.06 ask each instance themselves. Version -1 stands for the latest.
+bool instances_are_ready(const Server& server, const std::string& name, int64_t version) {
+  const auto instances = Instance::all_of(server.core()->get());
+  int64_t latest = -1;
+  for (const auto& instance : instances) {
+    if (instance->model.name == name) latest = std::max(latest, instance->model.version);
+  }
+  for (const auto& instance : instances) {
+    if (instance->model.name != name) continue;
+    if (instance->model.version != (version < 0 ? latest : version)) continue;
+    if (TRITONSERVER_Error* error = instance->check_ready()) return ignore(error), false;
+  }
+  return true;
+}
+
+}  // namespace
+
+bool is_bound() { return bound; }
+
+void bind_backend(nb::module_& module) {
+  using namespace nb::literals;
+  using Self = const BackendRequest&;
+  nb::class_<BackendRequest, TraceParent>(module, "BackendRequest", nb::is_final())
+      .def("take_inputs", take_inputs)
+      .def("details", details)
+      .def("answer", [](Self self, nb::handle reply) { self.exchange->answer(to_reply(reply)); })
+      .def("send", send, "response"_a.none(), "is_final"_a)
+      .def("is_cancelled", [](Self self) { return self.exchange->is_cancelled(); })
+      .def_prop_ro("is_open", [](Self self) { return self.exchange->is_open(); })
+      .def_prop_rw(
+          "wants_reschedule", [](Self self) { return self.exchange->wants_reschedule.load(); },
+          [](Self self, bool wanted) { self.exchange->wants_reschedule = wanted; });
+  module.def("instances_are_ready", instances_are_ready);
+  bound = true;
+}
+
+}  // namespace tb::backend

@@ -1,0 +1,193 @@
+#include "exchange.h"
+
+namespace tb::backend {
+namespace {
+
+void release(TRITONBACKEND_Request* request) {
+  if (request) ignore(api::RequestRelease(request, TRITONSERVER_REQUEST_RELEASE_ALL));
+}
+
+}  // namespace
+
+Exchange::Exchange(std::shared_ptr<Instance> instance, TRITONBACKEND_Request* request)
+    : instance_(std::move(instance)), request_(request) {
+  TRITONBACKEND_ResponseFactory* factory = nullptr;
+  ignore(api::ResponseFactoryNew(&factory, request));
+  factory_.reset(factory, [forks = forks_](TRITONBACKEND_ResponseFactory* owned) {
+    if (forks == fork_count()) ignore(api::ResponseFactoryDelete(owned));
+  });
+}
+
+Exchange::~Exchange() {
+  if (!is_open_ || forks_ != fork_count()) return;
+  WithoutGil released;
+  fail(dropped_failure());
+}
+
+Failure Exchange::dropped_failure() const {
+  return Failure(TRITONSERVER_ERROR_INTERNAL,
+                 "model '" + instance_->model.name +
+                     "' dropped the request without returning a response or sending FINAL");
+}
+
+size_t Exchange::read() noexcept {
+  try {
+    data.read(request_);
+    // An error means that the library was built without tracing.
+    ignore(api::RequestTrace(request_, &trace_));
+    if (trace_ && c::InferenceTraceContext.is_available()) {
+      const char* context;
+      check(c::InferenceTraceContext(trace_, &context));
+      data.trace_context = context;
+    }
+  } catch (const std::exception&) {
+    fail(current_failure());
+  }
+  if (!instance_->is_batched || data.inputs.empty()) return 1;
+  const Shape& shape = data.inputs.front().second.shape;
+  return shape.empty() ? 1 : shape.front();
+}
+
+void Exchange::require_own_process() const {
+  if (forks_ != fork_count()) refuse("a forked child cannot use its parent's requests");
+}
+
+// With `mutex_` held.
+void Exchange::count_response(const Reply* reply) {
+  if (!is_open_) refuse("the response sender is closed: its request has ended or was rescheduled");
+  if (!instance_->is_decoupled && !(reply && reply->error)) {
+    if (reply && responses_ > 0) refuse("a model that is not decoupled sends only one response");
+    if (!reply && responses_ == 0) {
+      refuse("a model that is not decoupled must send a response before FINAL");
+    }
+  }
+  ++responses_;
+}
+
+void Exchange::answer(Reply reply) {
+  require_own_process();
+  {
+    std::lock_guard lock(mutex_);
+    if (is_executing_ && executing_thread_ == std::this_thread::get_id()) {
+      count_response(&reply);
+      is_open_ = false;
+      answer_ = std::move(reply);
+      return;
+    }
+  }
+  without_gil([&] { send(&reply, true); });
+}
+
+Exchange::Parcel Exchange::build(const Factory& factory, const Reply* reply) const noexcept {
+  if (!reply) return {};
+  try {
+    return {build_response(factory.get(), *reply, *instance_, data), reply->error};
+  } catch (const std::exception&) {
+    Parcel replacement{nullptr, current_failure(), true};
+    ignore(api::ResponseNewFromFactory(&replacement.response, factory.get()));
+    return replacement;
+  }
+}
+
+void Exchange::post(const Factory& factory, const Parcel& parcel, bool is_final) noexcept {
+  const uint32_t flags = is_final ? TRITONSERVER_RESPONSE_COMPLETE_FINAL : 0;
+  if (!parcel.response) return ignore(api::ResponseFactorySendFlags(factory.get(), flags));
+  TRITONSERVER_Error* error = parcel.error ? parcel.error->to_triton() : nullptr;
+  ignore(api::ResponseSend(parcel.response, flags, error));
+  ignore(error);
+}
+
+void Exchange::send(const Reply* reply, bool is_final) {
+  require_own_process();
+  std::lock_guard in_order(send_mutex_);
+  if (instance_->is_stopping && !is_final) fail(stopped_failure());
+  std::unique_lock lock(mutex_);
+  count_response(reply);
+  const Factory factory = factory_;
+  // Closed at once, so that nothing else can claim FINAL while the outputs are copied.
+  if (is_final) is_open_ = false;
+  lock.unlock();
+
+  const Parcel parcel = build(factory, reply);
+  if (parcel.error) has_failed_ = true;
+  if (parcel.is_replacement && !is_final) is_final = is_open_.exchange(false);
+  TRITONBACKEND_Request* request = nullptr;
+  if (is_final) {
+    is_cancelled();
+    lock.lock();
+    factory_.reset();
+    if (!is_executing_) request = std::exchange(request_, nullptr);
+    lock.unlock();
+    instance_->forget(this);
+  }
+  if (request)
+    instance_->report(request, !has_failed_, {times_.start, times_.compute_start, now()});
+  post(factory, parcel, is_final);
+  release(request);
+  if (parcel.is_replacement) throw *parcel.error;
+}
+
+void Exchange::fail(const Failure& failure) noexcept {
+  if (!is_open_) return;
+  try {
+    const Reply reply{{}, {}, failure};
+    send(&reply, true);
+  } catch (const Failure&) {
+    // Another thread has just closed it.
+  }
+}
+
+void Exchange::build_answer() noexcept {
+  if (!answer_) return;
+  built_answer_ = build(factory_, &*answer_);
+  if (built_answer_->error) has_failed_ = true;
+  answer_.reset();
+}
+
+void Exchange::leave_execute(const Times& times, bool is_referenced) noexcept {
+  if (is_open_ && !is_referenced && !wants_reschedule) fail(dropped_failure());
+  std::unique_lock lock(mutex_);
+  is_executing_ = false;
+  times_ = times;
+  const bool is_rescheduled = wants_reschedule && is_open_.exchange(false);
+  // Kept until FINAL, so that its trace lives on and its statistics tell how it ended.
+  if (is_open_ && !instance_->has_sequences) return;
+  TRITONBACKEND_Request* request = std::exchange(request_, nullptr);
+  const Factory factory = built_answer_ || is_rescheduled ? std::move(factory_) : nullptr;
+  lock.unlock();
+
+  instance_->report(request, !has_failed_, times);
+  if (is_rescheduled) return reschedule(request, factory);
+  if (built_answer_) {
+    std::lock_guard in_order(send_mutex_);
+    post(factory, *built_answer_, true);
+  }
+  release(request);
+}
+
+void Exchange::reschedule(TRITONBACKEND_Request* request, const Factory& factory) noexcept {
+  std::lock_guard in_order(send_mutex_);
+  TRITONSERVER_Error* error = api::RequestRelease(request, TRITONSERVER_REQUEST_RELEASE_RESCHEDULE);
+  if (!error) return;
+  const Reply reply{{}, {}, Failure::take(error)};
+  post(factory, build(factory, &reply), true);
+  release(request);
+}
+
+bool Exchange::is_cancelled() {
+  require_own_process();
+  std::lock_guard lock(mutex_);
+  bool cancelled = false;
+  if (factory_) ignore(api::ResponseFactoryIsCancelled(factory_.get(), &cancelled));
+  if (cancelled || instance_->is_stopping) was_cancelled_ = true;
+  return was_cancelled_;
+}
+
+TRITONSERVER_InferenceTrace* Exchange::spawn_child_trace() {
+  std::lock_guard lock(mutex_);
+  TRITONSERVER_InferenceTrace* child = nullptr;
+  if (request_ && trace_) check(c::InferenceTraceSpawnChildTrace(trace_, &child));
+  return child;
+}
+
+}  // namespace tb::backend

@@ -1,0 +1,84 @@
+// One request inside the backend. Whatever the model does, it gets one FINAL and one release.
+#pragma once
+
+#include <thread>
+
+#include "submit.h"
+#include "transfer.h"
+
+namespace tb::backend {
+
+// Holds nothing of Triton's once it is closed, so a model that keeps it pins nothing.
+class Exchange {
+ public:
+  Exchange(std::shared_ptr<Instance> instance, TRITONBACKEND_Request* request);
+  ~Exchange();
+
+  // The steps of an execute call, on its thread and without the GIL. read() gives the batch size.
+  size_t read() noexcept;
+  void build_answer() noexcept;
+  void leave_execute(const Times& times, bool is_referenced) noexcept;
+
+  // The last response. From the thread that executes, it goes out once the GIL is released.
+  void answer(Reply reply);
+  // Without the GIL. A null reply sends the flag alone. A bad reply ends the request, and throws.
+  void send(const Reply* reply, bool is_final);
+  // Without the GIL. Does nothing to a closed request.
+  void fail(const Failure& failure) noexcept;
+
+  bool is_open() const { return is_open_; }
+  bool is_cancelled();
+  // Null if the request has no trace, or has been released.
+  TRITONSERVER_InferenceTrace* spawn_child_trace();
+
+  RequestData data;
+  std::atomic<bool> wants_reschedule{false};
+
+ private:
+  using Factory = std::shared_ptr<TRITONBACKEND_ResponseFactory>;
+  // A response that is ready to go.
+  struct Parcel {
+    TRITONBACKEND_Response* response = nullptr;
+    std::optional<Failure> error;
+    bool is_replacement = false;  // Whether the error is about the model's reply.
+  };
+
+  void require_own_process() const;
+  void count_response(const Reply* reply);
+  Parcel build(const Factory& factory, const Reply* reply) const noexcept;
+  void post(const Factory& factory, const Parcel& parcel, bool is_final) noexcept;
+  void reschedule(TRITONBACKEND_Request* request, const Factory& factory) noexcept;
+  Failure dropped_failure() const;
+
+  const std::shared_ptr<Instance> instance_;
+  const unsigned forks_ = fork_count();
+  const std::thread::id executing_thread_ = std::this_thread::get_id();
+  std::optional<Reply> answer_;
+  std::optional<Parcel> built_answer_;
+
+  // Orders the responses. Sending can block or call Python, so the GIL is never held here.
+  std::recursive_mutex send_mutex_;
+
+  // Guards the rest, and is never held for long.
+  std::mutex mutex_;
+  TRITONBACKEND_Request* request_;
+  TRITONSERVER_InferenceTrace* trace_ = nullptr;  // Valid while `request_` is set.
+  Factory factory_;
+  Times times_;
+  size_t responses_ = 0;
+  bool is_executing_ = true;
+  std::atomic<bool> is_open_{true};
+  std::atomic<bool> has_failed_{false};
+  std::atomic<bool> was_cancelled_{false};
+};
+
+// Python's reference to an exchange.
+struct BackendRequest : TraceParent {
+  explicit BackendRequest(std::shared_ptr<Exchange> exchange) : exchange(std::move(exchange)) {}
+  TRITONSERVER_InferenceTrace* spawn_child() const override {
+    return exchange->spawn_child_trace();
+  }
+  const std::shared_ptr<Exchange> exchange;
+};
+
+}  // namespace tb::backend

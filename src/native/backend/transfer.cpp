@@ -1,0 +1,178 @@
+#include "transfer.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace tb::backend {
+namespace {
+
+using Gpu = std::optional<int64_t>;
+
+Gpu gpu_of(TRITONSERVER_MemoryType type, int64_t type_id) {
+  return type == TRITONSERVER_MEMORY_GPU ? Gpu(type_id) : std::nullopt;
+}
+
+void copy_bytes(void* to, const void* from, size_t size, Gpu gpu) {
+  if (size == 0) return;
+  if (!gpu) return void(std::memcpy(to, from, size));
+  check(run_fallible_callback([&] {
+    call(nb::module_::import_("tritonbind._cuda").attr("copy"), reinterpret_cast<uintptr_t>(to),
+         reinterpret_cast<uintptr_t>(from), size, *gpu);
+  }));
+}
+
+std::pair<std::string, TensorData> read_input(TRITONBACKEND_Input* input) {
+  const char* name;
+  const int64_t* shape;
+  uint32_t rank, chunks;
+  uint64_t size;
+  TensorData tensor;
+  check(api::InputProperties(input, &name, &tensor.data_type, &shape, &rank, &size, &chunks));
+  tensor.shape.assign(shape, shape + rank);
+  tensor.memory = allocate_memory(size);
+  size_t offset = 0;
+  for (uint32_t i = 0; i < chunks; ++i) {
+    const void* chunk;
+    uint64_t chunk_size = 0;
+    TRITONSERVER_MemoryType type = TRITONSERVER_MEMORY_CPU;
+    int64_t type_id = 0;
+    check(api::InputBuffer(input, i, &chunk, &chunk_size, &type, &type_id));
+    if (chunk_size > size - offset) refuse(std::string("input '") + name + "' exceeds its size");
+    copy_bytes(static_cast<char*>(tensor.memory.data) + offset, chunk, chunk_size,
+               gpu_of(type, type_id));
+    offset += chunk_size;
+  }
+  return {name, std::move(tensor)};
+}
+
+std::string describe(const Shape& shape) {
+  std::string text;
+  for (int64_t extent : shape) text += (text.empty() ? "" : ", ") + std::to_string(extent);
+  return "[" + text + "]";
+}
+
+[[noreturn]] void refuse_output(const Instance& instance, const std::string& name,
+                                const std::string& fault) {
+  throw Failure(TRITONSERVER_ERROR_INTERNAL,
+                "model '" + instance.model.name + "' returned output '" + name + "'" + fault);
+}
+
+const OutputSpec& spec_of(const Instance& instance, const std::string& name) {
+  std::string known;
+  for (const OutputSpec& spec : instance.outputs) {
+    if (spec.name == name) return spec;
+  }
+  for (const OutputSpec& spec : instance.outputs) known += " '" + spec.name + "'";
+  refuse_output(instance, name, ", but its configuration has" + (known.empty() ? " none" : known));
+}
+
+void require_match(const Instance& instance, const OutputSpec& spec, const TensorData& tensor) {
+  if (tensor.data_type != spec.data_type) {
+    refuse_output(instance, spec.name,
+                  std::string(" as ") + c::DataTypeString(tensor.data_type) +
+                      ", but its configuration says " + c::DataTypeString(spec.data_type));
+  }
+  const auto fits = [](int64_t wanted, int64_t extent) { return wanted < 0 || wanted == extent; };
+  if (!std::equal(spec.shape.begin(), spec.shape.end(), tensor.shape.begin(), tensor.shape.end(),
+                  fits)) {
+    refuse_output(instance, spec.name,
+                  " with shape " + describe(tensor.shape) + ", but its configuration says " +
+                      describe(spec.shape));
+  }
+}
+
+void add_output(TRITONBACKEND_Response* response, const std::string& name,
+                const TensorData& tensor) {
+  TRITONBACKEND_Output* output;
+  check(api::ResponseOutput(response, &output, name.c_str(), tensor.data_type, tensor.shape.data(),
+                            tensor.shape.size()));
+  const Memory& memory = tensor.memory;
+  void* buffer = nullptr;
+  TRITONSERVER_MemoryType type = memory.type;
+  int64_t type_id = memory.type_id;
+  check(api::OutputBuffer(output, &buffer, memory.size, &type, &type_id));
+  // An allocator declines an output by giving no buffer.
+  if (!buffer) return;
+  copy_bytes(buffer, memory.data, memory.size,
+             memory.on_host() ? gpu_of(type, type_id) : memory.type_id);
+}
+
+void add_parameter(TRITONBACKEND_Response* response, const char* name,
+                   const ParameterValue& value) {
+  if (const auto* text = std::get_if<std::string>(&value)) {
+    check(api::ResponseSetStringParameter(response, name, text->c_str()));
+  } else if (const auto* integer = std::get_if<int64_t>(&value)) {
+    check(api::ResponseSetIntParameter(response, name, *integer));
+  } else if (const auto* truth = std::get_if<bool>(&value)) {
+    check(api::ResponseSetBoolParameter(response, name, *truth));
+  } else {
+    check(api::ResponseSetDoubleParameter(response, name, std::get<double>(value)));
+  }
+}
+
+}  // namespace
+
+void RequestData::read(TRITONBACKEND_Request* request) {
+  const char* text;
+  check(api::RequestId(request, &text));
+  id = text;
+  uint64_t number;
+  if (TRITONSERVER_Error* is_not_a_number = api::RequestCorrelationId(request, &number)) {
+    ignore(is_not_a_number);
+    check(api::RequestCorrelationIdString(request, &text));
+    correlation_id = text;
+  } else {
+    correlation_id = number;
+  }
+  check(api::RequestFlags(request, &flags));
+  static const bool has_timeouts = api::InferenceRequestTimeoutMicroseconds.is_available();
+  if (has_timeouts) check(api::InferenceRequestTimeoutMicroseconds(request, &timeout));
+
+  uint32_t count;
+  check(api::RequestParameterCount(request, &count));
+  for (uint32_t i = 0; i < count; ++i) {
+    TRITONSERVER_ParameterType type;
+    const void* value;
+    check(api::RequestParameter(request, i, &text, &type, &value));
+    parameters.emplace_back(text, read_parameter(type, value));
+  }
+  check(api::RequestOutputCount(request, &count));
+  for (uint32_t i = 0; i < count; ++i) {
+    check(api::RequestOutputName(request, i, &text));
+    requested_outputs.emplace_back(text);
+  }
+  check(api::RequestInputCount(request, &count));
+  inputs.reserve(count);
+  for (uint32_t i = 0; i < count; ++i) {
+    TRITONBACKEND_Input* input;
+    check(api::RequestInputByIndex(request, i, &input));
+    inputs.push_back(read_input(input));
+  }
+}
+
+TRITONBACKEND_Response* build_response(TRITONBACKEND_ResponseFactory* factory, const Reply& reply,
+                                       const Instance& instance, const RequestData& request) {
+  TRITONBACKEND_Response* response;
+  check(api::ResponseNewFromFactory(&response, factory));
+  try {
+    for (const auto& [name, value] : reply.parameters) add_parameter(response, name.c_str(), value);
+    if (reply.error) return response;
+    const auto& wanted = request.requested_outputs;
+    for (auto output = reply.outputs.begin(); output != reply.outputs.end(); ++output) {
+      const OutputSpec& spec = spec_of(instance, output->first);
+      const auto is_same = [&spec](const auto& other) { return other.first == spec.name; };
+      if (std::any_of(reply.outputs.begin(), output, is_same)) {
+        refuse_output(instance, spec.name, " twice");
+      }
+      if (std::find(wanted.begin(), wanted.end(), spec.name) == wanted.end()) continue;
+      require_match(instance, spec, output->second);
+      add_output(response, spec.name, output->second);
+    }
+    return response;
+  } catch (...) {
+    ignore(api::ResponseDelete(response));
+    throw;
+  }
+}
+
+}  // namespace tb::backend

@@ -1,0 +1,38 @@
+// Copies a request out of Triton, and a response into it. Neither needs the GIL.
+#pragma once
+
+#include <optional>
+
+#include "instance.h"
+#include "memory.h"
+
+namespace tb::backend {
+
+using NamedTensors = std::vector<std::pair<std::string, TensorData>>;
+using Parameters = std::vector<std::pair<std::string, ParameterValue>>;
+
+// Owns all that it holds, so a model can keep it for good.
+struct RequestData {
+  void read(TRITONBACKEND_Request* request);
+
+  NamedTensors inputs;
+  std::string id;
+  std::variant<uint64_t, std::string> correlation_id;
+  uint32_t flags = 0;
+  uint64_t timeout = 0;
+  Parameters parameters;
+  std::vector<std::string> requested_outputs;
+  std::string trace_context;
+};
+
+struct Reply {
+  NamedTensors outputs;
+  Parameters parameters;
+  std::optional<Failure> error;
+};
+
+// Throws if the outputs are not those of the model's configuration.
+TRITONBACKEND_Response* build_response(TRITONBACKEND_ResponseFactory* factory, const Reply& reply,
+                                       const Instance& instance, const RequestData& request);
+
+}  // namespace tb::backend

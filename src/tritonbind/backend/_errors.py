@@ -1,0 +1,78 @@
+"""Errors as a model sees and makes them."""
+
+import contextlib
+import traceback
+from collections.abc import Iterator
+from typing import Final
+
+from tritonbind import capi
+from tritonbind.capi import ErrorCode
+
+_CODES = {
+    capi.UnknownError: ErrorCode.UNKNOWN,
+    capi.NotFoundError: ErrorCode.NOT_FOUND,
+    capi.InvalidArgumentError: ErrorCode.INVALID_ARG,
+    capi.UnavailableError: ErrorCode.UNAVAILABLE,
+    capi.UnsupportedError: ErrorCode.UNSUPPORTED,
+    capi.AlreadyExistsError: ErrorCode.ALREADY_EXISTS,
+    capi.CancelledError: ErrorCode.CANCELLED,
+}
+
+
+class TritonModelException(Exception):
+    """Raised by this API when it is misused, and by models to fail a load or a batch."""
+
+
+class TritonError:
+    """The error of a response. It is a value, and cannot be raised."""
+
+    UNKNOWN: Final = ErrorCode.UNKNOWN
+    INTERNAL: Final = ErrorCode.INTERNAL
+    NOT_FOUND: Final = ErrorCode.NOT_FOUND
+    INVALID_ARG: Final = ErrorCode.INVALID_ARG
+    UNAVAILABLE: Final = ErrorCode.UNAVAILABLE
+    UNSUPPORTED: Final = ErrorCode.UNSUPPORTED
+    ALREADY_EXISTS: Final = ErrorCode.ALREADY_EXISTS
+    CANCELLED: Final = ErrorCode.CANCELLED
+
+    def __init__(self, message: str, code: ErrorCode = ErrorCode.INTERNAL) -> None:
+        if not isinstance(message, str):
+            raise TypeError(f"message must be a str, not {type(message).__name__}")
+        self._message = message
+        self._code = ErrorCode(code)
+
+    def message(self) -> str:
+        """What went wrong."""
+        return self._message
+
+    def code(self) -> ErrorCode:
+        """One of the constants of this class."""
+        return self._code
+
+    def __repr__(self) -> str:
+        return f"TritonError({self._message!r}, TritonError.{self._code.name})"
+
+
+def code_of(error: BaseException) -> ErrorCode:
+    """The code of one of tritonbind's exceptions; INTERNAL for any other."""
+    codes = (code for kind, code in _CODES.items() if isinstance(error, kind))
+    return next(codes, ErrorCode.INTERNAL)
+
+
+def describe(summary: str, error: BaseException) -> str:
+    """`summary`, then the exception and its traceback, as text that C can carry."""
+    # The first frame is that of the backend, which caught it.
+    frames = error.__traceback__ and error.__traceback__.tb_next
+    headline = traceback.format_exception_only(error)[-1].strip()
+    details = "".join(traceback.format_exception(type(error), error, frames)) if frames else ""
+    text = f"{summary}: {headline}\n\n{details}".rstrip()
+    return text.replace("\0", "\\0").encode(errors="backslashreplace").decode()
+
+
+@contextlib.contextmanager
+def as_model_exception() -> Iterator[None]:
+    """Raise Triton's errors as the one class that models catch."""
+    try:
+        yield
+    except capi.TritonError as error:
+        raise TritonModelException(str(error)) from None

@@ -1,0 +1,179 @@
+"""A plain function in the role of a `TritonPythonModel`."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping
+from typing import Any
+
+import numpy
+
+from tritonbind._tensor import has_own_type
+from tritonbind.capi import DataType, InvalidArgumentError
+
+from ._errors import TritonError, TritonModelException
+from ._request import InferenceRequest
+from ._response import TRITONSERVER_RESPONSE_COMPLETE_FINAL as FINAL
+from ._response import InferenceResponse
+from ._tensor import Tensor, View, named
+
+
+class FunctionModel:
+    """Calls a function once for each batch. Its instances share this object."""
+
+    def __init__(
+        self,
+        function: Callable[..., object],
+        inputs: list[str],
+        outputs: dict[str, DataType],
+        is_batched: bool,
+    ) -> None:
+        if not callable(function):
+            raise TypeError(f"function must be callable, not {type(function).__name__}")
+        self.is_streaming = any(
+            inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each)
+            for each in (function, inspect.unwrap(function), type(function).__call__)
+        )
+        self._function = function
+        self._by_keyword = _takes_keywords(function, inputs)
+        self._outputs = outputs
+        self._is_batched = is_batched
+
+    def execute(self, requests: list[InferenceRequest]) -> object:
+        """The responses, or None for a stream, or an awaitable of either."""
+        inputs = _stacked(requests)
+        function = self._function
+        result = function(**inputs) if self._by_keyword else function(*inputs.values())
+        if self.is_streaming:
+            if isinstance(result, AsyncGenerator):
+                return self._stream_async(requests, result)
+            if isinstance(result, Generator):
+                self._stream(requests, result)
+                return None
+            raise TypeError(f"the function must return a generator, not {type(result).__name__}")
+        if type(result) is not dict and inspect.isawaitable(result):
+            return self._respond_later(requests, result)
+        return self._responses(requests, result)
+
+    async def _respond_later(
+        self, requests: list[InferenceRequest], result: Awaitable[object]
+    ) -> list[InferenceResponse]:
+        return self._responses(requests, await result)
+
+    def _stream(self, requests: list[InferenceRequest], results: Generator[Any, None, Any]) -> None:
+        with contextlib.closing(results):
+            for result in results:
+                if not self._send(requests, result):
+                    break
+        _finish(requests)
+
+    async def _stream_async(
+        self, requests: list[InferenceRequest], results: AsyncGenerator[Any, None]
+    ) -> None:
+        async with contextlib.aclosing(results):
+            async for result in results:
+                if not self._send(requests, result):
+                    break
+        _finish(requests)
+
+    def _send(self, requests: list[InferenceRequest], result: object) -> bool:
+        """Send each request its share. False once none is listening."""
+        is_wanted = False
+        for request, response in zip(requests, self._responses(requests, result), strict=True):
+            sender = request.get_response_sender()
+            # It is raised for a request that has ended, and that request has been told why.
+            with contextlib.suppress(TritonModelException):
+                if sender.is_cancelled():
+                    error = TritonError("the request was cancelled", TritonError.CANCELLED)
+                    sender.send(InferenceResponse(error=error), FINAL)
+                else:
+                    sender.send(response)
+                    is_wanted = True
+        return is_wanted
+
+    def _responses(
+        self, requests: list[InferenceRequest], result: object
+    ) -> list[InferenceResponse]:
+        tensors = [self._to_tensor(*output) for output in self._by_name(result).items()]
+        if not self._is_batched:
+            return [InferenceResponse(tensors)]
+        sizes = [request._inputs[0]._view.shape[0] for request in requests]
+        for tensor in tensors:
+            if tensor.shape()[0] != sum(sizes):
+                raise TritonModelException(
+                    f"output {tensor.name()!r} has {tensor.shape()[0]} rows "
+                    f"for a batch of {sum(sizes)}"
+                )
+        if len(requests) == 1:
+            return [InferenceResponse(tensors)]
+        arrays = [(tensor.name(), tensor._view.to_host().as_numpy()) for tensor in tensors]
+        responses, start = [], 0
+        for size in sizes:
+            shares = [Tensor(name, array[start : start + size]) for name, array in arrays]
+            responses.append(InferenceResponse(shares))
+            start += size
+        return responses
+
+    def _by_name(self, result: object) -> Mapping[str, Any]:
+        if not isinstance(result, dict | Mapping):
+            if len(self._outputs) != 1 or result is None:
+                raise TritonModelException(
+                    f"the function must give a dict of {list(self._outputs)}, "
+                    f"not {type(result).__name__}"
+                )
+            return dict.fromkeys(self._outputs, result)
+        given, declared = result.keys(), self._outputs.keys()
+        if not (given <= declared if self.is_streaming else given == declared):
+            raise TritonModelException(
+                f"the function gave the outputs {list(given)}, but declares {list(declared)}"
+            )
+        return result
+
+    def _to_tensor(self, name: str, value: Any) -> Tensor:
+        if type(value) is numpy.ndarray and value.ndim and value.dtype.kind != "O":
+            return Tensor(name, value)
+        try:
+            view = View.from_object(value, None if has_own_type(value) else self._outputs[name])
+        except InvalidArgumentError as error:
+            raise TritonModelException(f"output {name!r}: {error}") from None
+        # Triton has no tensors without dimensions.
+        return named(name, view if view.shape else View(view.data_type, (1,), view))
+
+
+def _takes_keywords(function: Callable[..., object], inputs: list[str]) -> bool:
+    """A lone input goes by position if the function has no parameter of its name."""
+    try:
+        inspect.signature(function).bind(**dict.fromkeys(inputs))
+    except ValueError:  # Some built-in functions have no signature.
+        return len(inputs) != 1
+    except TypeError as error:
+        with contextlib.suppress(TypeError):
+            if len(inputs) == 1:
+                inspect.signature(function).bind(None)
+                return False
+        raise TypeError(f"the function cannot take the inputs {inputs}: {error}") from None
+    # A wrapper, such as a torch.nn.Module, takes any keyword and passes it on.
+    return len(inputs) != 1 or _names(function, inputs[0])
+
+
+def _names(function: Callable[..., object], name: str) -> bool:
+    parameters = inspect.signature(function).parameters
+    kinds = [parameter.kind for parameter in parameters.values()]
+    return name in parameters or inspect.Parameter.VAR_POSITIONAL not in kinds
+
+
+def _stacked(requests: list[InferenceRequest]) -> dict[str, Any]:
+    if len(requests) == 1:
+        return {tensor._name: tensor.as_numpy() for tensor in requests[0]._inputs}
+    parts: dict[str, list[Any]] = {}
+    for request in requests:
+        for tensor in request._inputs:
+            parts.setdefault(tensor._name, []).append(tensor.as_numpy())
+    return {name: numpy.concatenate(arrays) for name, arrays in parts.items()}
+
+
+def _finish(requests: list[InferenceRequest]) -> None:
+    for request in requests:
+        with contextlib.suppress(TritonModelException):
+            request.get_response_sender().send(flags=FINAL)

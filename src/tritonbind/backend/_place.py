@@ -1,0 +1,46 @@
+"""Tells which model instance the running code belongs to. Many share this process."""
+
+import contextlib
+import contextvars
+import dataclasses
+import sys
+from collections.abc import Iterator
+from types import FrameType
+
+# Each model's code has builtins of its own, which hold its place under this key.
+PLACE_KEY = "__tritonbind_place__"
+
+
+@dataclasses.dataclass(eq=False)
+class Place:
+    """Where a model instance runs. It holds nothing that keeps a server or a model alive."""
+
+    server_address: int
+    model_name: str
+    model_version: int
+    version_directory: str
+    is_serving: bool = False
+    """True from the end of `initialize` to the start of `finalize`."""
+
+
+current_place: contextvars.ContextVar[Place | None] = contextvars.ContextVar("place", default=None)
+
+
+@contextlib.contextmanager
+def running_in(place: Place) -> Iterator[None]:
+    """Attribute what this thread does to `place`."""
+    token = current_place.set(place)
+    try:
+        yield
+    finally:
+        current_place.reset(token)
+
+
+def find_place() -> Place | None:
+    """The instance that was called, or on a model's own thread the one whose code is running."""
+    place = current_place.get()
+    frame: FrameType | None = sys._getframe()
+    while place is None and frame is not None:
+        place = frame.f_builtins.get(PLACE_KEY)
+        frame = frame.f_back
+    return place

@@ -1,0 +1,160 @@
+"""Drives one model instance. The native backend calls it on Triton's threads."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
+from tritonbind import _native, capi
+from tritonbind._dtypes import to_data_type
+
+from ._config import using_decoupled_model_transaction_policy
+from ._errors import TritonError, TritonModelException, code_of, describe
+from ._monitoring import Logger
+from ._place import Place, current_place, running_in
+from ._request import served_request
+from ._response import InferenceResponse
+
+if TYPE_CHECKING:
+    from ._loop import InstanceLoop
+
+
+class Runner:
+    """Calls the methods of an initialised `TritonPythonModel`."""
+
+    def __init__(
+        self,
+        model: Any,
+        config: dict[str, Any],
+        place: Place,
+        on_finalized: Callable[[], None] = lambda: None,
+        *,
+        overlaps: bool = False,
+    ) -> None:
+        """With `overlaps`, or if decoupled, the next batch does not wait for an async one."""
+        self.is_decoupled = using_decoupled_model_transaction_policy(config)
+        self.is_batched = config["max_batch_size"] > 0
+        self.has_sequences = "sequence_batching" in config
+        batch = [-1] if self.is_batched else []
+        self.outputs = [
+            (
+                output["name"],
+                to_data_type(output["data_type"]),
+                batch + (output["reshape"]["shape"] if "reshape" in output else output["dims"]),
+            )
+            for output in config["output"]
+        ]
+        self._model = model
+        self._place = place
+        self._on_finalized = on_finalized
+        self._overlaps = overlaps or self.is_decoupled
+        self._loop: InstanceLoop | None = None
+        place.is_serving = True
+
+    def execute(self, batch: list[_native.BackendRequest]) -> None:
+        """Run a batch. Whatever goes wrong becomes the error of its requests."""
+        place = self._place
+        token = current_place.set(place)
+        try:
+            requests = []
+            for served in batch:
+                requests.append(served_request(served, place))
+            result = self._model.execute(requests)
+            if type(result) is not list and inspect.isawaitable(result):
+                self._await(batch, result)
+            else:
+                self._answer(batch, result)
+        except BaseException as error:
+            self._fail(batch, error)
+        finally:
+            current_place.reset(token)
+
+    def require_ready(self) -> None:
+        """Raise unless the model's `is_ready`, if it has one, returns True."""
+        if not hasattr(self._model, "is_ready"):
+            return
+        with running_in(self._place):
+            try:
+                is_ready = self._model.is_ready()
+                if inspect.isawaitable(is_ready):
+                    is_ready = self._running_loop().run(is_ready)
+                if not isinstance(is_ready, bool):
+                    raise TypeError(f"it must return a bool, not {type(is_ready).__name__}")
+            except BaseException as error:
+                is_ready = False
+                Logger.log_error(describe(f"is_ready of {self._place.model_name!r} failed", error))
+        if not is_ready:
+            raise capi.UnavailableError(f"model {self._place.model_name!r} says it is not ready")
+
+    def finalize(self) -> None:
+        """Call the model's `finalize`, and let go of it."""
+        self._place.is_serving = False
+        try:
+            with running_in(self._place):
+                if hasattr(self._model, "finalize"):
+                    self._model.finalize()
+        except BaseException as error:
+            Logger.log_error(describe(f"finalize of {self._place.model_name!r} failed", error))
+        if self._loop is not None:
+            self._loop.close()
+        self._model = None
+        self._on_finalized()
+
+    def _running_loop(self) -> InstanceLoop:
+        if self._loop is None:
+            from ._loop import InstanceLoop
+
+            self._loop = InstanceLoop(f"tritonbind-{self._place.model_name}")
+        return self._loop
+
+    def _await(self, batch: list[_native.BackendRequest], result: Awaitable[object]) -> None:
+        if self._overlaps:
+            self._running_loop().start(self._finish(batch, result))
+        else:
+            self._answer(batch, self._running_loop().run(result))
+
+    async def _finish(self, batch: list[_native.BackendRequest], result: Awaitable[object]) -> None:
+        try:
+            self._answer(batch, await result)
+        except BaseException as error:
+            self._fail(batch, error)
+
+    def _answer(self, batch: list[_native.BackendRequest], responses: object) -> None:
+        if responses is None:
+            return
+        if self.is_decoupled:
+            raise TritonModelException("a decoupled model's execute must return None")
+        if not isinstance(responses, list):
+            raise TritonModelException(
+                f"execute must return a list of responses, not {type(responses).__name__}"
+            )
+        if len(responses) != len(batch):
+            raise TritonModelException(
+                f"execute returned {len(responses)} responses for {len(batch)} requests"
+            )
+        for served, response in zip(batch, responses):  # noqa: B905
+            try:
+                if isinstance(response, InferenceResponse):
+                    if served.wants_reschedule:
+                        raise TritonModelException("a rescheduled request's response must be None")
+                    served.answer(response)
+                elif response is not None:
+                    raise TritonModelException(
+                        f"execute returned a {type(response).__name__}, not an InferenceResponse"
+                    )
+            except Exception as error:
+                self._fail([served], error)
+
+    def _fail(self, batch: list[_native.BackendRequest], error: BaseException) -> None:
+        message = describe(f"model {self._place.model_name!r} failed", error)
+        response = InferenceResponse(error=TritonError(message, code_of(error)))
+        was_told = False
+        for served in batch:
+            # The request may have ended already.
+            with contextlib.suppress(capi.TritonError):
+                served.answer(response)
+                was_told = True
+        if not was_told and not all(served.is_cancelled() for served in batch):
+            Logger.log_error(message)

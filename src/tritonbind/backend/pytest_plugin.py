@@ -1,0 +1,44 @@
+"""The `triton_server` fixture. pytest finds this plugin wherever tritonbind is installed."""
+
+from collections.abc import Iterator
+
+import pytest
+
+from tritonbind import Options, Server
+
+_REPOSITORY_OPTION = "triton_model_repository"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addini(_REPOSITORY_OPTION, "the model repositories of triton_server", type="paths")
+
+
+@pytest.fixture(scope="session")
+def triton_options(pytestconfig: pytest.Config) -> Options:
+    """The options of `triton_server`. Override this fixture in `conftest.py` to change them."""
+    return Options(
+        model_repository=pytestconfig.getini(_REPOSITORY_OPTION),
+        model_control_mode="explicit",
+        python_backend="in_process",
+    )
+
+
+@pytest.fixture(scope="session")
+def _triton_session_server(triton_options: Options) -> Iterator[Server]:
+    server = Server(triton_options).start()
+    yield server
+    server.stop(cancel=True)
+
+
+@pytest.fixture
+def triton_server(_triton_session_server: Server) -> Iterator[Server]:
+    """A running server, shared by the session. What a test loads is unloaded after it."""
+    server = _triton_session_server
+    before = _ready_models(server)
+    yield server
+    for name in _ready_models(server) - before:
+        server.unload(name, wait_until_unloaded=True, polling_interval=0.005, timeout=30)
+
+
+def _ready_models(server: Server) -> set[str]:
+    return {model.name for model in server.models(exclude_not_ready=True).values()}
