@@ -135,6 +135,8 @@ class WrapperWriter:
         undone = rule.undoes if rule.undoes is not None else [topic] if is_setter else []
         key = variable_of(self._crossings.named(rule.key)) if rule.key else "std::nullopt"
         memory = ", std::move(memory)" if any(r.memory for r in rule.parameters.values()) else ""
+        if typed := [p.name for p in function.parameters if p.type == "TRITONSERVER_DataType"]:
+            memory = f"{memory or ', {}'}, {variable_of(self._crossings.named(typed[0]))}"
         topics = ", ".join(f'"{name}"' for name in undone)
         return [
             f"const auto step = [=]({owner.c_name}* target) {{",

@@ -593,7 +593,6 @@ class InferenceTrace(metaclass=NativeType):
         """Report a custom activity, and note its name in the context.
 
         Calls ``TRITONSERVER_InferenceTraceReportActivity``, added in r24.07.
-        May block, and releases the GIL.
         """
     @property
     def id(self) -> int:

@@ -117,9 +117,7 @@ auto InferenceTraceReportActivity(
     InferenceTrace& self, uint64_t timestamp, const std::string& activity_name) {
   require_text(activity_name, "activity_name");
   const auto lease = self.use();
-  check(without_gil([&] {
-    return c::InferenceTraceReportActivity(lease, timestamp, activity_name.c_str());
-  }));
+  check(c::InferenceTraceReportActivity(lease, timestamp, activity_name.c_str()));
 }
 
 auto InferenceTraceId(
@@ -306,7 +304,7 @@ auto InferenceRequestAddInput(
     return c::InferenceRequestAddInput(target, name.c_str(), datatype, shape.data(),
       static_cast<uint64_t>(shape.size()));
   };
-  self.edit({"input", name, step}, {});
+  self.edit({"input", name, step, {}, datatype}, {});
 }
 
 auto InferenceRequestAddRawInput(
@@ -324,7 +322,7 @@ auto InferenceRequestRemoveInput(
   const auto step = [=](TRITONSERVER_InferenceRequest* target) {
     return c::InferenceRequestRemoveInput(target, name.c_str());
   };
-  self.edit({"", name, step}, {"input", "data"});
+  self.edit({"", name, step}, {"input", "data", "policy_data"});
 }
 
 auto InferenceRequestRemoveAllInputs(
@@ -332,7 +330,7 @@ auto InferenceRequestRemoveAllInputs(
   const auto step = [=](TRITONSERVER_InferenceRequest* target) {
     return c::InferenceRequestRemoveAllInputs(target);
   };
-  self.edit({"", std::nullopt, step}, {"input", "data"});
+  self.edit({"", std::nullopt, step}, {"input", "data", "policy_data"});
 }
 
 auto InferenceRequestAppendInputData(
@@ -367,7 +365,7 @@ auto InferenceRequestAppendInputDataWithHostPolicy(
     return c::InferenceRequestAppendInputDataWithHostPolicy(target, name.c_str(), base_address,
       *byte_size, *memory_type, *memory_type_id, host_policy_name.c_str());
   };
-  self.edit({"data", name, step, std::move(memory)}, {});
+  self.edit({"policy_data", name, step, std::move(memory)}, {});
 }
 
 auto InferenceRequestRemoveAllInputData(
@@ -376,7 +374,7 @@ auto InferenceRequestRemoveAllInputData(
   const auto step = [=](TRITONSERVER_InferenceRequest* target) {
     return c::InferenceRequestRemoveAllInputData(target, name.c_str());
   };
-  self.edit({"", name, step}, {"data"});
+  self.edit({"", name, step}, {"data", "policy_data"});
 }
 
 auto InferenceRequestAddRequestedOutput(
@@ -440,15 +438,6 @@ auto InferenceRequestSetDoubleParameter(
     return c::InferenceRequestSetDoubleParameter(target, key.c_str(), value);
   };
   self.edit({"parameter", key, step}, {"parameter"});
-}
-
-auto InferenceResponseOutputClassificationLabel(
-    InferenceResponse& self, uint32_t index, size_t class_index) {
-  require_32_bits(class_index, "class_index");
-  const char* label{};
-  const auto lease = self.use();
-  check(c::InferenceResponseOutputClassificationLabel(lease, index, class_index, &label));
-  return to_str(label);
 }
 
 auto BufferAttributesNew(
@@ -1338,7 +1327,7 @@ void bind_members(nb::class_<InferenceResponse> type) {
       "One output, which exports the buffer protocol and DLPack.\n\n"
       "Calls ``TRITONSERVER_InferenceResponseOutput``, added in r21.02.\nThe output and any view of it keep its memory alive.");
   type.def(
-      "output_classification_label", wrappers::InferenceResponseOutputClassificationLabel,
+      "output_classification_label", &InferenceResponse::label,
       nb::arg("index"),
       nb::arg("class_index"),
       nb::sig("def output_classification_label(self, index: int, class_index: int) -> str"),
@@ -1375,7 +1364,7 @@ void bind_members(nb::class_<InferenceTrace> type) {
       nb::arg("activity_name"),
       nb::sig("def report_activity(self, timestamp: int, activity_name: str) -> None"),
       "Report a custom activity, and note its name in the context.\n\n"
-      "Calls ``TRITONSERVER_InferenceTraceReportActivity``, added in r24.07.\nMay block, and releases the GIL.");
+      "Calls ``TRITONSERVER_InferenceTraceReportActivity``, added in r24.07.");
   type.def_prop_ro(
       "id", wrappers::InferenceTraceId, nb::rv_policy::move,
       "The trace's id, unique in this process.\n\n"

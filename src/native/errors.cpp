@@ -28,8 +28,13 @@ void set_python_error(const Failure& failure) {
 
 Failure Failure::take(TRITONSERVER_Error* error) {
   const char* message = c::ErrorMessage(error);
-  // A cancellation comes with no message.
-  Failure failure(c::ErrorCode(error), *message ? message : c::ErrorCodeString(error));
+  const TRITONSERVER_Error_Code code = c::ErrorCode(error);
+  if (!*message) {
+    // A cancellation comes with no message, and some cores call its code "<invalid code>".
+    message = code == TRITONSERVER_ERROR_CANCELLED ? "the request was cancelled"
+                                                   : c::ErrorCodeString(error);
+  }
+  Failure failure(code, message);
   c::ErrorDelete(error);
   return failure;
 }

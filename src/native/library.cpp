@@ -8,6 +8,8 @@
 namespace tb {
 namespace {
 
+thread_local unsigned escape_count = 0;
+
 nb::module_ runtime_module() { return nb::module_::import_("tritonbind._runtime"); }
 
 void* library() {
@@ -42,6 +44,17 @@ void* Symbol::resolve() {
   }
   address_.store(found, std::memory_order_release);
   return found;
+}
+
+unsigned Symbol::escapes() { return escape_count; }
+
+void Symbol::fail(const std::exception& escaped) const {
+  ++escape_count;
+  std::string message = std::string(name) + " threw a C++ exception: " + escaped.what();
+  if (std::string_view(escaped.what()) == "stoll") {
+    message += " (is the name of a model's version directory too large a number?)";
+  }
+  throw Failure(TRITONSERVER_ERROR_INTERNAL, message);
 }
 
 std::string runtime_directory(const char* kind) {

@@ -1,6 +1,7 @@
 #include "request.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "buffer_attributes.h"
 #include "response.h"
@@ -11,6 +12,30 @@ namespace tb {
 namespace {
 
 using CRequest = TRITONSERVER_InferenceRequest;
+
+// Triton never forgets a parameter, so a draft that has taken this many more edits than are
+// recorded is replaced.
+constexpr size_t kSurplusEdits = 1024;
+
+// Triton checks the lengths in a BYTES input, but not that the last element ends inside it.
+void require_whole_elements(const std::vector<InferenceRequest::Edit>& edits,
+                            const std::string& input) {
+  size_t unread = 0;
+  for (const auto& edit : edits) {
+    if (edit.topic != "data" || edit.key != input) continue;
+    if (!edit.memory.on_host()) return;
+    std::string_view rest(static_cast<const char*>(edit.memory.data), edit.memory.size);
+    while (unread < rest.size()) {
+      rest.remove_prefix(unread);
+      uint32_t length;
+      if (rest.size() < sizeof length) return;  // Triton refuses this itself.
+      std::memcpy(&length, rest.data(), sizeof length);
+      unread = sizeof length + length;
+    }
+    unread -= rest.size();
+  }
+  if (unread > 0) refuse("input '" + input + "': a BYTES element runs past the end of the data");
+}
 
 // Pairs responses with futures. A cancelled future takes no response.
 void match_futures(const InferenceRequest::Callbacks& callbacks) {
@@ -41,14 +66,19 @@ class CallbackFlight : public Flight {
   const ModelId* pinning_model() const override { return &model_; }
   void stop_pinning() override { pins_responses_ = false; }
 
+  bool is_traced = false;
+
  private:
   nb::object wrap(const std::shared_ptr<TRITONSERVER_InferenceResponse>& response) {
     if (!response) return nb::none();
     ResponseData data;
     data.read(response.get(), allocator);
-    auto pin = std::make_unique<Pin>(server, pins_responses_ ? response : nullptr, data.model);
-    return make_instance<InferenceResponse>(nb::type<InferenceResponse>(), std::move(data),
-                                            response, std::move(pin));
+    const nb::handle type = nb::type<InferenceResponse>();
+    if (is_traced) return make_instance<InferenceResponse>(type, std::move(data), response.get());
+    auto pin = std::make_unique<Pin>(server, response, data.model);
+    // Read after pinning: either this sees an unload, or the unload sees the pin.
+    if (!pins_responses_) pin->let_go();
+    return make_instance<InferenceResponse>(type, std::move(data), response, std::move(pin));
   }
 
   void on_response(TRITONSERVER_InferenceResponse* response, uint32_t flags) noexcept override {
@@ -128,6 +158,7 @@ Lease<CRequest> InferenceRequest::use() {
   const ServerRef server = server_;
   if (server->is_stopping())
     throw Failure(TRITONSERVER_ERROR_UNAVAILABLE, "the server was stopped");
+  const uint64_t generation = server->generation();
   CRequest* created = nullptr;
   check(without_gil([&] {
     return c::InferenceRequestNew(&created, server->get(), model_.name.c_str(), model_.version);
@@ -139,6 +170,8 @@ Lease<CRequest> InferenceRequest::use() {
   for (const Edit& edit : edits_) check(edit.step(created));
   draft_ = draft;
   draft_pin_ = std::make_unique<Pin>(server, draft);
+  if (generation != server->generation()) draft_pin_->let_go();
+  edits_of_draft_ = edits_.size();
   return {std::move(draft)};
 }
 
@@ -158,6 +191,10 @@ void InferenceRequest::edit(Edit edit, std::initializer_list<std::string_view> u
     edits_.erase(first_dropped, edits_.end());
   }
   if (!edit.topic.empty()) edits_.push_back(std::move(edit));
+  if (++edits_of_draft_ > 2 * edits_.size() + kSurplusEdits) {
+    draft_.reset();
+    draft_pin_.reset();
+  }
 }
 
 void InferenceRequest::append_input_data_with_buffer_attributes(
@@ -214,20 +251,24 @@ void InferenceRequest::submit(nb::handle self, const ServerRef& server, Inferenc
   const auto flight =
       std::make_shared<CallbackFlight>(server, model_, self, callbacks_.share(), draft.pointer);
   flight->allocator = ResponseAllocator::bind(allocator_.get(), allocator_userp_.get());
+  flight->is_traced = trace != nullptr;
   std::vector<Step> steps;
   for (const Edit& edit : edits_) {
+    if (edit.data_type == TRITONSERVER_TYPE_BYTES) require_whole_elements(edits_, *edit.key);
     steps.push_back(edit.step);
     if (edit.memory.data) flight->inputs.push_back(edit.memory.share());
   }
   InferenceTrace::Loan loan(trace);
   last_flight_ = flight;
   cancelled_ = false;
+  const uint64_t generation = server->generation();
   without_gil([&] {
     CRequest* request = flight->open(model_);
     for (const Step& step : steps) check(step(request));
     flight->launch(loan.get());
   });
   loan.accepted();
+  server->catch_up_since(generation);
 }
 
 void InferenceRequest::cancel() {

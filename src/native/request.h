@@ -20,7 +20,8 @@ class InferenceRequest {
     std::string_view topic;          // Empty if there is nothing to replay.
     std::optional<std::string> key;  // Which input, output or parameter it concerns.
     Step step;
-    Memory memory{};  // What the step lends to Triton.
+    Memory memory{};                                              // What the step lends to Triton.
+    TRITONSERVER_DataType data_type = TRITONSERVER_TYPE_INVALID;  // Of the input that it adds.
   };
 
   static void construct(InferenceRequest* self, const Server& server, const std::string& model_name,
@@ -66,6 +67,7 @@ class InferenceRequest {
   std::vector<Edit> edits_;
   std::weak_ptr<TRITONSERVER_InferenceRequest> draft_;
   std::unique_ptr<Pin> draft_pin_;
+  size_t edits_of_draft_ = 0;
   Callbacks callbacks_;
   PyRef allocator_, allocator_userp_;
   std::weak_ptr<Flight> last_flight_;

@@ -36,18 +36,44 @@ const T& at(const std::vector<T>& items, uint32_t index, const char* plural) {
          std::to_string(items.size()) + " " + plural);
 }
 
+const char* label_of(TRITONSERVER_InferenceResponse* response, uint32_t output, size_t index) {
+  const char* label = nullptr;
+  check(c::InferenceResponseOutputClassificationLabel(response, output, index, &label));
+  return label;
+}
+
 }  // namespace
+
+InferenceResponse::InferenceResponse(ResponseData data, TRITONSERVER_InferenceResponse* traced)
+    : data_(std::move(data)), copied_labels_(data_->outputs.size()) {
+  // Triton gives no count, and a blank line looks like the end of the file.
+  constexpr size_t kLongestGap = 256;
+  for (uint32_t output = 0; output < copied_labels_.size(); ++output) {
+    std::vector<std::string>& labels = copied_labels_[output];
+    for (size_t index = 0; index <= labels.size() + kLongestGap; ++index) {
+      if (const char* label = label_of(traced, output, index)) {
+        labels.resize(index);
+        labels.emplace_back(label);
+      }
+    }
+  }
+}
 
 const ResponseData& InferenceResponse::data() const {
   if (!data_) refuse_closed<TRITONSERVER_InferenceResponse>();
   return *data_;
 }
 
-Lease<TRITONSERVER_InferenceResponse> InferenceResponse::use() const {
-  const std::string& model = data().model.name;
-  if (auto live = live_.lock()) return {std::move(live)};
-  throw Failure(TRITONSERVER_ERROR_UNAVAILABLE,
-                "this needs model '" + model + "', which was unloaded after it responded");
+nb::str InferenceResponse::label(uint32_t index, size_t class_index) const {
+  require_32_bits(class_index, "class_index");
+  at(data().outputs, index, "outputs");
+  if (!pin_) {
+    const std::vector<std::string>& labels = copied_labels_[index];
+    return to_str(class_index < labels.size() ? labels[class_index].c_str() : "");
+  }
+  if (const auto live = live_.lock()) return to_str(label_of(live.get(), index, class_index));
+  throw Failure(TRITONSERVER_ERROR_UNAVAILABLE, "this needs model '" + data().model.name +
+                                                    "', which was unloaded after it responded");
 }
 
 void InferenceResponse::throw_if_response_error() const {

@@ -11,8 +11,9 @@ class InferenceResponse {
   InferenceResponse(ResponseData data, const std::shared_ptr<TRITONSERVER_InferenceResponse>& live,
                     std::unique_ptr<Pin> pin)
       : data_(std::move(data)), live_(live), pin_(std::move(pin)) {}
-
-  Lease<TRITONSERVER_InferenceResponse> use() const;
+  // Copies the labels instead. A kept C response would hold back the release of its trace, and so
+  // form a cycle through the trace's callbacks that the collector cannot see.
+  InferenceResponse(ResponseData data, TRITONSERVER_InferenceResponse* traced);
 
   void throw_if_response_error() const;
   nb::tuple model() const;
@@ -21,6 +22,7 @@ class InferenceResponse {
   nb::tuple parameter(uint32_t index) const;
   size_t output_count() const { return data().outputs.size(); }
   nb::object output(uint32_t index) const;
+  nb::str label(uint32_t index, size_t class_index) const;
 
   bool closed() const { return !data_; }
   void close() { clear(); }
@@ -33,6 +35,7 @@ class InferenceResponse {
   std::optional<ResponseData> data_;
   std::weak_ptr<TRITONSERVER_InferenceResponse> live_;
   std::unique_ptr<Pin> pin_;
+  std::vector<std::vector<std::string>> copied_labels_;  // For each output.
 };
 
 void bind_output(nb::module_& module);

@@ -17,6 +17,7 @@ class Server {
   explicit Server(ServerRef core) : core_(std::move(core)) {}
 
   const ServerRef& core() const {
+    if (!core_ && stopped_) throw Failure(TRITONSERVER_ERROR_UNAVAILABLE, "the server was stopped");
     if (!core_) refuse_closed<TRITONSERVER_Server>();
     return core_;
   }
@@ -26,7 +27,10 @@ class Server {
   void infer_async(nb::pointer_and_handle<InferenceRequest> request, InferenceTrace* trace) const;
 
   void stop(bool cancel) const {
-    if (const ServerRef core = core_) core->stop(cancel);
+    if (const ServerRef core = core_) {
+      stopped_ = true;
+      core->stop(cancel);
+    }
     release_dropped_references();
   }
   // Whoever takes the address holds no reference, so the server is never deleted.
@@ -41,6 +45,7 @@ class Server {
 
  private:
   ServerRef core_;
+  mutable bool stopped_ = false;
 };
 
 }  // namespace tb

@@ -5,6 +5,7 @@
 #include <map>
 #include <thread>
 
+#include "backend/backend.h"
 #include "flight.h"
 #include "tritonserver_handles.h"
 
@@ -19,6 +20,7 @@ constexpr auto kDrainBeforeStop = 250ms;
 struct Servers {
   // Held over every ServerNew and ServerDelete, which share process-wide memory pools.
   std::mutex lifecycle;
+  bool is_exiting = false;  // Guarded by `lifecycle`.
   std::mutex mutex;
   std::vector<std::shared_ptr<ServerCore>> undeleted;
   std::atomic<bool> ever_started{false};
@@ -53,6 +55,12 @@ Pin::~Pin() {
   server_->pins_.erase(position_);
 }
 
+void Pin::let_go() {
+  std::shared_ptr<void> object;
+  std::lock_guard lock(server_->mutex_);
+  object.swap(object_);
+}
+
 ServerCore::ServerCore(TRITONSERVER_Server* server) : server_(server) {
   ignore(c::ServerIsLive(server, &is_live_));
 }
@@ -61,12 +69,17 @@ ServerRef ServerCore::start(TRITONSERVER_ServerOptions* options) {
   if (servers.are_inherited()) refuse_after_fork();
   WithoutGil released;
   std::lock_guard lifecycle(servers.lifecycle);
+  if (servers.is_exiting) {
+    throw Failure(TRITONSERVER_ERROR_UNAVAILABLE, "the interpreter is exiting");
+  }
   servers.forks_at_start = fork_count();
   servers.ever_started = true;
   TRITONSERVER_Server* server = nullptr;
-  if (TRITONSERVER_Error* error = c::ServerNew(&server, options)) {
+  try {
+    check(c::ServerNew(&server, options));
+  } catch (const Failure&) {
     restore_memory_pools();
-    throw Failure::take(error);
+    throw;
   }
   auto core = std::make_shared<ServerCore>(server);
   core->self_ = core;
@@ -116,6 +129,7 @@ bool ServerCore::stop_all() {
   WithoutGil released;
   // A start or a deletion may be under way on another thread.
   std::unique_lock lifecycle(servers.lifecycle);
+  servers.is_exiting = true;
   const auto cores = servers.list();
   lifecycle.unlock();
   std::vector<std::thread> stoppers;
@@ -129,7 +143,6 @@ bool ServerCore::stop_all() {
     });
   }
   for (std::thread& stopper : stoppers) stopper.join();
-  lifecycle.lock();
   return std::all_of(cores.begin(), cores.end(),
                      [](const auto& core) { return core->stopped_cleanly_.load(); });
 }
@@ -159,6 +172,7 @@ void ServerCore::stop_and_wait(bool cancel) {
   if (cancel) cancelling_ = true;
   for (const auto& flight : Flight::all_of(this)) flight->on_server_stopping();
   evict_pins([](const ModelId&) { return true; });
+  if (cancel) backend::end_open_requests(server_);
 
   std::lock_guard only_stop(stop_mutex_);
   if (std::exchange(stop_finished_, true)) return;
@@ -187,7 +201,14 @@ void ServerCore::retire() {
       // Its models live on, so delete_retired() leaves it alone.
     }
     self->retired_ = true;
-    delete_retired();
+    if (const std::unique_lock lifecycle(servers.lifecycle, std::try_to_lock); lifecycle) {
+      return delete_retired();
+    }
+    // Another server's start can take minutes.
+    std::thread([] {
+      std::lock_guard lifecycle(servers.lifecycle);
+      delete_retired();
+    }).detach();
   };
   // Triton's own threads must not wait for it. Those that hold the GIL are inside a callback.
   if (holds_gil() && !in_callback()) {
@@ -199,8 +220,8 @@ void ServerCore::retire() {
 
 // Deleting any server destroys the pools of all, so the last one to stop deletes the others.
 void ServerCore::delete_retired() {
-  const std::unique_lock lifecycle(servers.lifecycle, std::try_to_lock);
-  if (!lifecycle) return;
+  // A deletion on another thread could meet Triton's static destructors.
+  if (servers.is_exiting) return;
   const auto cores = servers.list();
   for (const auto& core : cores) {
     if (!core->stopped_cleanly_) return;
@@ -224,6 +245,10 @@ void ServerCore::evict_pins(Predicate&& predicate) {
   for (Pin* pin : pins_) {
     if (pin->object_ && predicate(pin->model_)) evicted.push_back(std::move(pin->object_));
   }
+}
+
+void ServerCore::catch_up_since(uint64_t generation) {
+  if (generation != generation_) without_gil([this] { release_unloaded_models(); });
 }
 
 void ServerCore::release_unloaded_models() {
@@ -256,11 +281,17 @@ ServerCore::ModelChange::ModelChange(ServerRef server) : server_(std::move(serve
   if (!server_->is_live_) {
     throw Failure(TRITONSERVER_ERROR_UNAVAILABLE, "the server failed to initialise");
   }
+  if (server_->has_locked_models_) {
+    throw Failure(TRITONSERVER_ERROR_UNAVAILABLE,
+                  "an earlier load ended in a C++ exception, after which Triton could wait for "
+                  "that model for ever: restart the server to load or unload models");
+  }
   ++server_->changes_in_progress_;
 }
 
 ServerCore::ModelChange::~ModelChange() {
   WithoutGil released;
+  if (escapes_ != Symbol::escapes()) server_->has_locked_models_ = true;
   ++server_->generation_;
   server_->release_unloaded_models();
   std::lock_guard lock(server_->mutex_);

@@ -30,6 +30,8 @@ class Pin {
   ~Pin();
   Pin(const Pin&) = delete;
 
+  void let_go();
+
  private:
   friend class ServerCore;
   ServerRef server_;
@@ -55,6 +57,8 @@ class ServerCore {
   bool is_cancelling() const { return cancelling_; }
   // Changes whenever the set of loaded models may have.
   uint64_t generation() const { return generation_; }
+  // For whoever pinned a model that it looked up at `generation`: an unload may have missed it.
+  void catch_up_since(uint64_t generation);
 
   // Later calls wait for the first. From a callback it only starts the stop.
   void stop(bool cancel);
@@ -70,11 +74,12 @@ class ServerCore {
 
    private:
     ServerRef server_;
+    const unsigned escapes_ = Symbol::escapes();
   };
 
  private:
   friend class Pin;
-  static void delete_retired();
+  static void delete_retired();  // Needs the lifecycle lock.
   static void restore_memory_pools();
 
   template <class Predicate>
@@ -92,6 +97,7 @@ class ServerCore {
   std::atomic<bool> cancelling_{false};
   std::atomic<bool> stopped_cleanly_{false};
   std::atomic<bool> retired_{false};
+  std::atomic<bool> has_locked_models_{false};
   std::atomic<uint64_t> generation_{0};
   ServerRef kept_forever_;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <exception>
 
 namespace tb {
 
@@ -13,6 +14,9 @@ class Symbol {
   bool is_available() const;
   bool was_called() const { return address_.load() != nullptr; }
 
+  // How many C++ exceptions have left the library on this thread.
+  static unsigned escapes();
+
   const char* const name;
   const char* const since;  // The release that added it, or null.
 
@@ -21,6 +25,7 @@ class Symbol {
     void* known = address_.load(std::memory_order_acquire);
     return known ? known : resolve();
   }
+  [[noreturn]] void fail(const std::exception& escaped) const;
 
  private:
   void* resolve();
@@ -35,7 +40,12 @@ class Function<Result(Arguments...)> : public Symbol {
  public:
   using Symbol::Symbol;
   Result operator()(Arguments... arguments) {
-    return reinterpret_cast<Result (*)(Arguments...)>(address())(arguments...);
+    const auto function = reinterpret_cast<Result (*)(Arguments...)>(address());
+    try {
+      return function(arguments...);
+    } catch (const std::exception& escaped) {
+      fail(escaped);
+    }
   }
 };
 
