@@ -52,9 +52,9 @@ Instance::Instance(TRITONBACKEND_ModelInstance* handle, const TRITONSERVER_Serve
       execute_(nb::object(runner.attr("execute"))),
       handle_(handle) {
   for (nb::handle output : runner.attr("outputs")) {
-    auto [name, type, shape] =
-        nb::cast<std::tuple<std::string, TRITONSERVER_DataType, Shape>>(output);
-    outputs.push_back({std::move(name), type, std::move(shape)});
+    auto [name, type, shapes] =
+        nb::cast<std::tuple<std::string, TRITONSERVER_DataType, std::vector<Shape>>>(output);
+    outputs.push_back({std::move(name), type, std::move(shapes)});
   }
 }
 

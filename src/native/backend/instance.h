@@ -24,7 +24,7 @@ struct Times {
 struct OutputSpec {
   std::string name;
   TRITONSERVER_DataType data_type;
-  Shape shape;  // With the batch dimension; -1 matches any extent.
+  std::vector<Shape> shapes;  // It may have any of these; -1 matches any extent.
 };
 
 class Instance : public std::enable_shared_from_this<Instance> {

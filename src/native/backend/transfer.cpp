@@ -73,11 +73,13 @@ void require_match(const Instance& instance, const OutputSpec& spec, const Tenso
                       ", but its configuration says " + c::DataTypeString(spec.data_type));
   }
   const auto fits = [](int64_t wanted, int64_t extent) { return wanted < 0 || wanted == extent; };
-  if (!std::equal(spec.shape.begin(), spec.shape.end(), tensor.shape.begin(), tensor.shape.end(),
-                  fits)) {
+  const auto matches = [&](const Shape& shape) {
+    return std::equal(shape.begin(), shape.end(), tensor.shape.begin(), tensor.shape.end(), fits);
+  };
+  if (std::none_of(spec.shapes.begin(), spec.shapes.end(), matches)) {
     refuse_output(instance, spec.name,
                   " with shape " + describe(tensor.shape) + ", but its configuration says " +
-                      describe(spec.shape));
+                      describe(spec.shapes.front()));
   }
 }
 

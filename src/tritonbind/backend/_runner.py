@@ -37,13 +37,8 @@ class Runner:
         self.is_decoupled = using_decoupled_model_transaction_policy(config)
         self.is_batched = config["max_batch_size"] > 0
         self.has_sequences = "sequence_batching" in config
-        batch = [-1] if self.is_batched else []
         self.outputs = [
-            (
-                output["name"],
-                to_data_type(output["data_type"]),
-                batch + (output["reshape"]["shape"] if "reshape" in output else output["dims"]),
-            )
+            (output["name"], to_data_type(output["data_type"]), _shapes(output, self.is_batched))
             for output in config["output"]
         ]
         self._model = model
@@ -158,3 +153,11 @@ class Runner:
                 was_told = True
         if not was_told and not all(served.is_cancelled() for served in batch):
             Logger.log_error(message)
+
+
+def _shapes(output: dict[str, Any], is_batched: bool) -> list[list[int]]:
+    batch = [-1] if is_batched else []
+    if "reshape" in output:
+        return [batch + output["reshape"]["shape"]]
+    # Many models leave the batch dimension out, NVIDIA's own among them.
+    return [batch + output["dims"], output["dims"]]
