@@ -1,0 +1,38 @@
+"""What the safety tests share."""
+
+import concurrent.futures
+import os
+import time
+
+import tritonbind
+from tests import support
+
+# tools/stress sets this.
+STRESS = bool(os.environ.get("TRITONBIND_STRESS"))
+TIME_LIMIT = 3600 if STRESS else 120
+
+
+def start(*models, repository=None, python_backend="in_process", **options):
+    return tritonbind.Server(
+        model_repository=repository or support.model_repository(),
+        backend_directory=support.backend_directory(python_backend),
+        model_control_mode="explicit",
+        startup_models=models,
+        **{"exit_timeout": 20, "metrics_interval": 100, "pinned_memory_pool_size": 0, **options},
+    ).start()
+
+
+def output(response):
+    return response.outputs["OUTPUT0"].as_numpy().tolist()
+
+
+def jitter(turn, longest=300e-6):
+    """Wait for a time that sweeps from 0 to `longest`, letting other threads run."""
+    end = time.perf_counter() + longest * (turn * 37 % 101) / 100
+    while time.perf_counter() < end:
+        os.sched_yield()
+
+
+def repeat_in_threads(function, count, threads):
+    with concurrent.futures.ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, range(count)))

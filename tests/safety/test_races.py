@@ -1,0 +1,203 @@
+"""Races, each repeated with a sweeping delay. tools/stress runs the full counts."""
+
+import asyncio
+import collections
+import gc
+import threading
+import time
+
+import pytest
+
+from tests.capi import client
+from tests.capi.client import floats
+from tests.safety.common import STRESS, TIME_LIMIT, jitter, output, repeat_in_threads, start
+from tests.safety.machine import resources
+from tests.support import Gate, event_count, run_script, wait_until, write_repository
+from tests.support.isolation import isolated
+from tritonbind import _native, capi
+
+REPEATS = 1000 if STRESS else 100
+RESTARTS = 100 if STRESS else 6
+MODELS = ["identity", "stream", "ensemble", "add_one"]
+
+
+def expected(model, value):
+    return [value + (model == "add_one")]
+
+
+@isolated(timeout=TIME_LIMIT)
+def test_cancel_against_completion(tmp_path):
+    def through_capi(model, turn):
+        request = client.make_request(core, model, floats(turn), gate=gate.name)
+        inbox = client.submit(core, request)
+        jitter(turn)
+        request.cancel()
+        return [client.values(response) for response in inbox.all()]
+
+    def through_api(model, turn):
+        stream = server.model(model).infer(
+            inputs={"INPUT0": floats(turn)}, parameters={"gate": gate.name}
+        )
+        jitter(turn)
+        stream.cancel()
+        return [output(response) for response in stream if response.outputs]
+
+    gate = Gate()  # A gate, even an open one, makes the fixture look for a cancellation.
+    gate.open()
+    with start(*MODELS, repository=write_repository(tmp_path, *MODELS)) as server:
+        core = server._running()
+        for model in MODELS:
+            for race in [through_capi, through_api]:
+                cancelled = 0
+                for turn in range(REPEATS):
+                    try:
+                        count = 3 if model == "stream" else 1
+                        assert race(model, turn) == [expected(model, turn)] * count
+                    except capi.CancelledError:
+                        cancelled += 1
+                print(f"{model} {race.__name__}: {cancelled} of {REPEATS} cancelled")
+        wait_until(lambda: _native.flights_in_progress(core) == 0)
+
+
+@isolated(timeout=TIME_LIMIT)
+def test_stop_against_submit_and_metrics(tmp_path):
+    def race(turn):
+        server, model = start(*MODELS, repository=tmp_path), MODELS[turn % len(MODELS)]
+        handle, core, streams, inboxes = server.model(model), server._running(), [], []
+        data = floats(turn)
+
+        def until_refused(action):
+            with pytest.raises((capi.UnavailableError, capi.InvalidArgumentError)) as refusal:
+                while True:
+                    action()
+            assert refusal.match(r"stop|not running|not ready")
+
+        def read_metrics():
+            assert "race_gauge 7" in server.metrics()
+            time.sleep(0.005)
+
+        def stop():
+            wait_until(lambda: streams and inboxes)
+            jitter(turn, 2e-3)
+            server.stop(cancel=turn // len(MODELS) % 2 == 1)
+
+        actions = [
+            lambda: streams.append(handle.infer(inputs={"INPUT0": data})),
+            lambda: inboxes.append(client.submit(core, client.make_request(core, model, data))),
+            read_metrics,
+        ]
+        repeat_in_threads(lambda n: until_refused(actions[n]) if n < 3 else stop(), 4, 4)
+        reads = [lambda s=stream: [output(r) for r in s if r.outputs] for stream in streams]
+        reads += [lambda i=inbox: list(map(client.values, i.all())) for inbox in inboxes]
+        outcomes = collections.Counter()
+        for read in reads:
+            try:
+                assert read() == [expected(model, turn)] * (3 if model == "stream" else 1)
+                outcomes["answered"] += 1
+            except (capi.CancelledError, capi.UnavailableError) as error:
+                outcomes[type(error).__name__] += 1
+        return outcomes
+
+    gauge = capi.Metric(capi.MetricFamily(capi.MetricKind.GAUGE, "race_gauge", "Always there"))
+    gauge.set_value(7)
+    write_repository(tmp_path, *MODELS)
+    outcomes = sum(repeat_in_threads(race, RESTARTS, 6), collections.Counter())
+    assert event_count("finalized", "identity") == RESTARTS
+    print(f"{RESTARTS} stops: {dict(outcomes)}")
+
+
+@isolated(timeout=TIME_LIMIT)
+def test_unload_against_submit():
+    """Whatever the order, what is held must not keep the model."""
+    with client.start() as server:
+
+        def use():
+            try:
+                request = client.make_request(server)
+                return request, client.submit(server, request).one()
+            except capi.TritonError as error:
+                assert "identity" in str(error)
+
+        def unload():
+            jitter(turn)
+            server.unload_model("identity")
+
+        answered = 0
+        for turn in range(REPEATS):
+            server.load_model("identity")
+            unloader = threading.Thread(target=unload)
+            unloader.start()
+            held = use()
+            unloader.join()
+            wait_until(lambda count=turn + 1: event_count("finalized", "identity") == count)
+            assert held is None or client.values(held[1]) == [1, 2, 3]
+            answered += held is not None
+        print(f"{answered} of {REPEATS} answered")
+
+
+@isolated(timeout=TIME_LIMIT)
+def test_a_loop_closing_against_a_response():
+    async def begin_reading(stream):
+        reader = asyncio.ensure_future(anext(stream))
+        await asyncio.sleep(0)
+        return reader
+
+    with start("identity") as server:
+        model, descriptors = server.model("identity"), resources()[1]
+        for turn in range(REPEATS):
+            loop = asyncio.new_event_loop()
+            loop.set_exception_handler(lambda *_: None)  # The reader is abandoned on purpose.
+            stream = model.async_infer(inputs={"INPUT0": floats(turn)}, parameters={"delay_ms": 1})
+            reader = loop.run_until_complete(begin_reading(stream))
+            jitter(turn, 2e-3)
+            loop.close()
+            response = reader.result() if reader.done() else asyncio.run(stream.result(20))
+            assert output(response) == [turn]
+        del reader, loop, stream
+        gc.collect()
+        assert resources()[1] <= descriptors
+        print(f"{REPEATS} loops closed")
+
+
+EXIT_AGAINST_CALLBACKS = """
+import queue, sys, threading, time
+from tests.capi.client import *
+from tests.safety import common
+
+turn, repository = int(sys.argv[1]), sys.argv[2]
+server = common.start("stream", "add_one", repository=repository)
+core, data = server._running(), {"INPUT0": floats()}
+endless = {"responses": 10**9, "delay_ms": turn % 2}
+
+def callback(*_):
+    time.sleep(turn % 3 * 0.001)
+
+def work():
+    while True:
+        server.model("add_one").infer(inputs=data, trace=callback).result()
+
+def read():
+    for _ in server.model("stream").infer(inputs=data, parameters=endless, max_buffered=8):
+        pass
+
+request = make_request(core, "stream", **endless)
+request.set_response_callback(capi.ResponseAllocator(allocate, callback), None, callback)
+core.infer_async(request, make_trace(callback, callback))
+threading.excepthook = lambda report: None
+for target in [work, read]:
+    threading.Thread(target=target, daemon=True).start()
+if turn % 4 == 0:
+    del server, core, request
+common.jitter(turn, 0.01)
+sys.exit(5)
+"""
+
+
+def test_exit_against_callbacks(tmp_path):
+    write_repository(tmp_path, "stream", "add_one")
+
+    def race(turn):
+        return run_script(EXIT_AGAINST_CALLBACKS, turn, tmp_path, returncode=5).stderr
+
+    assert repeat_in_threads(race, RESTARTS, 3) == [""] * RESTARTS
+    print(f"{RESTARTS} exits")
