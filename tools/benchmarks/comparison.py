@@ -104,8 +104,11 @@ def import_times(rounds):
     )
     environments = {"tritonbind": own_env(), "tritonserver": official_env()}
     samples = {package: [] for package in environments}
-    for _ in range(rounds):
-        for package, env in environments.items():
-            command = [sys.executable, "-c", source.format(package)]
-            samples[package].append(float(subprocess.check_output(command, env=os.environ | env)))
-    return {package: 1e3 * statistics.median(taken) for package, taken in samples.items()}
+    with tempfile.TemporaryDirectory() as cache:
+        # Both packages get bytecode, which the first round writes.
+        common = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+        for _ in range(1 + rounds):
+            for package, env in environments.items():
+                command = [sys.executable, "-c", source.format(package)]
+                samples[package].append(float(subprocess.check_output(command, env=common | env)))
+    return {package: 1e3 * statistics.median(taken[1:]) for package, taken in samples.items()}
