@@ -14,6 +14,17 @@
 namespace tb {
 namespace {
 
+// The log's reader does not count: it holds nothing of a user's, and is nearly always there.
+bool has_other_threads() {
+  const nb::object frames = nb::module_::import_("sys").attr("_current_frames")();
+  frames.attr("pop")(PyThread_get_thread_ident(), nb::none());
+  for (nb::handle thread : nb::module_::import_("threading").attr("enumerate")()) {
+    if (!thread.attr("name").equal(nb::str("tritonbind-log-in"))) continue;
+    frames.attr("pop")(thread.attr("ident"), nb::none());
+  }
+  return nb::len(frames) > 0;
+}
+
 // Runs before the interpreter finalises, while models can still call into it.
 void shut_down() {
   const bool is_quiet = ServerCore::stop_all();
@@ -22,9 +33,7 @@ void shut_down() {
   }
   close_interpreter();
   // Python never frees what a daemon thread holds, nor can we free what Triton still uses.
-  const auto frames = nb::cast<nb::dict>(nb::module_::import_("sys").attr("_current_frames")());
-  const bool has_other_threads = frames.size() > frames.contains(PyThread_get_thread_ident());
-  if (has_other_threads || !is_quiet) nb::set_leak_warnings(false);
+  if (has_other_threads() || !is_quiet) nb::set_leak_warnings(false);
   if (is_quiet) return;
   // Triton's static destructors would pull its state from under threads that are still running,
   // or in a forked child wait for threads that do not exist.

@@ -146,6 +146,18 @@ def test_forking_under_load_harms_neither_side(tmp_path):
     assert [worker.result() for worker in workers] == [None, None]
 
 
+def test_a_leak_is_reported_at_exit():
+    """Every other test relies on this to notice one."""
+    script = """
+        import ctypes
+        from tests.safety.common import start
+        with start() as server:
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(server._running().metadata()))
+    """
+    with pytest.raises(AssertionError, match="leaked 1 instances"):
+        run_script(script)
+
+
 DIES = """
 import os, signal
 
