@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from .errors import CodegenError
 from .members import Members
-from .model import Binding, Class, EnumClass, EnumMember, ExceptionClass, Row
-from .naming import enumerator_prefix, python_name, sentence, snake_case, type_name
+from .model import Binding, Class, EnumClass, EnumMember, ExceptionClass, Fate, Row
+from .naming import (
+    TAKEN_IN_STUBS,
+    enumerator_prefix,
+    python_name,
+    sentence,
+    snake_case,
+    type_name,
+    unprefixed,
+)
 from .rule_file import EnumRule, Rules
 from .snapshot import Enum, Snapshot
 
@@ -29,14 +35,19 @@ def annotate(snapshot: Snapshot, rules: Rules) -> Binding:
                 f"{callback.name} is a new callback type; under [callbacks.{callback.name}] add "
                 'annotation = "Callable[...]", and hand_written to each function that takes it'
             )
-        name = type_name(callback.name)
+        remedy = "change type_name in codegen/naming.py"
+        name = _claim(type_name(callback.name), callback.name, binding, remedy)
         binding.callbacks[name] = rule.annotation
         binding.rows.append(Row("callback", callback.name, name, "hand-written"))
     Members(snapshot, rules, binding).add_all()
-    for name, count in Counter(binding.top_level_names()).items():
-        if count > 1:
-            raise CodegenError(f"two declarations would both be called {name} in Python")
     return binding
+
+
+def _claim(name: str, c_name: str, binding: Binding, remedy: str) -> str:
+    """Return `name` if the module has nothing of that name yet."""
+    if name in TAKEN_IN_STUBS or name in binding.top_level_names() or python_name(name) != name:
+        raise CodegenError(f"{c_name}: {binding.describe_clash(name)}; {remedy}")
+    return name
 
 
 def _refuse_unmatched_rules(snapshot: Snapshot, rules: Rules) -> None:
@@ -60,7 +71,7 @@ def _declare_only(snapshot: Snapshot, rules: Rules) -> Binding:
     rows += [Row("enum", enum.name, "", "declared") for enum in snapshot.enums]
     rows += [Row("callback", callback.name, "", "declared") for callback in snapshot.callbacks]
     for function in snapshot.functions:
-        fate = "entry point" if function.name in rules.entry_points else "declared"
+        fate: Fate = "entry point" if function.name in rules.entry_points else "declared"
         rows.append(Row("function", function.name, "", fate, function.since))
     return Binding(rows=rows)
 
@@ -78,23 +89,27 @@ def _add_handle(handle: str, snapshot: Snapshot, rules: Rules, binding: Binding)
     deleter = f"{handle}Delete"
     if not any(f.name == deleter and f.types[1:] == (f"{handle}*",) for f in snapshot.functions):
         raise CodegenError(f"{handle} has no {deleter}; under [handles.{handle}] add reached_by")
-    name = type_name(handle)
+    name = _claim(type_name(handle), handle, binding, f"under [handles.{handle}] add reached_by")
     binding.classes[handle] = Class(
         name, handle, deleter, rule.summary, rule.cpp_class, rule.collectable, rule.blocking
     )
-    fate = "hand-written" if rule.cpp_class else "generated"
+    fate: Fate = "hand-written" if rule.cpp_class else "generated"
     binding.rows.append(Row("handle", handle, name, fate))
 
 
 def _add_enum(enum: Enum, rule: EnumRule, binding: Binding) -> None:
-    name = type_name(enum.name)
+    add = f"under [enums.{enum.name}] add"
+    name = _claim(
+        rule.name or type_name(enum.name), enum.name, binding, f'{add} name = "<another>"'
+    )
     prefix = enumerator_prefix(enum) if rule.prefix is None else rule.prefix
     members = tuple(
         EnumMember(python_name(item.name.removeprefix(prefix)), item.name, item.value)
         if item.name.startswith(prefix)
-        else EnumMember(python_name(item.name.partition("_")[2]), item.name, item.value)
+        else EnumMember(python_name(unprefixed(item.name)), item.name, item.value)
         for item in enum.enumerators
     )
+    _check_members(enum, rule, members)
     doc = rule.summary or sentence(snake_case(name))
     binding.enums[enum.name] = EnumClass(name, enum.name, doc, rule.flags, members)
     binding.rows.append(Row("enum", enum.name, name, "generated"))
@@ -103,4 +118,21 @@ def _add_enum(enum: Enum, rule: EnumRule, binding: Binding) -> None:
     for member in members:
         derived = member.name.title().replace("_", "") + "Error"
         exception = rule.exceptions.get(member.c_name, derived)
+        _claim(exception, member.c_name, binding, f'{add} exceptions.{member.c_name} = "<another>"')
         binding.exceptions.append(ExceptionClass(exception, member.c_name))
+
+
+def _check_members(enum: Enum, rule: EnumRule, members: tuple[EnumMember, ...]) -> None:
+    c_names = [member.c_name for member in members]
+    unmatched = [name for name in rule.exceptions or () if name not in c_names]
+    if rule.prefix and not any(name.startswith(rule.prefix) for name in c_names):
+        unmatched.append(rule.prefix)
+    if unmatched:
+        raise CodegenError(f"the rule for {enum.name} names no enumerator of it: {unmatched[0]}")
+    first: dict[str, str] = {}
+    for member in members:
+        if (other := first.setdefault(member.name, member.c_name)) != member.c_name:
+            raise CodegenError(
+                f"{other} and {member.c_name} would both be called {member.name} in Python; "
+                f"under [enums.{enum.name}] set a prefix that tells them apart"
+            )

@@ -13,7 +13,10 @@ from .rule_file import FunctionRule, ParameterRule, Rules
 from .snapshot import Function, Parameter
 
 _INTEGER = re.compile(r"u?int(8|16|32|64|ptr)_t|size_t|(unsigned )?(short|int|long|long long)")
-_SIZE_NAME = re.compile(r"(^|_)(size|len|length)$")
+_SIZE_NAME = re.compile(r"(^|_)(size|len|length|n?bytes|n)$")
+_COUNT_NAME = re.compile(rf"{_SIZE_NAME.pattern}|(^|_)(count|capacity)$|^(n|num)_")
+_BY_HAND = "hand_written and signature"
+_TEXT_NAME = re.compile(r"(^|_)(name|id|key|path|dir)$")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,17 @@ class Crossing:
 def demand_rule(function: Function, problem: str, rule: str) -> NoReturn:
     """Stop generation, naming the declaration and the rule to add."""
     raise CodegenError(f"{function.name}: {problem}; under [functions.{function.name}] add {rule}")
+
+
+def constructs(function: Function) -> bool:
+    """Whether a function's first parameter receives a new handle."""
+    first = function.parameters[0] if function.parameters else None
+    return (
+        first is not None
+        and first.type.endswith("**")
+        and function.name.startswith(first.type.rstrip("*"))
+        and "New" in function.name
+    )
 
 
 class Crossings:
@@ -55,6 +69,10 @@ class Crossings:
 
     def of(self, parameters: tuple[Parameter, ...]) -> list[Crossing]:
         """The crossing of each parameter, in order."""
+        for spell in (keyword_of, variable_of):
+            names = [spell(parameter) for parameter in parameters]
+            if twice := next((name for name in names if names.count(name) > 1), None):
+                demand_rule(self._function, f"two parameters would be called {twice}", _BY_HAND)
         ruled = {p: self._cross(p) for p in parameters if p in self._own_rules}
         return [self._dependents.get(p) or ruled.get(p) or self._cross(p) for p in parameters]
 
@@ -96,20 +114,18 @@ class Crossings:
         return crossing
 
     def _refuse_if_ambiguous(self, parameter: Parameter) -> None:
-        """Guessing wrong about a pointer and the integer after it would read out of bounds."""
-        following = self._function.parameters[self._function.parameters.index(parameter) + 1 :]
-        if not following or not _INTEGER.fullmatch(following[0].type.removesuffix("*")):
-            return
-        sized_text = "char*" in parameter.type and _SIZE_NAME.search(following[0].name)
-        counted = parameter.direction == "out" and following[0].direction == "in"
-        if sized_text or counted:
-            key = f"parameters.{parameter.name}"
-            demand_rule(
-                self._function,
-                f"{following[0].name} may be the length of {parameter.name}",
-                f'{key}.length = "{following[0].name}", or {key}.direction = '
-                f'"{parameter.direction}" if it is not',
-            )
+        """Guessing wrong about a pointer and the integer beside it would go out of bounds."""
+        position = self._function.parameters.index(parameter)
+        for index, other in enumerate(self._function.parameters):
+            if abs(index - position) == 1 and _may_measure(other, parameter, index > position):
+                key = f"parameters.{parameter.name}"
+                measured = f'{key}.length = "{other.name}"'
+                demand_rule(
+                    self._function,
+                    f"{other.name} may be the length of {parameter.name}",
+                    f"{measured if _can_measure(parameter, other) else _BY_HAND}, or "
+                    f'{key}.direction = "{parameter.direction}" if it is not',
+                )
 
     def _input(self, parameter: Parameter, rule: ParameterRule) -> Crossing:
         name, c_type, label = variable_of(parameter), parameter.type, keyword_of(parameter)
@@ -138,6 +154,10 @@ class Crossings:
             check = f'require_text({name}, "{label}");'
             return takes("const std::string&", "str", f"{name}.c_str()", check)
         if handle:
+            # A constructor says what it keeps through its `parent` rule.
+            if rule.transfer != "none" and not constructs(self._function):
+                remedy = f'parameters.{parameter.name}.transfer = "none" if not, else {_BY_HAND}'
+                demand_rule(self._function, f"the call may keep or delete {parameter.name}", remedy)
             lease = f"const auto {name}_lease = {name}.use();"
             return takes(f"{handle.name}&", handle.name, f"{name}_lease", lease)
         self._demand(parameter)
@@ -147,7 +167,7 @@ class Crossings:
         item = parameter.type.removeprefix("const ").removesuffix("*")
         before: tuple[str, ...] = ()
         source = name
-        if not parameter.type.startswith("const "):
+        if not _can_measure(parameter, length):
             self._demand(parameter)
         if item == "char":
             cpp, annotation = "const std::string&", "str"
@@ -187,9 +207,9 @@ class Crossings:
         name, c_type = variable_of(parameter), parameter.type.removesuffix("*")
         crossing = Crossing(f"&{name}", before=(f"{c_type} {name}{{}};",))
         if rule.length:
-            if c_type != "const char*":
-                self._demand(parameter)
             length = self.named(rule.length)
+            if not _can_measure(parameter, length):
+                self._demand(parameter)
             size = variable_of(length)
             declare = f"{length.type.removesuffix('*')} {size}{{}};"
             self._dependents[length] = Crossing(f"&{size}", before=(declare,))
@@ -216,9 +236,30 @@ class Crossings:
         return enum.c_name if enum and enum.is_flags else None
 
     def _demand(self, parameter: Parameter) -> NoReturn:
-        rule = "hand_written and signature"
-        if parameter.type.endswith("*"):
-            key = f"parameters.{parameter.name}"
-            rule = f"{key}.length (an array), {key}.address (a raw address), or {rule}"
+        rule, key = _BY_HAND, f"parameters.{parameter.name}"
+        if parameter.type.endswith("*") and parameter not in self._own_rules:
+            rule = f"{key}.address (a raw address), or {rule}"
+            is_array = parameter.type.startswith("const ") and "void" not in parameter.type
+            if is_array and parameter.direction == "in":
+                rule = f"{key}.length (an array), {rule}"
         problem = f"parameter {parameter.name} has type {parameter.type}, which is not mechanical"
         demand_rule(self._function, problem, rule)
+
+
+def _may_measure(length: Parameter, pointer: Parameter, follows: bool) -> bool:
+    """Whether a neighbour of `pointer` looks like the number of items that it points at."""
+    if not _INTEGER.fullmatch(length.type.removesuffix("*")):
+        return False
+    if pointer.direction == "out" and length.direction == "in":
+        return follows or bool(_COUNT_NAME.search(length.name))
+    is_buffer = "char*" in pointer.type and not _TEXT_NAME.search(pointer.name)
+    return (
+        is_buffer and length.direction == pointer.direction and bool(_SIZE_NAME.search(length.name))
+    )
+
+
+def _can_measure(pointer: Parameter, length: Parameter) -> bool:
+    """Whether the `length` rule covers this pair: an input array, or text that is returned."""
+    if pointer.direction == "out":
+        return (pointer.type, length.direction) == ("const char**", "out")
+    return pointer.type.startswith("const ") and length.direction == "in"

@@ -5,13 +5,13 @@ from __future__ import annotations
 import ast
 from dataclasses import replace
 
-from .crossing import demand_rule
+from .crossing import constructs, demand_rule
 from .errors import CodegenError
-from .model import Binding, Class, Keyword, Member, Row
-from .naming import python_name, sentence, snake_case, unprefixed
+from .model import Binding, Class, Fate, Keyword, Member, Row
+from .naming import member_name, sentence, snake_case, unprefixed
 from .rule_file import FunctionRule, Rules
 from .snapshot import Function, Snapshot
-from .wrappers import ERROR, WrapperWriter, constructs
+from .wrappers import ERROR, WrapperWriter
 
 _ON_EVERY_HANDLE = ("close", "closed")
 
@@ -37,6 +37,8 @@ class Members:
         for function in self._snapshot.functions:
             rule = self._rule(function)
             by_hand = bool(rule.hand_written or rule.reached_by)
+            if by_hand and rule.parameters:
+                raise CodegenError(f"{function.name} is hand-written; remove its parameters rule")
             if rule.reached_by:
                 python = rule.reached_by
             elif function.name in deleters:
@@ -46,7 +48,7 @@ class Members:
             else:
                 self._add(function)
                 python = self._path(function)
-            fate = "hand-written" if by_hand else "generated"
+            fate: Fate = "hand-written" if by_hand else "generated"
             self._binding.rows.append(Row("function", function.name, python, fate, function.since))
         for owner in self._binding.classes.values():
             for name, rule in self._rules.handles[owner.c_name].extras.items():
@@ -73,7 +75,7 @@ class Members:
             return "__init__"
         if owner:
             name = name.removeprefix(f"Get{owner.name}").removeprefix(owner.name) or name
-        return python_name(snake_case(name))
+        return member_name(name)
 
     def _path(self, function: Function) -> str:
         owner, name = self._owner(function), self._name(function)
@@ -107,7 +109,8 @@ class Members:
             else self._binding.top_level_names()
         )
         if name in taken and name != "__init__":
-            demand_rule(function, f"the Python name {name} is taken", 'name = "<another>"')
+            clash = self._binding.describe_clash(self._path(function))
+            demand_rule(function, clash, 'name = "<another>" (or to the other, if that is newer)')
         (owner.members if owner else self._binding.functions).append(member)
 
     def _member(self, function: Function, name: str) -> Member:
@@ -119,13 +122,16 @@ class Members:
             rule.summary or sentence(snake_case(unprefixed(function.name))),
             [
                 f"Calls ``{function.name}``{added}.",
-                setter and f"Assigning calls ``{setter.name}``.",
+                f"Assigning calls ``{setter.name}``." if setter else None,
                 rule.ownership,
                 "May block, and releases the GIL." if blocking else None,
             ],
         )
         if rule.hand_written:
             return _hand_written(name, rule, doc, is_method=owner is not None)
+        if owner and function.name not in self._rules.functions and _may_delete(function):
+            remedy = 'reached_by if it does, else summary = "..."'
+            demand_rule(function, f"it may delete its {owner.name}", remedy)
         writer = WrapperWriter(function, owner, self._rules, self._binding)
         is_setter = function in self._setters.values()
         wrapper = writer.write(blocking=blocking, is_setter=is_setter)
@@ -139,6 +145,11 @@ class Members:
             is_method=owner is not None,
             is_property=bool(rule.property),
         )
+
+
+def _may_delete(function: Function) -> bool:
+    endings = ("Delete", "Destroy", "Free", "Release")
+    return len(function.parameters) == 1 and function.name.endswith(endings)
 
 
 def _doc(summary: str, facts: list[str | None]) -> tuple[str, ...]:

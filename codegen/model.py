@@ -110,7 +110,13 @@ class Binding:
     wrappers: list[Wrapper] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)
 
+    def describe_clash(self, python: str) -> str:
+        """Say that a Python name is taken, and by which declaration if by any."""
+        holder = next((f" by {row.c_name}" for row in self.rows if row.python == python), "")
+        return f"the Python name {python} is taken{holder}"
+
     def top_level_names(self) -> list[str]:
         """The names that the module exports."""
-        named = (*self.classes.values(), *self.enums.values(), *self.exceptions, *self.functions)
+        named: list[Class | EnumClass | ExceptionClass | Member] = [*self.classes.values()]
+        named += [*self.enums.values(), *self.exceptions, *self.functions]
         return ["Output", "TritonError", *self.callbacks, *(item.name for item in named)]

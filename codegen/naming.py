@@ -13,7 +13,15 @@ _WORDS = {"UInt": "Uint"}
 
 # What a wrapper's body refers to, so no parameter may hide it.
 _TAKEN_IN_CPP = frozenset(
-    "c change check created lease memory nb own owned result self std step target".split()  # noqa: SIM905
+    """change check created lease memory own owned require_known_bits require_text
+    result self step target to_flags to_str without_gil""".split()  # noqa: SIM905
+)
+
+# What the stubs refer to, so no function, method or class may hide it.
+TAKEN_IN_STUBS = frozenset(
+    """Any Callable Exception Future NativeType PathLike Self Sequence TensorSource TypeAlias bool
+    bytearray bytes enum final float int memoryview numpy object overload property str
+    tuple""".split()  # noqa: SIM905
 )
 
 
@@ -41,6 +49,12 @@ def python_name(name: str) -> str:
     return f"{name}_" if keyword.iskeyword(name) or name == "self" else name
 
 
+def member_name(name: str) -> str:
+    """`IsReady` is `is_ready`, and `Import` is `import_`."""
+    name = python_name(snake_case(name))
+    return f"{name}_" if name in TAKEN_IN_STUBS else name
+
+
 def keyword_of(parameter: Parameter) -> str:
     """A parameter's Python keyword: its first C name, so that a rename breaks no program."""
     return python_name((*parameter.former_names, parameter.name)[0])
@@ -53,9 +67,16 @@ def variable_of(parameter: Parameter) -> str:
 
 
 def enumerator_prefix(enum: Enum) -> str:
-    """The leading words that an enum's members share, leaving each at least one."""
+    """The leading words that an enum's members share, leaving each at least one.
+
+    It ends at the last word that is in the enum's own name. Words shared by chance, as in
+    READ_ONLY and READ_WRITE, stay, since the next enumerator would rename them.
+    """
     stems = [enumerator.name.split("_")[:-1] for enumerator in enum.enumerators]
-    return "".join(f"{word}_" for word in os.path.commonprefix(stems))  # noqa: RUF071
+    shared = list(os.path.commonprefix(stems))  # noqa: RUF071
+    own = snake_case(type_name(enum.name)).upper().split("_")
+    named = [index for index, word in enumerate(shared) if word in (*own, "".join(own))]
+    return "".join(f"{word}_" for word in (shared[: named[-1] + 1] if named else shared))
 
 
 def sentence(name: str) -> str:

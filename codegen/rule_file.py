@@ -8,7 +8,7 @@ import types
 import typing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from .errors import CodegenError
 
@@ -32,8 +32,8 @@ class ParameterRule:
     path: bool = False
     flags: str | None = None
     nullable: bool = False
-    transfer: str | None = None
-    direction: str | None = None
+    transfer: Literal["full", "none"] | None = None
+    direction: Literal["in", "out"] | None = None
     check: str | None = None
     default: str | None = None
 
@@ -67,9 +67,10 @@ class HandleRule:
     summary: str
     cpp_class: bool = False
     collectable: bool = False
+    copied: bool = False
     records_edits: bool = False
     blocking: bool = False
-    transfer: str | None = None
+    transfer: Literal["full"] | None = None
     reached_by: str | None = None
     extras: dict[str, FunctionRule] = field(default_factory=dict)
 
@@ -79,6 +80,7 @@ class EnumRule:
     """How one enum is bound. With `exceptions`, each enumerator also gets an exception class."""
 
     summary: str | None = None
+    name: str | None = None
     prefix: str | None = None
     flags: bool = False
     convert: str | None = None
@@ -120,7 +122,7 @@ def load_rules(path: Path) -> Rules:
 
 def _build(kind: type[_Rule], table: dict[str, Any], place: str) -> _Rule:
     hints = typing.get_type_hints(kind)
-    for key in table.keys() - hints.keys():
+    for key in sorted(table.keys() - hints.keys()):
         raise CodegenError(f"{place}{key} is not a rule key; use one of {', '.join(hints)}")
     for member in dataclasses.fields(kind):  # type: ignore[arg-type]
         required = member.default is member.default_factory is dataclasses.MISSING
@@ -130,8 +132,12 @@ def _build(kind: type[_Rule], table: dict[str, Any], place: str) -> _Rule:
 
 
 def _convert(hint: Any, value: Any, place: str) -> Any:
-    if isinstance(hint, types.UnionType):
+    if typing.get_origin(hint) in (types.UnionType, typing.Union):
         hint = hint.__args__[0]
+    if typing.get_origin(hint) is Literal:
+        if value not in hint.__args__:
+            raise CodegenError(f"{place} must be {' or '.join(map(repr, hint.__args__))}")
+        return value
     expected = dict if dataclasses.is_dataclass(hint) else typing.get_origin(hint) or hint
     if type(value) is not expected:
         raise CodegenError(f"{place} must be of type {expected.__name__}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from .crossing import Crossing, Crossings, demand_rule
+from .crossing import Crossing, Crossings, constructs, demand_rule
 from .errors import CodegenError
 from .model import Binding, Class, Keyword, Wrapper
 from .naming import unprefixed, variable_of
@@ -24,6 +24,11 @@ class WrapperWriter:
         self._owner = owner
         self._rules = rules
         self._rule = rules.functions.get(function.name, FunctionRule())
+        for parameter in function.parameters:
+            handle = rules.handles.get(parameter.type.removeprefix("const ").rstrip("*"))
+            if handle and handle.copied:
+                problem = f"Python holds a copy of {parameter.name}, not the C object"
+                demand_rule(function, problem, "hand_written and signature")
         self._crossings = Crossings(function, rules, binding)
         self._parts = self._crossings.of(function.parameters[1 if owner else 0 :])
         self._results = [
@@ -144,17 +149,6 @@ class WrapperWriter:
             "};",
             f'self.edit({{"{topic}", {key}, step{memory}}}, {{{topics}}});',
         ]
-
-
-def constructs(function: Function) -> bool:
-    """Whether a function's first parameter receives a new handle."""
-    first = function.parameters[0] if function.parameters else None
-    return (
-        first is not None
-        and first.type.endswith("**")
-        and function.name.startswith(first.type.rstrip("*"))
-        and "New" in function.name
-    )
 
 
 def _leases(part: Crossing) -> bool:
