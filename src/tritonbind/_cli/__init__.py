@@ -6,12 +6,15 @@ the module that runs is imported.
 
 import argparse
 import importlib
+import signal
 import sys
 from collections.abc import Sequence
 
 from .._runtime import RuntimeSetupError
 
 _COMMANDS = {
+    "infer": "send one request to a model, and print or save its outputs",
+    "models": "list a repository's models, with their inputs, outputs and failures",
     "runtime": "fetch NVIDIA's Triton runtime into your cache",
     "doctor": "show what was found and what is wrong",
     "drift": "compare a Triton header with this binding",
@@ -35,8 +38,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"{prog}: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print(f"{prog}: interrupted", file=sys.stderr)
-        return 130
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        return 128 + signal.SIGPIPE
     return status
 
 

@@ -1,0 +1,179 @@
+"""The inputs of `tritonbind infer`: read first, and cast once the model's types are known."""
+
+import argparse
+import contextlib
+import io
+import os
+import sys
+import tokenize
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy
+
+from .. import DataType, Tensor, TritonError, to_data_type
+from . import CommandError, _json_values
+from ._embedded import listed, one_line
+
+_NPY_MAGIC = b"\x93NUMPY"
+_NPZ_MAGIC = b"PK\x03\x04"
+
+
+class _Strings(list[bytes]):
+    """Text that was given as such, and so is never taken for a number."""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "inputs (each may be repeated; a FILE of - is standard input)"
+    )
+    group.add_argument(
+        "--inputs",
+        action="append",
+        default=[],
+        metavar="JSON|FILE",
+        help="a JSON object that maps input names to values",
+    )
+    for flags, metavar, summary in [
+        (["-i", "--input"], "NAME=JSON|FILE", "a JSON value, or a .npy or JSON file"),
+        (["-t", "--text"], "NAME=TEXT", "a string; repeat the name for a list of strings"),
+        (["--text-file"], "NAME=FILE", "a UTF-8 file as one string"),
+        (["--lines"], "NAME=FILE", "a UTF-8 file as one string for each line"),
+        (["--binary-file"], "NAME=FILE", "a file's exact bytes as one element, such as an image"),
+    ]:
+        group.add_argument(
+            *flags,
+            dest="named_inputs",
+            action="append",
+            default=[],
+            type=lambda argument, option=flags[-1]: (option, *assignment(argument)),
+            metavar=metavar,
+            help=summary,
+        )
+
+
+def assignment(argument: str) -> tuple[str, str]:
+    name, equals, value = argument.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not {argument[:40]!r}")
+    return name, value
+
+
+def read(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Arrays, parsed JSON and strings, by input name."""
+    sources = [source for option, _, source in arguments.named_inputs if option != "--text"]
+    if [*sources, *arguments.inputs].count("-") > 1:
+        raise CommandError("standard input can be read only once")
+    given: list[tuple[str, Any]] = []
+    for source in arguments.inputs:
+        with _naming("--inputs"):
+            members = _read_value(source)
+            if not isinstance(members, dict):
+                raise ValueError('expected a JSON object, such as {"NAME": [1, 2]}')
+        given.extend(members.items())
+    for option, name, source in arguments.named_inputs:
+        with _naming(f"input {name!r}"):
+            is_value = option == "--input"
+            given.append((name, _read_value(source) if is_value else _read_strings(option, source)))
+    values: dict[str, Any] = {}
+    for name, value in given:
+        if name not in values:
+            values[name] = value
+        elif isinstance(value, _Strings) and isinstance(values[name], _Strings):
+            values[name].extend(value)
+        else:
+            raise CommandError(f"input {name!r} was given twice")
+    return values
+
+
+def _read_bytes(source: str) -> bytes:
+    return sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
+
+
+def _read_value(source: str) -> Any:
+    try:
+        return _json_values.parse(source)
+    except ValueError as error:
+        if source != "-" and not os.path.exists(source):
+            if source.lstrip().startswith(("[", "{", '"')):
+                raise ValueError(f"not valid JSON: {error}") from None
+            raise ValueError(
+                f"{source!r} is neither a file nor JSON; for text, use --text"
+            ) from None
+    content = _read_bytes(source)
+    if content.startswith(_NPZ_MAGIC):
+        raise ValueError(f"{source!r} is an archive: save each array with numpy.save")
+    if content.startswith(_NPY_MAGIC):
+        try:
+            return numpy.load(io.BytesIO(content), allow_pickle=False)
+        except (ValueError, MemoryError, OverflowError, tokenize.TokenError) as error:
+            raise ValueError(f"cannot read {source!r}: {error}") from None
+    try:
+        return _json_values.parse(content)
+    except ValueError as error:
+        raise ValueError(f"{source!r} is neither .npy nor valid JSON: {error}") from None
+
+
+def _read_strings(option: str, source: str) -> _Strings:
+    if option == "--text":
+        return _Strings([os.fsencode(source)])
+    content = _read_bytes(source)
+    if option == "--binary-file":
+        return _Strings([content])
+    with io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig") as file:
+        try:
+            texts = list(file) if option == "--lines" else [file.read()]
+        except UnicodeDecodeError as error:
+            raise ValueError(f"{source!r} is not UTF-8 text: {error}") from None
+    return _Strings(text.removesuffix("\n").encode() for text in texts)
+
+
+def to_tensors(values: dict[str, Any], model: dict[str, Any]) -> dict[str, Tensor]:
+    """Give each value the type and rank that the described model wants."""
+    inputs = {each["name"]: each for each in model["inputs"]}
+    for name in values:
+        if name not in inputs:
+            raise CommandError(f"the model has no input {name!r}; it has {listed(list(inputs))}")
+    tensors = {}
+    for name, wanted in inputs.items():
+        with _naming(f"input {name!r} ({wanted['datatype']} {wanted['shape']})"):
+            if name in values:
+                tensor = _cast(values[name], to_data_type(wanted["datatype"]))
+                shape = _fit(tensor.shape, wanted["shape"], model["max_batch_size"] > 0)
+                tensors[name] = Tensor(tensor.data_type, shape, tensor)
+            elif not wanted["optional"]:
+                raise ValueError("it is required, and was not given")
+    return tensors
+
+
+def _cast(value: Any, data_type: DataType) -> Tensor:
+    if isinstance(value, numpy.ndarray):
+        return Tensor.from_object(value, data_type)
+    if isinstance(value, _Strings):
+        if data_type is not DataType.BYTES:
+            raise ValueError("it takes numbers, not text: use --input")
+        return _json_values.to_tensor(value[0] if len(value) == 1 else list(value), data_type)
+    return _json_values.to_tensor(value, data_type)
+
+
+def _fit(shape: Sequence[int], wanted: Sequence[int], is_batched: bool) -> tuple[int, ...]:
+    """Add dimensions of 1 where they were left out. Elements are never rearranged."""
+    candidates = [tuple(shape) or (1,) * len(wanted)]
+    if is_batched:
+        candidates.append((1, *shape))
+    if wanted and wanted[-1] == 1:
+        candidates.append((*shape, 1))
+    for candidate in candidates:
+        pairs = zip(candidate, wanted, strict=False)
+        if len(candidate) == len(wanted) and all(size in (-1, given) for given, size in pairs):
+            return candidate
+    raise ValueError(f"the value has shape {list(shape)}")
+
+
+@contextlib.contextmanager
+def _naming(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, TritonError) as error:
+        raise CommandError(f"{subject}: {one_line(str(error))}") from None

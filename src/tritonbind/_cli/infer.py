@@ -1,0 +1,101 @@
+"""`tritonbind infer`."""
+
+import argparse
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TextIO
+
+from .. import Server
+from . import _inputs, _results
+from ._embedded import Parser, describe, model_names, serving
+
+# How far a streaming model may run ahead of a slow pipe.
+_MAX_BUFFERED = 64
+_EPILOG = """\
+examples:
+  %(prog)s models softmax -i 'logits=[1, 2, 3]'
+  %(prog)s models resnet -i image=cat.npy --save results
+  %(prog)s models embed --lines TEXT=sentences.txt --json
+  echo '{"a": [1], "b": [2]}' | %(prog)s models add --inputs -
+
+exit status: 0 success, 1 failure, 2 wrong usage, 130 interrupted, 141 closed pipe"""
+
+
+def main(argv: Sequence[str], prog: str) -> int:
+    arguments = _parser(prog).parse_intermixed_args(argv)
+    values = _inputs.read(arguments)
+    with serving(arguments) as (server, output):
+        for name in model_names(server, [*arguments.load, arguments.model]):
+            server.load(name)
+        _infer(server, arguments, values, output)
+    return 0
+
+
+def _infer(
+    server: Server, arguments: argparse.Namespace, values: dict[str, Any], output: TextIO
+) -> None:
+    model = server.model(arguments.model, arguments.model_version)
+    description = describe(model)
+    request: dict[str, Any] = {
+        "inputs": _inputs.to_tensors(values, description),
+        "parameters": dict(arguments.parameter),
+        "requested_outputs": arguments.output,
+        "max_buffered": _MAX_BUFFERED,
+    }
+    folder = None
+    if arguments.save is not None:
+        names = arguments.output or [each["name"] for each in description["outputs"]]
+        folder = _results.Folder(arguments.save, names, description["streams"])
+    if description["stateful"]:
+        responses = model.sequence().infer(**request, end=True)
+    else:
+        responses = model.infer(**request)
+    with responses:
+        for index, response in enumerate(responses):
+            if response.outputs or response.parameters or not description["streams"]:
+                print(_results.render(response, index, folder, arguments.json), file=output)
+
+
+def _parser(prog: str) -> Parser:
+    parser = Parser(
+        prog, "Load one model, send it one request, and print or save its outputs.", _EPILOG
+    )
+    parser.usage = "%(prog)s REPOSITORY MODEL [OPTION ...]"
+    parser.add_argument("model", metavar="MODEL", help="the model's name")
+    _inputs.add_arguments(parser)
+    parser.add_argument(
+        "--model-version", type=int, default=-1, metavar="N", help="the default is the latest"
+    )
+    parser.add_argument(
+        "--load",
+        action="append",
+        default=[],
+        metavar="MODEL",
+        help="also load this model, for a Python model that calls it",
+    )
+    parser.add_argument(
+        "-p",
+        "--parameter",
+        action="append",
+        default=[],
+        type=_parameter,
+        metavar="NAME=VALUE",
+        help="a request parameter: a JSON number, boolean or string, or else text",
+    )
+    parser.add_argument(
+        "--output", action="append", metavar="NAME", help="ask only for the outputs so named"
+    )
+    parser.add_argument(
+        "--save", type=Path, metavar="FOLDER", help="write each output to a file in this folder"
+    )
+    return parser
+
+
+def _parameter(argument: str) -> tuple[str, str | int | float]:
+    name, text = _inputs.assignment(argument)
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return name, text
+    return name, value if isinstance(value, str | int | float) else text

@@ -1,0 +1,51 @@
+"""What only a process of its own can show."""
+
+import json
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from tests.support import run_python
+
+ENDLESS = ["stream", "-i", "INPUT0=1", "-p", "responses=100000", "-p", "delay_ms=200"]
+
+
+@pytest.fixture
+def infer(shell_repository, backend_directory):
+    return ["-m", "tritonbind", "infer", shell_repository, "--backend-directory", backend_directory]
+
+
+def test_only_what_is_needed_is_loaded_and_only_results_reach_stdout(infer):
+    result = run_python(*infer, "odd_names", "--load", "ensemble", "-i", "INPUT0=1", "--json", "-v")
+    assert json.loads(result.stdout)["outputs"]["/root"]["data"] == [2]
+    assert "chatter" in result.stderr
+    loaded = {
+        line.split("'")[1] for line in result.stderr.splitlines() if "successfully loaded" in line
+    }
+    assert loaded == {"odd_names", "ensemble", "identity"}
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGPIPE], ids=lambda each: each.name)
+def test_a_stream_is_printed_as_it_comes_and_ends_quietly(infer, ending):
+    with subprocess.Popen(
+        [sys.executable, *infer, *ENDLESS],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        # A suite that runs in the background hands down an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        limit = threading.Timer(20, process.kill)
+        limit.start()
+        try:
+            assert process.stdout.readline() == b"INDEX INT32 [1]: [0]\n"
+            if ending == signal.SIGINT:
+                process.send_signal(ending)
+            else:
+                process.stdout.close()
+            assert (process.stderr.read(), process.wait()) == (b"", 128 + ending)
+        finally:
+            limit.cancel()
+            process.kill()
