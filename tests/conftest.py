@@ -8,10 +8,12 @@ from tests.support.environments import HAS_NUMPY_1
 
 def pytest_addoption(parser):
     parser.addoption("--packaging", action="store_true", help="also run the packaging tests")
+    parser.addoption("--integration", action="store_true", help="also run Ray and the MiniLM model")
 
 
 def pytest_collection_modifyitems(config, items):
     runs = {"packaging": config.getoption("--packaging"), "nvidia_python_backend": HAS_NUMPY_1}
+    runs["integration"] = config.getoption("--integration")
     kept, dropped = [], []
     for item in items:
         wanted = all(runs.get(marker.name, True) for marker in item.iter_markers())
