@@ -5,14 +5,16 @@ Triton's errors say little more than that something failed. The causes are in it
 
 import json
 import os
+import threading
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeAlias
 
 from . import capi
+from ._config_syntax import syntax_error
 from ._log_records import Record
 from ._logging import router
-from ._options import StrPath, items_of, to_json
+from ._options import Options, StrPath, items_of, startup_model_names, to_json
 
 LoadParameters: TypeAlias = Mapping[str, str | int | float | bool | bytes]
 ModelConfig: TypeAlias = Mapping[str, object] | str
@@ -27,9 +29,13 @@ _ERRORS_BY_PREFIX = {
     "Unsupported": capi.UnsupportedError,
     "Already exists": capi.AlreadyExistsError,
 }
+_UNPARSED_CONFIG = "failed to read text proto from "
+_MAX_CONFIGS_PARSED_AGAIN = 3
 _MAX_NAME_BYTES = 255
 _MAX_PATH_BYTES = 2048
 _MODEL_MANAGER_FILES = ("model_repository_manager.cc", "model_lifecycle.cc")
+# The log does not say which server a verdict is about.
+_one_start = threading.Lock()
 
 
 def model_index(core: capi.Server, only_ready: bool = False) -> list[dict[str, Any]]:
@@ -39,19 +45,19 @@ def model_index(core: capi.Server, only_ready: bool = False) -> list[dict[str, A
     return index
 
 
-def start(options: capi.ServerOptions, exit_on_error: bool) -> capi.Server:
-    """Start a server whose own `exit_on_error` is off, and stop it again if it failed."""
-    with router.capture_errors() as errors:
-        core = capi.Server(options)
+def start(c_options: capi.ServerOptions, options: Options) -> capi.Server:
+    """Start a server with Triton's own `exit_on_error` off, and stop it again if it failed."""
+    with _one_start, router.capture_errors() as errors:
+        core = capi.Server(c_options)
     # What ServerNew would have returned is the last error that it logs itself.
     verdicts = [record.message for record in errors if record.filename == "tritonserver.cc"]
     is_live = core.is_live()
-    if is_live and not (verdicts and exit_on_error):
+    if is_live and not (verdicts and options.exit_on_error):
         return core
     with core:
         verdict = verdicts[-1] if verdicts else "Internal: no cause was logged"
         prefix, _, summary = verdict.partition(": ")
-        causes = _causes(core, errors) if is_live else []
+        causes = _start_causes(core, errors, options) if is_live else []
     error_type = _ERRORS_BY_PREFIX.get(prefix, capi.InternalError)
     raise error_type(_explained(f"the server failed to start: {summary}", causes))
 
@@ -106,6 +112,9 @@ def _check_file(name: str, content: object) -> None:
     lengths = [len(os.fsencode(part)) + 1 for part in path.parts]
     if max(lengths) > _MAX_NAME_BYTES + 1 or sum(lengths) > _MAX_PATH_BYTES:
         raise capi.InvalidArgumentError(f"the file name {name[:40]!r}... is too long")
+    version = path.parts[0]
+    if version.isascii() and version.isdigit() and int(version) >= 2**63:
+        raise capi.InvalidArgumentError(f"the version of the file {name!r} is too large")
     if not isinstance(content, bytes | bytearray | memoryview):
         raise TypeError(f"the file {name!r} must be bytes, not {type(content).__name__}")
 
@@ -129,18 +138,29 @@ def _with_digest(config_json: str, contents: Mapping[str, bytes]) -> str:
     return to_json({**config, table: entries})
 
 
-def _causes(core: capi.Server, errors: list[Record]) -> list[str]:
+def _start_causes(core: capi.Server, errors: list[Record], options: Options) -> list[str]:
     causes = _logged_causes(errors)
+    wanted = startup_model_names(options)
     for entry in model_index(core):
-        reason = entry.get("reason")
-        if reason and reason != "unloaded" and not any(reason in cause for cause in causes):
-            causes.append(f"{entry['name']!r} version {entry['version']}: {reason}")
+        name, reason = entry["name"], entry.get("reason")
+        if any(f"'{name}'" in cause or f"ensemble {name} " in cause for cause in causes):
+            continue
+        if reason:
+            causes.append(f"{name!r} version {entry['version']}: {reason}")
+        elif "state" not in entry and (name in wanted or wanted == ["*"]):
+            # The one failure that Triton neither logs nor lists.
+            causes.append(f"{name!r} needs at least one version folder that its policy allows")
     return causes
 
 
 def _logged_causes(errors: list[Record]) -> list[str]:
     messages = (record.message for record in errors if record.filename in _MODEL_MANAGER_FILES)
-    return list(dict.fromkeys(messages))
+    causes = list(dict.fromkeys(messages))
+    unparsed = [i for i, cause in enumerate(causes) if _UNPARSED_CONFIG in cause]
+    for i in unparsed[:_MAX_CONFIGS_PARSED_AGAIN]:
+        if reason := syntax_error(causes[i].partition(_UNPARSED_CONFIG)[2]):
+            causes[i] += f": {reason}"
+    return causes
 
 
 def _explained(summary: str, causes: list[str]) -> str:

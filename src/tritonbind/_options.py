@@ -185,7 +185,21 @@ def to_server_options(options: Options) -> capi.ServerOptions:
 def repository_paths(options: Options) -> list[StrPath]:
     """The repositories, however many were given."""
     given = options.model_repository
-    return [given] if isinstance(given, str | os.PathLike) else list(given or ())
+    if given is None:
+        raise capi.InvalidArgumentError("give a folder, or leave the option out to have none")
+    return [given] if isinstance(given, str | os.PathLike) else list(given)
+
+
+def startup_model_names(options: Options) -> list[str]:
+    """The models that a start loads, where `["*"]` is all of them."""
+    mode = to_enum(ModelControlMode, options.model_control_mode, "model_control_mode")
+    given = options.startup_models
+    names = [given] if isinstance(given, str) else list(given)
+    if mode == ModelControlMode.EXPLICIT:
+        return names
+    if names:
+        raise capi.InvalidArgumentError("it needs model_control_mode='explicit'")
+    return ["*"]
 
 
 @contextmanager
@@ -252,12 +266,10 @@ def _set_models(result: capi.ServerOptions, options: Options) -> None:
         for path in paths:
             result.set_model_repository_path(path)
     with naming_option("startup_models"):
-        given = options.startup_models
-        names = [given] if isinstance(given, str) else list(given)
-        if names and mode != ModelControlMode.EXPLICIT:
-            raise capi.InvalidArgumentError("it needs model_control_mode='explicit'")
-        for name in names:
-            result.set_startup_model(name)
+        names = startup_model_names(options)
+        if mode == ModelControlMode.EXPLICIT:
+            for name in names:
+                result.set_startup_model(name)
 
 
 def _set_limits(result: capi.ServerOptions, options: Options) -> None:

@@ -298,8 +298,12 @@ class Server:
         else:
             core.unload_model(name)
         if wait_until_unloaded:
+            names = {name}
+            if unload_dependents:
+                index = _loading.model_index(core)
+                names.update(row["name"] for row in index if row.get("state") == "UNLOADING")
             failure = f"model {name!r} was still unloading"
-            _wait_until(lambda: _is_unloaded(core, name), polling_interval, timeout, failure)
+            _wait_until(lambda: _are_unloaded(core, names), polling_interval, timeout, failure)
 
     async def async_unload(
         self,
@@ -362,7 +366,7 @@ class Server:
         try:
             options = to_server_options(self.options)
             router.add(run.route)
-            core = _loading.start(options, self.options.exit_on_error)
+            core = _loading.start(options, self.options)
             with self._lock:
                 run.core = core
             if run.is_stopping:
@@ -388,13 +392,16 @@ class Server:
         with self._lock:
             if self._run is run:
                 self._run = None
+        if run.core is not None:
+            # Models that users still hold must not keep the response cache from the next server.
+            run.core.close()
         router.remove(run.route)
         if run.functions is not None:
             run.functions.close()
 
 
-def _is_unloaded(core: capi.Server, name: str) -> bool:
-    rows = (row for row in _loading.model_index(core) if row["name"] == name)
+def _are_unloaded(core: capi.Server, names: set[str]) -> bool:
+    rows = (row for row in _loading.model_index(core) if row["name"] in names)
     return all(row.get("state") in (None, "UNAVAILABLE") for row in rows)
 
 

@@ -1,5 +1,6 @@
 """The modules and names of NVIDIA's `tritonserver` package, and what each stands for."""
 
+import concurrent.futures  # noqa: F401 (programs count on NVIDIA's package having imported it)
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from types import ModuleType

@@ -1,0 +1,92 @@
+import dataclasses
+import json
+import re
+import sys
+from pathlib import Path
+
+import jedi
+import pytest
+
+import tritonbind
+from tests.support import run_python, run_script
+
+PROGRAM = Path(__file__).with_name("program.py")
+SOURCES = Path(tritonbind.__file__).parents[1]
+TYPOS = [
+    'tritonbind.Server(model_repositry="models")',
+    'tritonbind.Server(model_control_mode="explict")',
+    'tritonbind.Server(exit_timeout="30")',
+    "tritonbind.Server(log_callback=lambda message: None)",
+    "tritonbind.Options(log_verbos=1)",
+    "server.options.log_inf = True",
+    'server.lod("m")',
+    'server.load("m", fils={})',
+    'server.model("m").infer(input={})',
+    'server.model("m").async_infer(priorty=1)',
+    'server.model("m").infer(trace="yes")',
+    'server.model("m").infer().result().output',
+    'server.models()["m"].infer().result().outputs["y"].shap',
+    "tritonbind.DataType.FLOAT32",
+    "tritonbind.Tensr",
+]
+PRELUDE = "import tritonbind\nserver = tritonbind.Server()\n"
+
+
+def mypy_errors(folder):
+    # Nothing in the program may be Any, other than NumPy's arrays and what is JSON.
+    (folder / "mypy.ini").write_text(
+        f"[mypy]\nstrict = True\nmypy_path = {SOURCES}\nfollow_imports = silent\n"
+        "[mypy-program]\ndisallow_any_expr = True\n"
+    )
+    finished = run_python("-m", "mypy", ".", cwd=folder, returncode=1, timeout=300)
+    errors = re.findall(r"^(\S+):(\d+): error: (.*)", finished.stdout, re.M)
+    allowed = re.compile(r'contains "Any" \(has type "(dict\[str, Any\]|ndarray|type\[|overloaded)')
+    return [(file, int(line), text) for file, line, text in errors if not allowed.search(text)]
+
+
+def pyright_errors(folder):
+    settings = {
+        "typeCheckingMode": "strict",
+        "extraPaths": [str(SOURCES)],
+        "reportUnusedExpression": False,
+    }
+    (folder / "pyrightconfig.json").write_text(json.dumps(settings))
+    command = ["-m", "pyright", "--outputjson", "--pythonpath", sys.executable]
+    offline = {"PYRIGHT_PYTHON_IGNORE_WARNINGS": "1"}  # It would look for a newer release.
+    finished = run_python(*command, cwd=folder, env=offline, returncode=1, timeout=300)
+    return [
+        (Path(error["file"]).name, error["range"]["start"]["line"] + 1, error["message"])
+        for error in json.loads(finished.stdout)["generalDiagnostics"]
+    ]
+
+
+@pytest.mark.parametrize("errors_in", [mypy_errors, pyright_errors])
+def test_a_program_passes_and_every_typo_is_caught(tmp_path, errors_in):
+    (tmp_path / "program.py").write_text(PROGRAM.read_text())
+    (tmp_path / "typos.py").write_text(PRELUDE + "\n".join(TYPOS))
+    errors = errors_in(tmp_path)
+    assert [error for error in errors if error[0] != "typos.py"] == []
+    lines = [*PRELUDE.splitlines(), *TYPOS]
+    assert [lines[number - 1] for number in sorted({error[1] for error in errors})] == TYPOS
+
+
+def test_the_program_runs(model_repository, backend_directory):
+    assert run_python(PROGRAM, model_repository, backend_directory).stdout == "(4,) (4,)\n"
+
+
+def test_an_editor_offers_the_servers_keywords():
+    project = jedi.Project(SOURCES, added_sys_path=[str(SOURCES)])
+    script = jedi.Script("import tritonbind\ntritonbind.Server(", project=project)
+    (signature,) = script.get_signatures()
+    fields = [field.name for field in dataclasses.fields(tritonbind.Options)]
+    assert [parameter.name for parameter in signature.params] == ["options", *fields]
+
+
+def test_importing_is_light_and_the_version_is_the_distributions():
+    finished = run_script("""
+        import sys, tritonbind
+        print(*{"asyncio", "importlib.metadata", "ml_dtypes", "opentelemetry"} & set(sys.modules))
+    """)
+    assert finished.stdout == "\n"
+    project = Path(__file__).parents[2] / "pyproject.toml"
+    assert f'\nversion = "{tritonbind.__version__}"\n' in project.read_text()
