@@ -67,7 +67,6 @@ class HandleRule:
     summary: str
     cpp_class: bool = False
     collectable: bool = False
-    copied: bool = False
     records_edits: bool = False
     blocking: bool = False
     transfer: Literal["full"] | None = None

@@ -24,11 +24,6 @@ class WrapperWriter:
         self._owner = owner
         self._rules = rules
         self._rule = rules.functions.get(function.name, FunctionRule())
-        for parameter in function.parameters:
-            handle = rules.handles.get(parameter.type.removeprefix("const ").rstrip("*"))
-            if handle and handle.copied:
-                problem = f"Python holds a copy of {parameter.name}, not the C object"
-                demand_rule(function, problem, "hand_written and signature")
         self._crossings = Crossings(function, rules, binding)
         self._parts = self._crossings.of(function.parameters[1 if owner else 0 :])
         self._results = [

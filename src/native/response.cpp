@@ -71,9 +71,15 @@ nb::str InferenceResponse::label(uint32_t index, size_t class_index) const {
     const std::vector<std::string>& labels = copied_labels_[index];
     return to_str(class_index < labels.size() ? labels[class_index].c_str() : "");
   }
-  if (const auto live = live_.lock()) return to_str(label_of(live.get(), index, class_index));
-  throw Failure(TRITONSERVER_ERROR_UNAVAILABLE, "this needs model '" + data().model.name +
-                                                    "', which was unloaded after it responded");
+  return to_str(label_of(use(), index, class_index));
+}
+
+Lease<TRITONSERVER_InferenceResponse> InferenceResponse::use() const {
+  const std::string& model = data().model.name;
+  if (auto live = live_.lock()) return {std::move(live)};
+  throw Failure(TRITONSERVER_ERROR_UNAVAILABLE,
+                pin_ ? "this needs model '" + model + "', which was unloaded after it responded"
+                     : "this needs the C response, which a traced request does not keep");
 }
 
 void InferenceResponse::throw_if_response_error() const {

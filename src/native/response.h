@@ -15,6 +15,8 @@ class InferenceResponse {
   // form a cycle through the trace's callbacks that the collector cannot see.
   InferenceResponse(ResponseData data, TRITONSERVER_InferenceResponse* traced);
 
+  Lease<TRITONSERVER_InferenceResponse> use() const;
+
   void throw_if_response_error() const;
   nb::tuple model() const;
   nb::str id() const { return to_str(data().request_id); }

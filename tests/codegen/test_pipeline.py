@@ -141,6 +141,9 @@ MECHANICAL = {
     "T_Error* T_InferenceRequestCost(T_InferenceRequest* request, float* cost);": (
         "InferenceRequest.cost(self) -> float"
     ),
+    "T_Error* T_InferenceResponseAge(T_InferenceResponse* response, uint64_t* age);": (
+        "InferenceResponse.age(self) -> int"
+    ),
     "T_Error* T_ResponseAllocatorPeak(T_ResponseAllocator* allocator, uint64_t* peak);": (
         "ResponseAllocator.peak(self) -> int"
     ),
@@ -267,7 +270,6 @@ def test_wrappers_of_new_declarations_compile(copy):
     [
         ("typedef void (*T_TickFn_t)(void* userp);", ["[callbacks.T_TickFn_t] add annotation"]),
         ("void T_On(T_InferenceTraceReleaseFn_t fn);", ["[functions.T_On] add hand_written"]),
-        ("int T_Age(T_InferenceResponse* r);", ["holds a copy", "T_Age] add hand_written"]),
         ("void* T_Raw(void);", ["[functions.T_Raw] add hand_written"]),
         ("T_Message* T_Motd(void);", ["[functions.T_Motd] add hand_written"]),
         ("void T_Name(char* buffer);", ["[functions.T_Name]", "not mechanical"]),
