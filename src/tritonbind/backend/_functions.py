@@ -148,8 +148,10 @@ def _read(specs: TensorSpecs, kind: str, batch: int) -> dict[str, tuple[capi.Dat
         if len(pair) != 2 or not isinstance(pair[1], Sequence):
             raise TypeError(f"{kind} {name!r} needs a pair such as ('FP32', [3]), not {spec!r}")
         dims = [to_integer(each, f"a dimension of {name!r}", -1, 2**63 - 1) for each in pair[1]]
-        if not dims and not batch:
-            raise capi.InvalidArgumentError(f"{kind} {name!r} needs a dimension, such as [1]")
+        if 0 in dims or not (dims or batch):
+            raise capi.InvalidArgumentError(
+                f"{kind} {name!r} needs dimensions that are positive or -1, not {dims}"
+            )
         result[name] = to_data_type(pair[0]), dims
     return result
 

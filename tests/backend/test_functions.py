@@ -1,0 +1,244 @@
+"""Server.add_model."""
+
+import asyncio
+import functools
+import threading
+
+import numpy as np
+import pytest
+
+import tritonbind
+from tests import support
+from tests.backend.writing import all_responses, ask, vector, write_python_model
+from tritonbind.backend import pb_utils
+
+ONE_TO_ONE = {"inputs": {"IN": "FP32"}, "outputs": {"OUT": "FP32"}}
+BATCHES_OF_4 = {"max_batch_size": 4, "max_queue_delay_microseconds": 10**7}
+
+
+@pytest.fixture
+def add(server, request):
+    name = request.node.originalname
+    yield lambda function, **options: server.add_model(name, function, **ONE_TO_ONE | options)
+    server.unload(name, wait_until_unloaded=True, polling_interval=0.002, timeout=10)
+
+
+class Doubler:
+    def __call__(self, *arguments, **keywords):
+        (values,) = arguments
+        return values * 2
+
+
+async def double_later(IN):
+    await asyncio.sleep(0)
+    return {"OUT": IN * 2}
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda IN: {"OUT": IN * 2},
+        lambda other_name: [2 * value for value in other_name.tolist()],
+        lambda **inputs: inputs["IN"] * 2,
+        functools.partial(np.multiply, np.float32(2)),
+        Doubler(),
+        double_later,
+    ],
+)
+def test_any_callable(add, function):
+    assert ask(add(function), 1, 2) == [2, 4]
+
+
+def test_names_types_and_shapes(server):
+    name = 'é "quoted\\\n'
+    model = server.add_model(
+        "modèle 1",
+        lambda **inputs: {name: inputs[name].item().decode() * 2, "sum": int(inputs["n"].sum())},
+        inputs={name: (str, [1]), "n": (np.int16, (2, -1))},
+        outputs={name: ("BYTES", [1]), "sum": tritonbind.DataType.INT64},
+    )
+    outputs = model.infer(inputs={name: ["é"], "n": [[1], [2]]}).result().outputs
+    assert outputs[name].to_string_array().tolist() == ["éé"]
+    assert outputs["sum"].as_numpy().tolist() == [3]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_batch_is_stacked_and_split(add, is_async):
+    shapes = []
+
+    def total(IN):
+        shapes.append(IN.shape)
+        return {"OUT": IN.sum(axis=1), "TEXT": [[str(row[0])] for row in IN.astype(int)]}
+
+    async def total_later(IN):
+        return total(IN)
+
+    outputs = {"OUT": ("FP32", []), "TEXT": "BYTES"}
+    model = add(total_later if is_async else total, outputs=outputs, **BATCHES_OF_4)
+    streams = [model.infer(inputs={"IN": rows}) for rows in ([[1, 2]], [[3, 4], [5, 6], [7, 8]])]
+    first, second = (stream.result().outputs for stream in streams)
+    assert shapes == [(4, 2)]
+    assert first["OUT"].as_numpy().tolist() == [[3]]
+    assert second["OUT"].as_numpy().tolist() == [[7], [11], [15]]
+    assert second["TEXT"].as_numpy().tolist() == [[b"3"], [b"5"], [b"7"]]
+
+
+def count(IN):
+    for step in range(3):
+        if step == IN.flat[0]:
+            raise ValueError("unlucky")
+        yield IN + step
+
+
+async def count_later(IN):
+    for value in count(IN):
+        await asyncio.sleep(0)
+        yield value
+
+
+@pytest.mark.parametrize("function", [count, count_later])
+def test_a_generator_streams(add, function):
+    model = add(function)
+    assert all_responses(model, 10) == [[[10]], [[11]], [[12]], []]
+    first, error = all_responses(model, 1)
+    assert (first, "ValueError: unlucky" in str(error)) == ([[1]], True)
+
+    model = add(function, **BATCHES_OF_4)
+    streams = [model.infer(inputs={"IN": [[n], [n]]}) for n in (10, 20)]
+    values = [[r.outputs["OUT"].as_numpy()[0, 0] for r in s if r.outputs] for s in streams]
+    assert values == [[10, 11, 12], [20, 21, 22]]
+
+
+def test_cancelling_closes_the_generator(add):
+    closed = threading.Event()
+
+    def endless(IN):
+        try:
+            while not closed.wait(0.002):
+                yield IN
+        finally:
+            closed.set()
+
+    responses = add(endless).infer(inputs={"IN": [1]})
+    next(responses)
+    responses.cancel()
+    with pytest.raises(tritonbind.CancelledError):
+        list(responses)
+    assert closed.wait(10)
+
+
+def test_async_requests_overlap_and_are_counted(add):
+    events = {}
+
+    async def meet(IN):
+        event = events.setdefault("both", asyncio.Event())
+        event.set() if IN[0] else await event.wait()
+        return IN
+
+    model = add(meet)
+    streams = [model.infer(inputs={"IN": [n]}) for n in (0, 1)]
+    assert all(stream.result(timeout=10).outputs for stream in streams)
+    support.wait_until(lambda: model.statistics()["model_stats"][0]["inference_count"] == 2)
+
+
+@pytest.mark.parametrize(
+    "function, options, message",
+    [
+        (lambda IN: None, {}, r"must give a dict of \['OUT'\], not NoneType"),
+        (lambda IN: {"TYPO": IN}, {}, r"gave the outputs \['TYPO'\], but declares \['OUT'\]"),
+        (lambda IN: IN.astype(float), {}, "as FP64, but its configuration says FP32"),
+        (lambda IN: "text", {}, "output 'OUT'"),
+        (lambda IN: np.tile(IN, (2, 1)), {"max_batch_size": 2}, "2 rows for a batch of 1"),
+    ],
+)
+def test_a_wrong_result_is_named(add, function, options, message):
+    with pytest.raises(tritonbind.InternalError, match=message):
+        ask(add(function, **options), [1] if options else 1)
+
+
+@pytest.mark.parametrize(
+    "changes, error, message",
+    [
+        ({"name": "../up"}, tritonbind.InvalidArgumentError, "name"),
+        ({"name": "identity"}, tritonbind.AlreadyExistsError, "already has a model"),
+        ({"function": 3}, TypeError, "callable"),
+        ({"function": lambda a, b: 0}, TypeError, "cannot take the inputs"),
+        ({"inputs": ["IN"]}, TypeError, "must map each name"),
+        ({"inputs": {"IN": ("FP32", 3)}}, TypeError, "needs a pair"),
+        ({"inputs": {"IN": "FP33"}}, tritonbind.InvalidArgumentError, "not a data type"),
+        ({"inputs": {"IN": ("FP32", [])}}, tritonbind.InvalidArgumentError, "needs dimensions"),
+        ({"inputs": {"IN": ("FP32", [0])}}, tritonbind.InvalidArgumentError, "positive or -1"),
+        ({"max_batch_size": -1}, tritonbind.InvalidArgumentError, "max_batch_size"),
+        ({"max_queue_delay_microseconds": 1}, tritonbind.InvalidArgumentError, "needs a max_batch"),
+    ],
+)
+def test_bad_arguments(server, changes, error, message):
+    with pytest.raises(error, match=message):
+        server.add_model(**{"name": "bad", "function": lambda IN: IN} | ONE_TO_ONE | changes)
+    assert "bad" not in [model.name for model in server.models().values()]
+
+
+def test_replacing_unloading_and_loading_again(server, add):
+    for factor in range(5):
+        model = add(lambda IN, factor=factor: IN * factor)
+        assert ask(model, 1) == [factor]
+    with pytest.raises(tritonbind.TritonError):
+        add(lambda IN: IN, inputs={"IN": ("FP32", [0])})
+    assert ask(model, 1) == [4]
+    server.unload(model, wait_until_unloaded=True, polling_interval=0.002)
+    assert ask(server.load(model.name), 1) == [4]
+
+
+def test_a_function_in_an_ensemble_calls_another_model(server, repository, add):
+    def through_identity(IN):
+        inputs = [pb_utils.Tensor("INPUT0", IN + 1)]
+        response = pb_utils.InferenceRequest("", 0, inputs, ["OUTPUT0"], "identity").exec()
+        return response.output_tensors()[0]
+
+    step = {"model_name": add(through_identity).name, "model_version": -1}
+    step |= {"input_map": {"IN": "IN"}, "output_map": {"OUT": "OUT"}}
+    config = {"platform": "ensemble", "input": [vector("IN")], "output": [vector("OUT")]}
+    support.write_model(repository, "of_function", config | {"ensemble_scheduling": {"step": step}})
+    assert ask(server.load("of_function"), 1) == [2]
+    server.unload("of_function")
+
+
+def test_a_plain_server_and_one_that_cannot_load(tmp_path):
+    finished = support.run_script(
+        """
+        import os, tritonbind
+        from tests.backend.test_functions import ONE_TO_ONE, ask
+
+        with tritonbind.Server() as server:
+            print(ask(server.add_model("double", lambda IN: 2 * IN, **ONE_TO_ONE), 2))
+        with tritonbind.Server(model_repository=".") as server:
+            try:
+                server.add_model("double", abs, **ONE_TO_ONE)
+            except tritonbind.UnsupportedError as error:
+                print("model_control_mode='explicit'" in str(error))
+        print([name for name in os.listdir() if "functions" in name])
+        """,
+        cwd=tmp_path,
+        env={"TMPDIR": tmp_path},
+    )
+    assert (finished.stdout, finished.stderr) == ("[4.0]\nTrue\n[]\n", "")
+
+
+@pytest.mark.nvidia_python_backend
+def test_beside_nvidias_backend(tmp_path):
+    body = "def execute(self, requests): return [out(os.getpid())]"
+    write_python_model(tmp_path, "worker", body, top="import os")
+    support.run_script(
+        """
+        import os, sys, tritonbind
+        from tests.backend.test_functions import ONE_TO_ONE, ask
+
+        options = {"model_repository": sys.argv[1], "model_control_mode": "explicit"}
+        with tritonbind.Server(**options) as server:
+            own = server.add_model("own", lambda IN: os.getpid(), **ONE_TO_ONE)
+            assert ask(own) == [os.getpid()]
+            assert ask(server.load("worker")) != [os.getpid()]
+        """,
+        tmp_path,
+        env=support.nvidia_backend_env(),
+    )

@@ -1,0 +1,79 @@
+"""The same model on both Python backends. NVIDIA's is the oracle."""
+
+import json
+
+import pytest
+
+from tests.support import nvidia_backend_env, run_python
+
+REFUSED = "TritonModelException"
+
+
+def out(*values, final=True):
+    return [{"OUT": list(values)}, final]
+
+
+EXPECTED = {
+    "written input": [[out(0, 2, 4)], [0, 1, 2]],
+    "empty": [out()],
+    "strided": [out(3, 1)],
+    "dlpack": [out(2, 3, 4)],
+    "requested outputs": [out(1)],
+    "exception": [["InternalError", True]],
+    "own_sender": [REFUSED],
+    "metrics": [2, 4, *[REFUSED] * 7],
+    "calls": {
+        "plain": [2, 4],
+        "preferred": [6],
+        "thread": [[8]],
+        "missing": "error",
+        "wrong inputs": "error",
+        "plain on decoupled": "error",
+        "decoupled on plain": [[2]],
+        "decoupled missing": ["error"],
+    },
+    "iterator": [[0], [[1], [2], None], "StopIteration", [[0], [1], [2], None]],
+    "async_calls": [[[0], [2], [4]], [[0], [1], None]],
+    "loading": [False, True, False, False, REFUSED],
+    "streams": [[[{}, True]], [out(0, final=False), out(1, final=False), [{}, True]]],
+    "sender misuse": [REFUSED] * 4,
+    "cancelled": [{"OUT": [0]}, "CancelledError"],
+    "iterative": [out(1, final=False), out(1, 0, final=False), out(1, 0, 0)],
+}
+
+
+def observe(folder, env):
+    finished = run_python("-m", "tests.backend.scenarios", folder, env=env, timeout=120)
+    return json.loads(finished.stdout)
+
+
+@pytest.fixture(scope="module")
+def seen(tmp_path_factory):
+    return observe(tmp_path_factory.mktemp("models"), {"TRITONBIND_PYTHON_BACKEND": "in_process"})
+
+
+@pytest.mark.parametrize("scenario", EXPECTED)
+def test_result(seen, scenario):
+    assert seen[scenario] == EXPECTED[scenario]
+
+
+def test_initialize_and_auto_completion(seen):
+    assert seen["arguments"]["args"]["model_instance_name"] == "probe_0"
+    assert seen["arguments"]["exec_in_initialize"] == REFUSED
+    assert seen["completed"]["max_batch_size"] == 4
+    assert "dynamic_batching" in seen["completed"]
+
+
+def test_request_fields(seen):
+    assert [fields["correlation_id"] for fields in seen["fields"]] == [2**63, "name"]
+    assert seen["fields"][0]["parameters"]["text"] == "é"
+
+
+@pytest.mark.nvidia_python_backend
+def test_nvidia_backend_gives_the_same_results(seen, tmp_path):
+    oracle = observe(tmp_path, nvidia_backend_env())
+    # The two may run under different NumPy versions, and NumPy 2 renamed `bool_`.
+    oracle, ours = (
+        json.loads(json.dumps(each).replace("bool_", "bool")) for each in (oracle, seen)
+    )
+    assert ours == oracle
