@@ -1,6 +1,7 @@
 # Sourced by tools/test, tools/demo and .ci/run. Makes a virtual environment, builds tritonbind
 # into it, fetches the runtime, and leaves that environment's programs first on PATH.
 # PYTHON picks the interpreter. Each step is skipped when its inputs have not changed.
+# tools/sanitize sets `sanitizers` and `preload` first, and gets an environment of its own.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cd "$root"
@@ -9,6 +10,7 @@ venv=$root/.venv
 if [[ -n ${PYTHON:-} ]]; then
   venv+=-$("$PYTHON" -c 'import sys; print(sys.implementation.cache_tag + sys.abiflags)')
 fi
+venv+=${sanitizers:+-${sanitizers%%,*}}
 
 # step NAME KEY COMMAND...: runs COMMAND unless it last succeeded with the same KEY.
 step() {
@@ -44,6 +46,7 @@ PYTHON
 build() {
   echo "Compiling tritonbind; the first time takes a few minutes."
   python -m pip install --quiet --no-build-isolation --editable '.[codegen]' \
+    --config-settings "cmake.define.TRITONBIND_SANITIZE=${sanitizers:-}" \
     --config-settings "build-dir=build/${venv##*/.}"
 }
 
@@ -58,4 +61,5 @@ step build "$(
   contents_key pyproject.toml CMakeLists.txt src/native generated
   find src/tritonbind codegen -name __pycache__ -prune -o -print | sort | sha256sum
 )" build
+[[ -z ${preload:-} ]] || export LD_PRELOAD=$preload
 python -m tritonbind doctor >/dev/null || python -m tritonbind runtime install >/dev/null

@@ -15,7 +15,7 @@ from tests.capi.client import (
     values,
 )
 from tests.models import fixture_config
-from tests.support import event_count, write_model, write_repository
+from tests.support import write_model, write_repository
 from tests.support.isolation import isolated
 from tritonbind import capi
 
@@ -164,14 +164,29 @@ def test_a_request_belongs_to_its_server(server):
         other.infer_async(make_request(server))
 
 
+FAILS_TO_LOAD = """
+class TritonPythonModel:
+    def initialize(self, args):
+        with open(__file__ + ".attempts", "a") as attempts:
+            attempts.write("x")
+        raise ValueError("not today")
+
+    def execute(self, requests):
+        pass
+"""
+
+
 @isolated
 def test_default_options_do_not_retry_a_failing_load(tmp_path):
-    zeros = {"key": "INPUT0", "value": {"data_type": "TYPE_FP32", "dims": [1], "zero_data": True}}
-    warmup = {"name": "first", "batch_size": 1, "inputs": [zeros]}
-    write_model(tmp_path, "failing", fixture_config(options={"error_code": 1}, model_warmup=warmup))
-    with start(repository=tmp_path) as server, pytest.raises(capi.TritonError, match="failing"):
-        server.load_model("failing")
-    assert event_count("initialized", "failing") == 1
+    folder = write_model(
+        tmp_path, "m", fixture_config(backend="python"), {"1/model.py": FAILS_TO_LOAD}
+    )
+    with (
+        start(repository=tmp_path, python_backend="in_process") as server,
+        pytest.raises(capi.TritonError, match="not today"),
+    ):
+        server.load_model("m")
+    assert (folder / "1/model.py.attempts").read_text() == "x"
 
 
 @isolated

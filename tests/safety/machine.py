@@ -303,7 +303,9 @@ class Lifetimes(RuleBasedStateMachine):
         if error is not None:
             excuses = {
                 capi.CancelledError: job.is_cancelled or job.life.is_stopping,
+                # A stopping core refuses the steps of an ensemble.
                 capi.UnavailableError: job.life.is_stopping,
+                capi.NotFoundError: job.life.is_stopping,
             }
             assert excuses.get(type(error)), repr(error)
             self.world.counts["cancelled"] += 1

@@ -119,6 +119,7 @@ def test_a_signal_ends_a_program_that_is_waiting():
     repeat_in_threads(run, len(cases), len(cases))
 
 
+@pytest.mark.unsanitized  # The child can inherit a held lock of the sanitizer's allocator.
 @isolated
 def test_forking_under_load_harms_neither_side(tmp_path):
     def child():
@@ -182,11 +183,13 @@ def test_a_worker_process_that_dies_fails_its_request(tmp_path):
 
 
 @isolated
-def test_one_server_stops_under_the_ensemble_of_another():
+def test_servers_stop_and_fail_to_start_under_the_ensemble_of_another():
     def work(index):
         if index == 0:
             others.pop().stop()
-            start().stop()
+            for _ in range(5):
+                with pytest.raises(tritonbind.TritonError, match="missing"):
+                    start("missing")
             done.set()
         while not done.is_set():
             assert answer(server, "ensemble") == [1, 2, 3]

@@ -94,7 +94,9 @@ def test_stop_against_submit_and_metrics(tmp_path):
             try:
                 assert read() == [expected(model, turn)] * (3 if model == "stream" else 1)
                 outcomes["answered"] += 1
-            except (capi.CancelledError, capi.UnavailableError) as error:
+            except (capi.CancelledError, capi.UnavailableError, capi.NotFoundError) as error:
+                # A stopping core takes an ensemble's request, but not its steps.
+                assert isinstance(error, capi.CancelledError) or model == "ensemble"
                 outcomes[type(error).__name__] += 1
         return outcomes
 
