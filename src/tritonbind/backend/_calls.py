@@ -107,7 +107,7 @@ class ResponseIterator:
 
 
 def _to_response(fields: ResponseFields[View]) -> InferenceResponse:
-    parameters, outputs, error, _ = fields
+    _, _, parameters, outputs, error, _, _ = fields
     if error is not None:
         return _to_failure(error)
     return InferenceResponse([named(*output) for output in outputs.items()], None, parameters)
