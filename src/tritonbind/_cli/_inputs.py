@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import io
 import os
 import sys
@@ -47,10 +48,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             dest="named_inputs",
             action="append",
             default=[],
-            type=lambda argument, option=flags[-1]: (option, *assignment(argument)),
+            type=functools.partial(_named_input, flags[-1]),
             metavar=metavar,
             help=summary,
         )
+
+
+def _named_input(option: str, argument: str) -> tuple[str, str, str]:
+    return option, *assignment(argument)
 
 
 def assignment(argument: str) -> tuple[str, str]:
