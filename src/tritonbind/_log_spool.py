@@ -49,7 +49,9 @@ class Spool:
 
     def take(self, then_write_to: str | None = None) -> list[Record]:
         """Remove the records so far. Triton goes on writing here, or to `then_write_to`."""
-        if then_write_to is None and not os.fstat(self._writing).st_size:
+        # The spare has text only if Ctrl-C interrupted a swap, which a further swap puts right.
+        has_text = os.fstat(self._writing).st_size or os.fstat(self._spare).st_size
+        if then_write_to is None and not has_text:
             return []
         # Triton changes files between messages, so the old file holds only whole ones.
         with capi.ServerOptions() as options:

@@ -176,7 +176,8 @@ class _Router:
     def _watch(self, spool: Spool) -> None:
         while True:
             spool.wait()
-            with self._lock:
+            # With no descriptor to spare, Triton cannot change files: the next message tries again.
+            with self._lock, contextlib.suppress(capi.TritonError):
                 self._collect()
 
     def _collect(self, then_write_to: str | None = None) -> None:
