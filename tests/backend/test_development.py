@@ -113,3 +113,21 @@ def test_any_layout_gives_the_same_values(array):
     tensor = pb_utils.Tensor("x", array)
     assert tensor.shape() == list(array.shape)
     assert tensor.as_numpy().tolist() == np.from_dlpack(tensor).tolist() == array.tolist()
+
+
+def test_metrics_refuse_what_their_kind_cannot_do():
+    family = pb_utils.MetricFamily
+    counters = family(name="refusing_count", description="d", kind=family.COUNTER)
+    histograms = family(name="refusing_size", description="d", kind=family.HISTOGRAM)
+    counter, histogram = counters.Metric(), histograms.Metric(buckets=[])
+    for attempt in [
+        lambda: counter.increment(-1),
+        lambda: counter.set(1),
+        lambda: counter.observe(1),
+        histogram.value,
+        histograms.Metric,
+        lambda: histograms.Metric(buckets=[2, 1]),
+        lambda: family(name="refusing_count", description="d", kind=family.GAUGE),
+    ]:
+        with pytest.raises(pb_utils.TritonModelException):
+            attempt()

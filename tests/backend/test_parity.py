@@ -1,10 +1,13 @@
 """The same model on both Python backends. NVIDIA's is the oracle."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
 from tests.support import nvidia_backend_env, run_python
+from tests.support.scripts import child_environment
 
 REFUSED = "TritonModelException"
 
@@ -21,7 +24,7 @@ EXPECTED = {
     "requested outputs": [out(1)],
     "exception": [["InternalError", True]],
     "own_sender": [REFUSED],
-    "metrics": [2, 4, *[REFUSED] * 7],
+    "metrics": [2, 4],
     "calls": {
         "plain": [2, 4],
         "preferred": [6],
@@ -42,14 +45,26 @@ EXPECTED = {
 }
 
 
-def observe(folder, env):
-    finished = run_python("-m", "tests.backend.scenarios", folder, env=env, timeout=120)
-    return json.loads(finished.stdout)
+def ask_oracle(folder):
+    """NVIDIA's backend can abort its host over a race in its shared memory, so try again."""
+    command = [sys.executable, "-m", "tests.backend.scenarios", folder / "models"]
+    env = child_environment(nvidia_backend_env())
+    for _ in range(4):
+        # Files, because the workers of an aborted host would keep a pipe open.
+        with open(folder / "out", "w") as out, open(folder / "log", "w") as log:
+            status = subprocess.run(
+                command, env=env, stdout=out, stderr=log, timeout=120
+            ).returncode
+        if status == 0 or "boost::interprocess" not in (folder / "log").read_text():
+            break
+    assert status == 0, (folder / "log").read_text()
+    return json.loads((folder / "out").read_text())
 
 
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory):
-    return observe(tmp_path_factory.mktemp("models"), {"TRITONBIND_PYTHON_BACKEND": "in_process"})
+    folder, env = tmp_path_factory.mktemp("models"), {"TRITONBIND_PYTHON_BACKEND": "in_process"}
+    return json.loads(run_python("-m", "tests.backend.scenarios", folder, env=env).stdout)
 
 
 @pytest.mark.parametrize("scenario", EXPECTED)
@@ -71,7 +86,7 @@ def test_request_fields(seen):
 
 @pytest.mark.nvidia_python_backend
 def test_nvidia_backend_gives_the_same_results(seen, tmp_path):
-    oracle = observe(tmp_path, nvidia_backend_env())
+    oracle = ask_oracle(tmp_path)
     # The two may run under different NumPy versions, and NumPy 2 renamed `bool_`.
     oracle, ours = (
         json.loads(json.dumps(each).replace("bool_", "bool")) for each in (oracle, seen)

@@ -222,16 +222,7 @@ class Cases:
         gauge.set(5)
         gauge.increment(-1)
         histogram.observe(3)
-        refused = [
-            lambda: counter.increment(-1),
-            lambda: counter.set(1),
-            lambda: gauge.observe(1),
-            histogram.value,
-            histograms.Metric,
-            lambda: histograms.Metric(buckets=[2, 1]),
-            lambda: Family(name="probe_count", description="d", kind=Family.GAUGE),
-        ]
-        return report([counter.value(), gauge.value(), *map(outcome, refused)])
+        return report([counter.value(), gauge.value()])
 
     def calls(self, request):
         wrong = pb_utils.InferenceRequest(model_name="double", inputs=[], requested_output_names=[])
