@@ -44,5 +44,5 @@ def main(server):
     print(f"101 outputs used {pool.created} buffers")
 
 
-with tritonbind.Server(model_control_mode="explicit") as server:
+with tritonbind.Server() as server:
     main(server)

@@ -11,7 +11,7 @@ def slow_double(x):
     return 2 * x
 
 
-with tritonbind.Server(model_control_mode="explicit") as server:
+with tritonbind.Server() as server:
     model = server.add_model("double", slow_double, inputs={"x": "FP32"}, outputs={"y": "FP32"})
     family = tritonbind.MetricFamily(
         tritonbind.MetricKind.HISTOGRAM, "queue_seconds", "Time spent waiting for a model"

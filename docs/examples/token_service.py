@@ -28,7 +28,7 @@ def parrot(prompt, max_tokens):
 
 @contextlib.asynccontextmanager
 async def lifespan(app):
-    async with tritonbind.Server(model_control_mode="explicit") as server:
+    async with tritonbind.Server() as server:
         model = server.add_model(
             "parrot",
             parrot,

@@ -44,6 +44,10 @@ def test_text_output(command):
     assert out == 'OUTPUT0 FP32 [2]: [0.1, "NaN"]\nOUTPUT1 INT32 [1]: [7]\n'
 
 
+def test_an_ensemble_prints_only_its_outputs(command):
+    assert command("infer", "ensemble", "-i", "INPUT0=1").out == "OUTPUT0 FP32 [1]: [1.0]\n"
+
+
 def test_json_output(responses):
     output = {"datatype": "FP32", "shape": [1], "data": [1.5]}
     assert responses("versions", "--model-version", "1", "-i", "INPUT0=1.5") == [
@@ -110,6 +114,11 @@ def test_text_files(data, content):
     ]
     assert data("texts", "--text-file", "INPUT0=-", stdin=content.encode()) == [["é\n\nb\u2028c"]]
     assert data("texts", "--binary-file", "INPUT0=-", stdin=content.encode()) == [[content]]
+
+
+def test_blank_lines_at_the_end_are_no_rows(data, refusal):
+    assert data("texts", "--lines", "INPUT0=-", stdin=b"a \n\n  \n") == [["a "]]
+    assert "no lines" in refusal("texts", "--lines", "INPUT0=-", stdin=b"\n")
 
 
 def test_text_is_never_interpreted(data):

@@ -1,5 +1,6 @@
 """What only a process of its own can show."""
 
+import contextlib
 import json
 import signal
 import subprocess
@@ -8,7 +9,7 @@ import threading
 
 import pytest
 
-from tests.support import run_python
+from tests.support import run_python, write_model
 
 ENDLESS = ["stream", "-i", "INPUT0=1", "-p", "responses=100000", "-p", "delay_ms=200"]
 
@@ -28,10 +29,10 @@ def test_only_what_is_needed_is_loaded_and_only_results_reach_stdout(infer):
     assert loaded == {"odd_names", "ensemble", "identity"}
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGPIPE], ids=lambda each: each.name)
-def test_a_stream_is_printed_as_it_comes_and_ends_quietly(infer, ending):
+@contextlib.contextmanager
+def started(*arguments):
     with subprocess.Popen(
-        [sys.executable, *infer, *ENDLESS],
+        [sys.executable, *arguments],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         # A suite that runs in the background hands down an ignored SIGINT.
@@ -40,12 +41,27 @@ def test_a_stream_is_printed_as_it_comes_and_ends_quietly(infer, ending):
         limit = threading.Timer(20, process.kill)
         limit.start()
         try:
-            assert process.stdout.readline() == b"INDEX INT32 [1]: [0]\n"
-            if ending == signal.SIGINT:
-                process.send_signal(ending)
-            else:
-                process.stdout.close()
-            assert (process.stderr.read(), process.wait()) == (b"", 128 + ending)
+            yield process
         finally:
             limit.cancel()
             process.kill()
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGPIPE], ids=lambda each: each.name)
+def test_a_stream_is_printed_as_it_comes_and_ends_quietly(infer, ending):
+    with started(*infer, *ENDLESS) as process:
+        assert process.stdout.readline() == b"INDEX INT32 [1]: [0]\n"
+        if ending == signal.SIGINT:
+            process.send_signal(ending)
+        else:
+            process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 128 + ending)
+
+
+def test_ctrl_c_does_not_wait_for_a_load(tmp_path):
+    source = "import time; print('loading', flush=True); time.sleep(600)"
+    write_model(tmp_path, "slow", 'backend: "python"', {"1/model.py": source})
+    with started("-m", "tritonbind", "models", tmp_path) as process:
+        assert process.stderr.readline() == b"loading\n"
+        process.send_signal(signal.SIGINT)
+        assert (process.stderr.read(), process.wait()) == (b"", -signal.SIGINT)

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import os
 import re
+import signal
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -68,7 +69,7 @@ def serving(arguments: argparse.Namespace) -> Iterator[tuple[Server, TextIO]]:
                 yield server.start(), output
             finally:
                 # A model that is slow to unload must hide neither the result nor the real error.
-                with contextlib.suppress(TritonError):
+                with contextlib.suppress(TritonError), _ctrl_c_kills():
                     server.stop(cancel=True)
     except BrokenPipeError:
         raise
@@ -87,6 +88,23 @@ def _reserved_stdout() -> Iterator[TextIO]:
         finally:
             sys.stdout.flush()
             os.dup2(output.fileno(), 1)
+
+
+def load(server: Server, name: str) -> Model:
+    with _ctrl_c_kills():
+        return server.load(name)
+
+
+@contextlib.contextmanager
+def _ctrl_c_kills() -> Iterator[None]:
+    """Triton cannot abandon a load or an unload, and either may take minutes."""
+    handler = signal.getsignal(signal.SIGINT)
+    if handler is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def one_line(message: str) -> str:

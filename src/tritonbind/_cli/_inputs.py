@@ -131,6 +131,11 @@ def _read_strings(option: str, source: str) -> _Strings:
             texts = list(file) if option == "--lines" else [file.read()]
         except UnicodeDecodeError as error:
             raise ValueError(f"{source!r} is not UTF-8 text: {error}") from None
+    # Blank lines elsewhere stay, so that row N of the result is line N of the file.
+    while option == "--lines" and texts and texts[-1].isspace():
+        texts.pop()
+    if not texts:
+        raise ValueError(f"{source!r} has no lines of text")
     return _Strings(text.removesuffix("\n").encode() for text in texts)
 
 

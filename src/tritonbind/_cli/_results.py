@@ -14,6 +14,8 @@ from ._embedded import FORMAT_VERSION
 from ._json_values import dumps, to_element, to_lists
 
 _UNSAFE_IN_FILE_NAME = re.compile(r"^[.-]|[%/\\\x00-\x1f]")
+# Triton adds these to an ensemble's response, even outside a sequence.
+_NO_SEQUENCE = {"sequence_id": 0, "sequence_start": False, "sequence_end": False}
 
 
 class Folder:
@@ -62,6 +64,8 @@ def render(response: InferenceResponse, index: int, folder: Folder | None, as_js
             # People would rather read 0.1 than 0.10000000149011612.
             outputs[name]["data"] = to_lists(array.astype(str).astype(numpy.float64))
     parameters = {name: to_element(value) for name, value in response.parameters.items()}
+    if _NO_SEQUENCE.items() <= parameters.items():
+        parameters = {name: value for name, value in parameters.items() if name not in _NO_SEQUENCE}
     if as_json:
         model = {"model": response.model.name, "version": response.model.version}
         return dumps(

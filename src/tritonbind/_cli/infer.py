@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 from .. import Server
 from . import _inputs, _results
-from ._embedded import Parser, describe, model_names, serving
+from ._embedded import Parser, describe, load, model_names, serving
 
 # How far a streaming model may run ahead of a slow pipe.
 _MAX_BUFFERED = 64
@@ -27,7 +27,7 @@ def main(argv: Sequence[str], prog: str) -> int:
     values = _inputs.read(arguments)
     with serving(arguments) as (server, output):
         for name in model_names(server, [*arguments.load, arguments.model]):
-            server.load(name)
+            load(server, name)
         _infer(server, arguments, values, output)
     return 0
 

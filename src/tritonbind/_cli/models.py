@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import Server, TritonError
-from ._embedded import FORMAT_VERSION, Parser, describe, model_names, one_line, serving
+from ._embedded import FORMAT_VERSION, Parser, describe, load, model_names, one_line, serving
 
 _EPILOG = """\
 A size of -1 in a shape stands for any size.
@@ -38,7 +38,7 @@ def main(argv: Sequence[str], prog: str) -> int:
 def _examine(server: Server, name: str) -> dict[str, Any]:
     # Loading each by name ties every cause to its model, even one that Triton only logs.
     try:
-        return {"name": name, "state": "READY", "reason": None, **describe(server.load(name))}
+        return {"name": name, "state": "READY", "reason": None, **describe(load(server, name))}
     except TritonError as error:
         failure = {"name": name, "state": "UNAVAILABLE", "reason": str(error)}
         return {**failure, "versions": [], "inputs": [], "outputs": []}
