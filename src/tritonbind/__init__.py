@@ -7,12 +7,13 @@ from ._metrics import Metric
 from ._model import Model
 from ._model_dictionary import ModelDictionary
 from ._options import ModelLoadDeviceLimit, Options, RateLimiterResource
-from ._request import InferenceRequest
+from ._request import InferenceRequest, RequestOptions
 from ._response import Classification, InferenceResponse
+from ._runtime import RuntimeNotFoundError, RuntimeSetupError
 from ._sequence import Sequence
 from ._server import Server
 from ._streams import AsyncResponseIterator, ResponseIterator
-from ._tensor import Tensor
+from ._tensor import Tensor, TensorLike
 from ._tracing import Trace, TraceTarget
 from .capi import (
     AlreadyExistsError,
@@ -74,10 +75,14 @@ __all__ = [
     "RateLimitMode",
     "RateLimiterResource",
     "RequestFlag",
+    "RequestOptions",
     "ResponseIterator",
+    "RuntimeNotFoundError",
+    "RuntimeSetupError",
     "Sequence",
     "Server",
     "Tensor",
+    "TensorLike",
     "Trace",
     "TraceTarget",
     "TritonError",

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -202,6 +203,22 @@ def startup_model_names(options: Options) -> list[str]:
     return ["*"]
 
 
+def may_serve_frontends() -> bool:
+    """Whether NVIDIA's `tritonfrontend`, which imports `tritonserver`, may be given a server."""
+    return "tritonserver" in sys.modules
+
+
+def imitates_fixed_mode(options: Options) -> bool:
+    """Whether `Server`, and not the core, must enforce the control mode "none".
+
+    `add_model` needs a core in explicit mode. A native frontend would let its network clients load
+    models into such a core, so one that may get a frontend keeps the real mode.
+    """
+    mode = to_enum(ModelControlMode, options.model_control_mode, "model_control_mode")
+    has_models = bool(repository_paths(options))
+    return mode == ModelControlMode.NONE and has_models and not may_serve_frontends()
+
+
 @contextmanager
 def naming_option(name: str) -> Iterator[None]:
     """Put the option's name into errors about its value."""
@@ -262,6 +279,8 @@ def _set_models(result: capi.ServerOptions, options: Options) -> None:
             paths = [_runtime.empty_repository()]
             if mode == ModelControlMode.NONE:
                 mode = ModelControlMode.EXPLICIT
+        elif imitates_fixed_mode(options):
+            mode = ModelControlMode.EXPLICIT
         result.set_model_control_mode(mode)
         for path in paths:
             result.set_model_repository_path(path)

@@ -28,7 +28,9 @@ from ._options import (
     RateLimitModeName,
     Settings,
     StrPath,
+    imitates_fixed_mode,
     items_of,
+    may_serve_frontends,
     to_server_options,
 )
 from .capi import LogFormat, MetricFormat, ModelControlMode, RateLimitMode
@@ -54,6 +56,7 @@ class _Run:
     route: Route
     core: capi.Server | None = None
     is_stopping: bool = False
+    is_fixed: bool = False
     functions: "FunctionRepository | None" = None
 
 
@@ -232,7 +235,7 @@ class Server:
         `config`, a dict or JSON, replaces its `config.pbtxt`. `files` replaces its folder: it maps
         names such as `1/model.py` to contents or to paths, and needs a `config`.
         """
-        core = self._running()
+        core = self._controllable("load", capi.UnavailableError)
         model = Model(self, model_name)
         _loading.load(core, model_name, _loading.load_parameters(parameters, config, files))
         return model
@@ -261,7 +264,7 @@ class Server:
         max_queue_delay_microseconds: int = 0,
         instance_count: int = 1,
     ) -> Model:
-        """Serve a function, in explicit mode. It replaces an earlier function of that name.
+        """Serve a function as a model. It replaces an earlier function of that name.
 
         `inputs` and `outputs` map names to `(data_type, shape)`, or to a data type for a vector of
         any length. The function gets arrays by keyword and returns a dict, or its one output. A
@@ -291,8 +294,12 @@ class Server:
         `unload_dependents` also unloads the models that were loaded only for it. With
         `wait_until_unloaded`, raise `UnavailableError` if it outlasts `timeout` seconds.
         """
-        core = self._running()
         name = model.name if isinstance(model, Model) else model
+        run = self._run
+        is_function = run is not None and run.functions is not None and name in run.functions
+        core = (
+            self._running() if is_function else self._controllable("unload", capi.UnavailableError)
+        )
         if unload_dependents:
             core.unload_model_and_dependents(name)
         else:
@@ -326,11 +333,13 @@ class Server:
         """Add a repository, in explicit mode. `name_mapping` maps its folders to model names."""
         mapping = items_of({} if name_mapping is None else name_mapping)
         names = [capi.Parameter(folder, name) for folder, name in mapping]
-        self._running().register_model_repository(repository_path, names)
+        core = self._controllable("register_model_repository", capi.UnsupportedError)
+        core.register_model_repository(repository_path, names)
 
     def unregister_model_repository(self, repository_path: StrPath) -> None:
         """Remove a repository. Models that were loaded from it stay loaded."""
-        self._running().unregister_model_repository(repository_path)
+        core = self._controllable("unregister_model_repository", capi.UnsupportedError)
+        core.unregister_model_repository(repository_path)
 
     def poll_model_repository(self) -> None:
         """Load, reload and unload models to match the repositories, in poll mode."""
@@ -341,7 +350,18 @@ class Server:
 
     def _ptr(self) -> int:
         """The address of the C server, for NVIDIA's `tritonfrontend`. It stays valid for good."""
-        return self._running()._ptr()
+        core, run = self._running(), self._run
+        if run is not None and run.is_fixed and may_serve_frontends():
+            raise capi.UnsupportedError(
+                "import tritonfrontend before the server starts, or its clients could load models"
+            )
+        return core._ptr()
+
+    def _controllable(self, action: str, error_type: type[capi.TritonError]) -> capi.Server:
+        core, run = self._running(), self._run
+        if run is not None and run.is_fixed:
+            raise error_type(f"{action} needs model_control_mode='explicit'")
+        return core
 
     def _running(self) -> capi.Server:
         run = self._run
@@ -365,6 +385,7 @@ class Server:
     ) -> None:
         try:
             options = to_server_options(self.options)
+            run.is_fixed = imitates_fixed_mode(self.options)
             router.add(run.route)
             core = _loading.start(options, self.options)
             with self._lock:

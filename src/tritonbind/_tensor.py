@@ -26,7 +26,11 @@ class SupportsArray(Protocol):
     def __array__(self) -> Callable[..., object]: ...
 
 
-TensorLike: TypeAlias = "TensorSource | SupportsArray | Sequence[TensorLike] | str | int | float"
+if TYPE_CHECKING:
+    TensorLike: TypeAlias = "TensorSource | SupportsArray | Sequence[TensorLike] | str | float"
+else:
+    # Annotations that name it may be evaluated, and its parts exist only in stubs.
+    TensorLike = object
 
 _PLAIN_VALUES = (list, tuple, range, str, int, float, numpy.generic)
 

@@ -66,6 +66,9 @@ class FunctionRepository:
                 "model_control_mode='explicit', and startup_models=['*'] to load its repository"
             ) from None
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._entries
+
     def add(
         self,
         core: capi.Server,
