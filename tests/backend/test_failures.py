@@ -1,5 +1,6 @@
 """Whatever a model does, each request ends once, and only the guilty ones fail."""
 
+import numpy as np
 import pytest
 
 import tritonbind
@@ -172,3 +173,23 @@ def test_an_exception_of_tritonbind_keeps_its_code(load, shared):
     model = load("def execute(self, requests): raise shared.error")
     with pytest.raises(capi.InvalidArgumentError, match="too long"):
         ask(model)
+
+
+@pytest.mark.parametrize("declared", ["INT8", "UINT16", "INT64", "UINT64"])
+def test_integers_of_another_width_are_converted_only_if_they_fit(load, shared, declared):
+    model = load(
+        """
+        def execute(self, requests):
+            return [pb_utils.InferenceResponse([pb_utils.Tensor("OUT", shared.array)])]
+        """,
+        {"output": [{"name": "OUT", "data_type": f"TYPE_{declared}", "dims": [-1]}]},
+    )
+    limits = np.iinfo(declared.lower())
+    for kind in ("int8", "uint8", "int32", "int64", "uint64"):
+        for value in (np.iinfo(kind).min, 100, np.iinfo(kind).max):
+            shared.array = np.array([0, value], kind)
+            (result,) = all_responses(model)
+            if limits.min <= value <= limits.max:
+                assert result == [[0, value]]
+            else:
+                assert f"its configuration says {declared}" in str(result)

@@ -27,6 +27,7 @@ EXPECTED = {
     "metrics": [2, 4],
     "calls": {
         "plain": [2, 4],
+        "name as bytes": [10],
         "preferred": [6],
         "thread": [[8]],
         "missing": "error",

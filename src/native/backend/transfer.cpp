@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "dlpack.h"
+
 namespace tb::backend {
 namespace {
 
@@ -64,6 +66,36 @@ const OutputSpec& spec_of(const Instance& instance, const std::string& name) {
   }
   for (const OutputSpec& spec : instance.outputs) known += " '" + spec.name + "'";
   refuse_output(instance, name, ", but its configuration has" + (known.empty() ? " none" : known));
+}
+
+const ElementType* integer_type(TRITONSERVER_DataType data_type) {
+  const ElementType* type = element_type(data_type);
+  const bool is_integer =
+      type && (type->dlpack_code == dlpack::kInt || type->dlpack_code == dlpack::kUInt);
+  return is_integer ? type : nullptr;
+}
+
+__int128 read_integer(const char* address, const ElementType& type) {
+  __int128 value = 0;
+  std::memcpy(&value, address, type.size);
+  const __int128 range = __int128{1} << (8 * type.size);
+  return type.dlpack_code == dlpack::kInt && value >= range / 2 ? value - range : value;
+}
+
+// NumPy widens integers unasked, even in NVIDIA's examples. Nothing unless every value fits.
+std::optional<TensorData> convert_integers(const TensorData& tensor, TRITONSERVER_DataType wanted) {
+  if (tensor.data_type == wanted || !tensor.memory.on_host()) return std::nullopt;
+  const ElementType *from = integer_type(tensor.data_type), *to = integer_type(wanted);
+  if (!from || !to) return std::nullopt;
+  const size_t count = tensor.element_count();
+  TensorData converted{wanted, tensor.shape, allocate_memory(count * to->size)};
+  for (size_t i = 0; i < count; ++i) {
+    const auto value = read_integer(static_cast<char*>(tensor.memory.data) + i * from->size, *from);
+    char* target = static_cast<char*>(converted.memory.data) + i * to->size;
+    std::memcpy(target, &value, to->size);
+    if (read_integer(target, *to) != value) return std::nullopt;
+  }
+  return converted;
 }
 
 void require_match(const Instance& instance, const OutputSpec& spec, const TensorData& tensor) {
@@ -167,8 +199,10 @@ TRITONBACKEND_Response* build_response(TRITONBACKEND_ResponseFactory* factory, c
         refuse_output(instance, spec.name, " twice");
       }
       if (std::find(wanted.begin(), wanted.end(), spec.name) == wanted.end()) continue;
-      require_match(instance, spec, output->second);
-      add_output(response, spec.name, output->second);
+      const auto converted = convert_integers(output->second, spec.data_type);
+      const TensorData& tensor = converted ? *converted : output->second;
+      require_match(instance, spec, tensor);
+      add_output(response, spec.name, tensor);
     }
     return response;
   } catch (...) {

@@ -16,6 +16,7 @@ from ._errors import TritonError, TritonModelException, as_model_exception, code
 from ._place import Place, find_place
 from ._response import InferenceResponse
 from ._tensor import Tensor, View, named
+from ._text import Text, to_str
 
 if TYPE_CHECKING:
     from tritonbind._native import ResponseFields
@@ -191,15 +192,18 @@ def get_model_dir() -> str:
     return _required(find_place()).version_directory
 
 
-def load_model(model_name: str, config: str = "", files: Mapping[str, bytes] | None = None) -> None:
+def load_model(
+    model_name: Text, config: Text = "", files: Mapping[str, bytes] | None = None
+) -> None:
     """Load a model, in explicit mode. `config` is JSON; `files` has keys like `file:1/model.py`."""
     with as_model_exception():
-        parameters = _loading.load_parameters(files, config or None, None)
-        _loading.load(_server_of(find_place()), model_name, parameters)
+        parameters = _loading.load_parameters(files, to_str(config, "config") or None, None)
+        _loading.load(_server_of(find_place()), to_str(model_name, "model_name"), parameters)
 
 
-def unload_model(model_name: str, unload_dependents: bool = False) -> None:
+def unload_model(model_name: Text, unload_dependents: bool = False) -> None:
     """Start to unload a model, in explicit mode."""
+    model_name = to_str(model_name, "model_name")
     with as_model_exception():
         server = _server_of(find_place())
         if unload_dependents:
@@ -208,8 +212,9 @@ def unload_model(model_name: str, unload_dependents: bool = False) -> None:
             server.unload_model(model_name)
 
 
-def is_model_ready(model_name: str, model_version: str | int = "") -> bool:
+def is_model_ready(model_name: Text, model_version: Text | int = "") -> bool:
     """Whether a model can take requests. The default version is the latest."""
+    model_name = to_str(model_name, "model_name")
     try:
         version = int(model_version or -1)
     except ValueError:

@@ -8,6 +8,8 @@ from typing import Final
 from tritonbind import capi
 from tritonbind.capi import ErrorCode
 
+from ._text import Text, to_str
+
 _CODES = {
     capi.UnknownError: ErrorCode.UNKNOWN,
     capi.NotFoundError: ErrorCode.NOT_FOUND,
@@ -35,10 +37,8 @@ class TritonError:
     ALREADY_EXISTS: Final = ErrorCode.ALREADY_EXISTS
     CANCELLED: Final = ErrorCode.CANCELLED
 
-    def __init__(self, message: str, code: ErrorCode = ErrorCode.INTERNAL) -> None:
-        if not isinstance(message, str):
-            raise TypeError(f"message must be a str, not {type(message).__name__}")
-        self._message = message
+    def __init__(self, message: Text, code: ErrorCode = ErrorCode.INTERNAL) -> None:
+        self._message = to_str(message, "message")
         self._code = ErrorCode(code)
 
     def message(self) -> str:

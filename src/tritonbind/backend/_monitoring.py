@@ -10,6 +10,7 @@ from typing import Final
 from tritonbind import _metrics, capi
 
 from ._errors import as_model_exception
+from ._text import Text, to_str
 
 
 class Logger:
@@ -29,33 +30,34 @@ class Logger:
     VERBOSE: Final = LogLevel.VERBOSE
 
     @staticmethod
-    def log(message: str, level: Logger.LogLevel = LogLevel.INFO) -> None:
+    def log(message: Text, level: Logger.LogLevel = LogLevel.INFO) -> None:
         """Log at the given level."""
         _log(level, message)
 
     @staticmethod
-    def log_info(message: str) -> None:
+    def log_info(message: Text) -> None:
         """Log information."""
         _log(Logger.INFO, message)
 
     @staticmethod
-    def log_warn(message: str) -> None:
+    def log_warn(message: Text) -> None:
         """Log a warning."""
         _log(Logger.WARNING, message)
 
     @staticmethod
-    def log_error(message: str) -> None:
+    def log_error(message: Text) -> None:
         """Log an error."""
         _log(Logger.ERROR, message)
 
     @staticmethod
-    def log_verbose(message: str) -> None:
+    def log_verbose(message: Text) -> None:
         """Log a detail, if verbose logging is on."""
         _log(Logger.VERBOSE, message)
 
 
-def _log(level: Logger.LogLevel, message: str) -> None:
+def _log(level: Logger.LogLevel, message: Text) -> None:
     caller = sys._getframe(2)
+    message = to_str(message, "message").replace("\0", "\\0")
     with as_model_exception():
         capi.log_message(capi.LogLevel(level), caller.f_code.co_filename, caller.f_lineno, message)
 

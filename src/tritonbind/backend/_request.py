@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import operator
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Final, Literal, overload
 
@@ -15,6 +16,7 @@ from ._errors import TritonModelException
 from ._place import Place, find_place
 from ._response import InferenceResponse, InferenceResponseSender, Parameters, checked_parameters
 from ._tensor import Tensor, View, named, require_tensors
+from ._text import Text, to_str
 
 if TYPE_CHECKING:
     import asyncio
@@ -63,11 +65,11 @@ class InferenceRequest:
 
     def __init__(
         self,
-        request_id: str = "",
+        request_id: Text = "",
         correlation_id: int | str = 0,
         inputs: Iterable[Tensor] = _REQUIRED,
-        requested_output_names: Iterable[str] = _REQUIRED,
-        model_name: str = _REQUIRED,
+        requested_output_names: Iterable[Text] = _REQUIRED,
+        model_name: Text = _REQUIRED,
         model_version: int = -1,
         flags: int = 0,
         timeout: int = 0,
@@ -77,25 +79,25 @@ class InferenceRequest:
     ) -> None:
         if any(value is _REQUIRED for value in (inputs, requested_output_names, model_name)):
             raise TypeError("a request needs inputs, requested_output_names and model_name")
-        if isinstance(requested_output_names, str):
+        if isinstance(requested_output_names, Text):
             raise TypeError("requested_output_names must be a list of names, not one str")
         if not isinstance(correlation_id, int | str):
             raise TritonModelException(f"correlation_id must be int or str: {correlation_id!r}")
         self._inputs = list(inputs)
         require_tensors(self._inputs, "inputs")
-        outputs = set(requested_output_names)
+        outputs = {to_str(name, "an output name") for name in requested_output_names}
         if "" in outputs:
             raise TritonModelException("requested_output_names must not contain an empty name")
         self._served = None
         self._place = find_place()
         self._trace = trace
         self._known_call = Call(
-            model_name,
-            model_version,
-            request_id,
+            to_str(model_name, "model_name"),
+            operator.index(model_version),
+            to_str(request_id, "request_id"),
             correlation_id,
-            flags,
-            timeout,
+            operator.index(flags),
+            operator.index(timeout),
             checked_parameters({} if parameters is None else parameters),
             outputs,
             None if preferred_memory is None else dataclasses.astuple(preferred_memory),
@@ -106,8 +108,8 @@ class InferenceRequest:
         if self._known_call is None:
             assert self._served is not None and self._place is not None
             details = self._served.details()
-            model = self._place.model_name, self._place.model_version
-            self._known_call = Call(*model, *details[:5], set(details[5]))
+            name, version = self._place.model_name, self._place.model_version
+            self._known_call = Call(name, version, *details[:5], set(details[5]))
             self._trace = InferenceTrace(self._served, details[6])
         return self._known_call
 

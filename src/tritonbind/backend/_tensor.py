@@ -12,6 +12,7 @@ from tritonbind._dtypes import TRITON_TO_NUMPY_DTYPE, to_config_type, to_data_ty
 from tritonbind.capi import DataType, InvalidArgumentError, MemoryType
 
 from ._errors import TritonModelException, as_model_exception
+from ._text import Text, to_str
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
@@ -35,9 +36,9 @@ class Tensor:
     # The native code reads `_name` and `_view`.
     __slots__ = ("__weakref__", "_array", "_name", "_view")
 
-    def __init__(self, name: str, array: NDArray[Any]) -> None:
+    def __init__(self, name: Text, array: NDArray[Any]) -> None:
         if not name or not isinstance(name, str):
-            _refuse_name(name)
+            name = _checked_name(name)
         if not isinstance(array, numpy.ndarray):
             raise TypeError(f"tensor {name!r} needs a NumPy array, not {type(array).__name__}")
         self._name = name
@@ -49,12 +50,10 @@ class Tensor:
             self._view = _encoded(array) if array.dtype.kind == "O" else View.from_object(array)
 
     @staticmethod
-    def from_dlpack(name: str, tensor: TensorSource) -> Tensor:
+    def from_dlpack(name: Text, tensor: TensorSource) -> Tensor:
         """Share the memory of a DLPack object or capsule. Strided host data is copied."""
-        if not name or not isinstance(name, str):
-            _refuse_name(name)
         with as_model_exception():
-            return named(name, View.from_dlpack(tensor))
+            return named(_checked_name(name), View.from_dlpack(tensor))
 
     def name(self) -> str:
         """The name of the input or output."""
@@ -131,10 +130,11 @@ def require_tensors(tensors: list[Tensor], what: str) -> None:
             raise TypeError(f"{what} must hold pb_utils.Tensor, not {type(tensor).__name__}")
 
 
-def _refuse_name(name: object) -> None:
-    if isinstance(name, str):
+def _checked_name(name: Text) -> str:
+    text = to_str(name, "a tensor's name")
+    if not text:
         raise TritonModelException("a tensor's name must not be empty")
-    raise TypeError(f"a tensor's name must be a str, not {type(name).__name__}")
+    return text
 
 
 def _encoded(array: NDArray[Any]) -> View:

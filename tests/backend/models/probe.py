@@ -234,6 +234,7 @@ class Cases:
         return report(
             {
                 "plain": read(call("double", 1, 2).exec()),
+                "name as bytes": read(call(b"double", 5, request_id=b"id").exec()),
                 "preferred": read(call("double", 3, preferred_memory=memory).exec()),
                 "thread": on_thread,
                 "missing": read(call("missing", 1).exec()),

@@ -1,0 +1,1 @@
+"""Runs NVIDIA's own Python models, unmodified, from checkouts of its repositories."""
