@@ -27,18 +27,19 @@ bool has_other_threads() {
 
 // Runs before the interpreter finalises, while models can still call into it.
 void shut_down() {
-  const bool is_quiet = ServerCore::stop_all();
+  static bool is_quiet;
+  is_quiet = ServerCore::stop_all();
   for (nb::handle hook : nb::module_::import_("tritonbind._native").attr("after_servers_stop")) {
     run_callback("an exit hook of tritonbind", [hook] { hook(); });
   }
   close_interpreter();
   // Python never frees what a daemon thread holds, nor can we free what Triton still uses.
   if (has_other_threads() || !is_quiet) nb::set_leak_warnings(false);
-  if (is_quiet) return;
   // Triton's static destructors would pull its state from under threads that are still running,
   // or in a forked child wait for threads that do not exist.
   on_exit(
       [](int status, void*) {
+        if (is_quiet && wait_for_blocking_calls()) return;
         std::fflush(nullptr);
         _exit(status);
       },
@@ -68,6 +69,11 @@ NB_MODULE(_native, module) {
   bind_stream(module);
   bind_submit(module);
   backend::bind_backend(module);
+  module.def("bare_server_options", [] {
+    TRITONSERVER_ServerOptions* options = nullptr;
+    check(c::ServerOptionsNew(&options));
+    return ServerOptions(own(options));
+  });
   module.def("server_at", [](uintptr_t address) -> std::optional<Server> {
     ServerRef core = ServerCore::find(reinterpret_cast<TRITONSERVER_Server*>(address));
     return core ? std::optional(Server(std::move(core))) : std::nullopt;

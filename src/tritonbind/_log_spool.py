@@ -10,7 +10,7 @@ import os
 import select
 import time
 
-from . import capi
+from . import _native
 from ._log_records import Record, parse
 
 _IN_MODIFY = 2
@@ -55,7 +55,7 @@ class Spool:
         if then_write_to is None and not has_text:
             return []
         # Triton changes files between messages, so the old file holds only whole ones.
-        with capi.ServerOptions() as options:
+        with _native.bare_server_options() as options:
             options.set_log_file(_path(self._spare) if then_write_to is None else then_write_to)
         full = self._writing
         self._writing, self._spare = self._spare, full

@@ -12,7 +12,7 @@ import threading
 import weakref
 from collections.abc import Iterator
 
-from . import _cuda, capi
+from . import _cuda, _native, capi
 from ._arguments import to_enum, to_integer
 from ._log_delivery import LOGGING_LEVELS, Delivery, Listener, callback_listener, logger_listener
 from ._log_records import Record
@@ -145,7 +145,7 @@ class _Router:
         if self._captures:
             levels.add(LogLevel.ERROR)
         needs_spool = self._captures or len(outputs) > 1 or any(r.listeners for r in routes)
-        with capi.ServerOptions() as options:
+        with _native.bare_server_options() as options:
             # Levels that only the spool may see are on only while Triton writes to it.
             if needs_spool and not self._is_spooling:
                 options.set_log_file(self._open_spool().path)

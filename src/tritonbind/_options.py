@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy
 
-from . import _cuda, _runtime, capi
+from . import _cuda, _native, _runtime, capi
 from ._arguments import to_enum, to_integer
 from .capi import InstanceGroupKind, LogFormat, LogLevel, ModelControlMode, RateLimitMode
 
@@ -166,7 +166,10 @@ _DEFAULTS = Options()
 
 def to_server_options(options: Options) -> capi.ServerOptions:
     """Check the options and translate all but those of the log."""
-    result = capi.ServerOptions()
+    # capi's own defaults follow TRITONBIND_PYTHON_BACKEND, which `python_backend` overrides.
+    result = _native.bare_server_options()
+    result.set_cache_directory(_runtime.current().cache_directory)
+    result.set_repo_agent_directory(_runtime.current().repo_agent_directory)
     _set_plain_values(result, options)
     _set_models(result, options)
     _set_limits(result, options)

@@ -10,7 +10,7 @@ import numpy
 import pytest
 
 import tritonbind
-from tests.support import old_core
+from tests.support import old_core, run_script
 from tritonbind import InvalidArgumentError, Options, Server, capi
 
 FIELDS = [field.name for field in dataclasses.fields(Options)]
@@ -206,3 +206,12 @@ def test_errors_show_their_message_and_pickle(name):
     error = pickle.loads(pickle.dumps(getattr(tritonbind, name)("héllo")))
     assert (type(error).__name__, str(error)) == (name, "héllo")
     assert isinstance(error, tritonbind.TritonError)
+
+
+def test_the_python_backend_option_overrides_even_a_bad_variable():
+    source = """
+        import tritonbind
+        with tritonbind.Server(python_backend="in_process") as server:
+            assert server.ready()
+        """
+    run_script(source, env={"TRITONBIND_PYTHON_BACKEND": "neither"})

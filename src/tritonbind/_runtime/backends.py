@@ -13,11 +13,11 @@ PYTHON_BACKEND_VARIABLE = "TRITONBIND_PYTHON_BACKEND"
 PYTHON_BACKENDS = ("auto", "in_process", "subprocess")
 
 
-def default_directories(python_backend: str | None = None) -> dict[str, str]:
+def default_directories() -> dict[str, str]:
     """Return the `backend`, `cache` and `repo_agent` directories of new server options."""
     runtime = current()
     return {
-        "backend": str(backend_directory(python_backend)),
+        "backend": str(backend_directory()),
         "cache": str(runtime.cache_directory),
         "repo_agent": str(runtime.repo_agent_directory),
     }
