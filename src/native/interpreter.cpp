@@ -16,9 +16,11 @@ using namespace std::chrono_literals;
 
 constexpr auto kReleaseInterval = 20ms;
 constexpr auto kCallbackGraceAtExit = 2s;
+constexpr auto kBlockingCallGraceAtExit = 200ms;
 
 std::atomic<bool> closed{false};
 std::atomic<int> threads_inside{0};
+std::atomic<int> blocking_calls{0};
 std::atomic<unsigned> forks{0};
 thread_local int callback_depth = 0;
 thread_local bool is_exiting_thread = false;
@@ -35,6 +37,7 @@ DroppedReferences* dropped = new DroppedReferences;
 [[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] {
   ++forks;
   threads_inside = callback_depth;
+  blocking_calls = 0;
   dropped = new DroppedReferences;
 });
 
@@ -100,8 +103,24 @@ bool in_callback() noexcept { return callback_depth > 0; }
 
 unsigned fork_count() noexcept { return forks.load(std::memory_order_relaxed); }
 
+WithoutGil::WithoutGil() noexcept : state_(nullptr) {
+  if (!holds_gil()) return;
+  ++blocking_calls;
+  state_ = PyEval_SaveThread();
+}
+
 WithoutGil::~WithoutGil() {
-  if (state_) or_park([this] { PyEval_RestoreThread(state_); });
+  if (!state_) return;
+  --blocking_calls;
+  or_park([this] { PyEval_RestoreThread(state_); });
+}
+
+bool wait_for_blocking_calls() noexcept {
+  const auto deadline = std::chrono::steady_clock::now() + kBlockingCallGraceAtExit;
+  while (blocking_calls > 0 && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(1ms);
+  }
+  return blocking_calls <= 0;
 }
 
 WithGil::WithGil() noexcept : entered_(enter()) {

@@ -20,7 +20,7 @@ unsigned fork_count() noexcept;
 // Releases the GIL if this thread holds it.
 class WithoutGil {
  public:
-  WithoutGil() noexcept : state_(holds_gil() ? PyEval_SaveThread() : nullptr) {}
+  WithoutGil() noexcept;
   ~WithoutGil();
   WithoutGil(const WithoutGil&) = delete;
 
@@ -33,6 +33,9 @@ auto without_gil(Function&& function) {
   WithoutGil released;
   return function();
 }
+
+// Waits a moment for Python's threads to return from the calls that they make without the GIL.
+bool wait_for_blocking_calls() noexcept;
 
 // Takes the GIL on any thread. False once the interpreter is exiting: leave Python alone then.
 class WithGil {
