@@ -53,8 +53,9 @@ struct Allocation {
   Allocation(const AllocatorBinding& binding, nb::handle buffer, nb::handle buffer_userp,
              size_t size, MemoryType type, int64_t type_id)
       : release_fn(binding.release_fn.share()),
-        arguments(nb::make_tuple(binding.object.get(), buffer, buffer_userp, size, type, type_id)) {
-  }
+        // The collector cannot see through a NumPy view, so hold the allocator only if needed.
+        arguments(nb::make_tuple(release_fn ? binding.object.get() : nb::handle(Py_None), buffer,
+                                 buffer_userp, size, type, type_id)) {}
   ~Allocation() { release(); }
 
   void release() {

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import tritonbind
-from tests.support import wait_until
+from tests.inference.test_streams import START
+from tests.support import run_script, wait_until
 from tritonbind import InvalidArgumentError, MemoryBuffer, MemoryType, _cuda, capi
 
 
@@ -73,6 +74,21 @@ def test_an_allocators_exception_fails_only_its_request(round_trip):
     with pytest.raises(tritonbind.InternalError, match="ZeroDivisionError"):
         round_trip("identity", [1], output_memory_allocator=Recording(lambda size: 1 / 0))
     assert round_trip("identity", [1]).as_numpy().tolist() == [1]
+
+
+def test_a_global_view_of_allocated_memory_is_freed_at_exit():
+    run_script(
+        START
+        + """
+class Allocator:
+    def allocate(self, size, *_):
+        return bytearray(size)
+
+pending = server.model("identity").infer(inputs=inputs, output_memory_allocator=Allocator())
+view = numpy.asarray(pending.result().outputs["OUTPUT0"])
+assert view.tolist() == [1]
+"""
+    )
 
 
 def test_a_capi_allocator_is_accepted(round_trip):
