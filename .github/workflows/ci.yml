@@ -26,4 +26,6 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: sudo apt-get update && sudo apt-get install --yes ccache
+      # The Ray test runs in a network namespace, which Ubuntu denies to ordinary users.
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run

@@ -1,0 +1,64 @@
+site_name: tritonbind
+site_description: NVIDIA Triton Inference Server inside your Python process
+strict: true
+exclude_docs: |
+  __pycache__/
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            allow_inspection: false
+            extensions: [unpack_typeddict]
+            docstring_style: null
+            inherited_members: true
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_if_no_docstring: true
+            show_root_toc_entry: false
+            show_signature_annotations: true
+            show_source: false
+            filters: ["!^_"]
+
+nav:
+  - Quick start: index.md
+  - Guide:
+      - Servers and models: server.md
+      - Tensors: tensors.md
+      - Streaming and asyncio: streaming.md
+      - Python models: python-models.md
+      - Observability: observability.md
+      - The shell: shell.md
+      - Ray Serve: ray.md
+      - Examples: examples/index.md
+      - Moving from tritonserver: compatibility.md
+  - In depth:
+      - The runtime: runtime.md
+      - The C API: c-api.md
+      - Header upgrades and drift: header-upgrades.md
+      - Guarantees and limits: guarantees.md
+      - Performance: performance.md
+      - Architecture: architecture.md
+  - Reference:
+      - tritonbind: reference.md
+      - tritonbind.capi: capi-reference.md
