@@ -78,6 +78,8 @@ NB_MODULE(_native, module) {
     ServerRef core = ServerCore::find(reinterpret_cast<TRITONSERVER_Server*>(address));
     return core ? std::optional(Server(std::move(core))) : std::nullopt;
   });
+  module.def("drain_for",
+             [](const Server& server, unsigned seconds) { server.core()->drain_for(seconds); });
   module.def("flights_in_progress",
              [](const Server& server) { return Flight::all_of(server.core().get()).size(); });
 

@@ -17,9 +17,14 @@ class Server {
   explicit Server(ServerRef core) : core_(std::move(core)) {}
 
   const ServerRef& core() const {
-    if (!core_ && stopped_) throw Failure(TRITONSERVER_ERROR_UNAVAILABLE, "the server was stopped");
+    if (!core_ && stopped_) refuse_stopped();
     if (!core_) refuse_closed<TRITONSERVER_Server>();
     return core_;
+  }
+  // A model has a handle of its own, and so can call others while the server finishes its work.
+  const ServerRef& core_for_new_work() const {
+    if (stopped_) refuse_stopped();
+    return core();
   }
   Lease<TRITONSERVER_Server> use() const { return {{core(), core()->get()}}; }
   ServerCore::ModelChange change_models() const { return ServerCore::ModelChange(core()); }
@@ -44,6 +49,10 @@ class Server {
   void close() { Server(std::move(core_)).stop(false); }
 
  private:
+  [[noreturn]] static void refuse_stopped() {
+    throw Failure(TRITONSERVER_ERROR_UNAVAILABLE, "the server was stopped");
+  }
+
   ServerRef core_;
   mutable bool stopped_ = false;
 };

@@ -181,15 +181,29 @@ void ServerCore::stop_and_wait(bool cancel) {
     std::unique_lock lock(mutex_);
     changes_done_.wait(lock, [this] { return changes_in_progress_ == 0; });
   }
-  const auto deadline = std::chrono::steady_clock::now() + kDrainBeforeStop;
-  while (!Flight::all_of(this).empty() && std::chrono::steady_clock::now() < deadline) {
-    std::this_thread::sleep_for(2ms);
-  }
+  drain();
   if (TRITONSERVER_Error* error = c::ServerStop(server_)) {
     for (const auto& flight : Flight::all_of(this)) flight->abandon();
     throw Failure::take(error);
   }
   stopped_cleanly_ = true;
+}
+
+// Once Triton stops, it refuses the next step of an ensemble and the calls of a model to others.
+void ServerCore::drain() {
+  using std::chrono::seconds;
+  const auto start = std::chrono::steady_clock::now();
+  const auto waited = [start] { return std::chrono::steady_clock::now() - start; };
+  const seconds limit(drain_seconds_);
+  while (!Flight::all_of(this).empty()) {
+    const bool is_early = waited() < kDrainBeforeStop;
+    if (!is_early && (cancelling_ || waited() >= limit)) break;
+    std::this_thread::sleep_for(is_early ? 2ms : 20ms);
+  }
+  const seconds spent = std::chrono::floor<seconds>(waited());
+  if (spent > 0s && limit > 0s && c::ServerSetExitTimeout.is_available()) {
+    check(c::ServerSetExitTimeout(server_, std::max(limit - spent, 1s).count()));
+  }
 }
 
 void ServerCore::retire() {

@@ -62,6 +62,9 @@ class ServerCore {
 
   // Later calls wait for the first. From a callback it only starts the stop.
   void stop(bool cancel);
+  // Lets a stop spend its exit timeout, which is `seconds`, on work in flight before Triton is
+  // told.
+  void drain_for(unsigned seconds) { drain_seconds_ = seconds; }
   // The server is then stopped only on request or at exit, and never deleted.
   void keep_forever();
 
@@ -86,6 +89,7 @@ class ServerCore {
   void evict_pins(Predicate&& predicate);
   void release_unloaded_models();
   void stop_and_wait(bool cancel);
+  void drain();
   void retire();
 
   TRITONSERVER_Server* const server_;
@@ -99,6 +103,7 @@ class ServerCore {
   std::atomic<bool> retired_{false};
   std::atomic<bool> has_locked_models_{false};
   std::atomic<uint64_t> generation_{0};
+  std::atomic<unsigned> drain_seconds_{0};
   ServerRef kept_forever_;
 
   std::mutex stop_mutex_;

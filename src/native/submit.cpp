@@ -28,6 +28,11 @@ struct RequestSettings {
     }
   }
 
+  bool continues_sequence() const {
+    return (correlation_number || !correlation_text.empty()) &&
+           !(flags & TRITONSERVER_REQUEST_FLAG_SEQUENCE_START);
+  }
+
   std::string id;
   uint32_t flags = 0;
   uint64_t correlation_number = 0;
@@ -184,7 +189,8 @@ nb::object launch(const std::shared_ptr<QueueFlight>& flight, nb::handle model_n
 nb::object submit(const Server& server, nb::handle model_name, int64_t model_version,
                   nb::dict inputs, nb::handle convert) {
   static const RequestSettings defaults;
-  const auto flight = std::make_shared<QueueFlight>(server.core(), defaults, model_version);
+  const auto flight =
+      std::make_shared<QueueFlight>(server.core_for_new_work(), defaults, model_version);
   return launch(flight, model_name, model_version, import_inputs(inputs, convert), defaults,
                 nullptr);
 }
@@ -193,7 +199,9 @@ nb::tuple submit_with(const Server& server, nb::handle model_name, int64_t model
                       nb::dict inputs, nb::handle convert, const RequestSettings& settings,
                       nb::handle allocator, nb::handle allocator_userp, InferenceTrace* trace,
                       bool twice, const TraceParent* parent) {
-  const auto flight = std::make_shared<QueueFlight>(server.core(), settings, model_version);
+  const ServerRef& core =
+      settings.continues_sequence() ? server.core() : server.core_for_new_work();
+  const auto flight = std::make_shared<QueueFlight>(core, settings, model_version);
   flight->allocator = ResponseAllocator::bind(allocator, allocator_userp);
   nb::object second = nb::none();
   if (twice) {

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from typing_extensions import Self
 
-from . import _loading, capi
+from . import _loading, _native, capi
 from ._arguments import to_enum
 from ._loading import LoadParameters, ModelConfig, ModelFiles
 from ._logging import Route, router
@@ -388,6 +388,7 @@ class Server:
             run.is_fixed = imitates_fixed_mode(self.options)
             router.add(run.route)
             core = _loading.start(options, self.options)
+            _native.drain_for(core, self.options.exit_timeout)
             with self._lock:
                 run.core = core
             if run.is_stopping:

@@ -13,7 +13,7 @@ import pytest
 
 import tritonbind
 from tests.capi.client import floats
-from tests.models import fixture_config
+from tests.models import ensemble_config, fixture_config
 from tests.safety.common import output, repeat_in_threads, start
 from tests.support import (
     Gate,
@@ -24,6 +24,7 @@ from tests.support import (
 )
 from tests.support.isolation import isolated
 
+Flag = tritonbind.RequestFlag
 INPUTS = {"INPUT0": floats()}
 
 
@@ -198,6 +199,40 @@ def test_servers_stop_and_fail_to_start_under_the_ensemble_of_another():
     with start("ensemble") as server:
         repeat_in_threads(work, 2, 2)
         assert answer(server, "ensemble") == [1, 2, 3]
+
+
+CALLS_LATE = """
+import time
+import triton_python_backend_utils as pb_utils
+
+class TritonPythonModel:
+    def execute(self, requests):
+        time.sleep(0.6)
+        call = pb_utils.InferenceRequest(
+            model_name="identity", requested_output_names=["OUTPUT0"], inputs=requests[0].inputs()
+        )
+        return [call.exec()]
+"""
+
+
+@isolated
+def test_a_stop_finishes_ensembles_calls_and_sequences_but_takes_no_new_work(tmp_path):
+    steps = [("late", "INPUT0", "half"), ("identity", "half", "OUTPUT0")]
+    write_repository(tmp_path, "identity", "sequence")
+    write_model(tmp_path, "late", fixture_config(backend="python"), {"1/model.py": CALLS_LATE})
+    write_model(tmp_path, "both", ensemble_config(*steps))
+    server, row = start("*", repository=tmp_path), {"INPUT0": floats().reshape(1, 3)}
+    identity, sequence = server.model("identity"), server.model("sequence")
+    sequence.infer(inputs=row, correlation_id=1, flags=Flag.SEQUENCE_START).result(20)
+    running = server.model("both").infer(inputs=INPUTS)
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        stop = pool.submit(server.stop)
+        with pytest.raises(tritonbind.UnavailableError, match="the server was stopped"):
+            while True:
+                identity.infer(inputs=INPUTS).result(20)
+        last = sequence.infer(inputs=row, correlation_id=1, flags=Flag.SEQUENCE_END)
+    stop.result()
+    assert (output(running.result()), output(last.result())) == ([1, 2, 3], [[1, 2, 3]])
 
 
 @isolated
