@@ -9,6 +9,8 @@
 #include <thread>
 #include <vector>
 
+#include "gil_handover.h"
+
 namespace tb {
 namespace {
 
@@ -107,11 +109,13 @@ WithoutGil::WithoutGil() noexcept : state_(nullptr) {
   if (!holds_gil()) return;
   ++blocking_calls;
   state_ = PyEval_SaveThread();
+  gil_handover::after_releasing();
 }
 
 WithoutGil::~WithoutGil() {
   if (!state_) return;
   --blocking_calls;
+  gil_handover::before_taking();
   or_park([this] { PyEval_RestoreThread(state_); });
 }
 
@@ -126,6 +130,7 @@ bool wait_for_blocking_calls() noexcept {
 WithGil::WithGil() noexcept : entered_(enter()) {
   if (!entered_) return;
   const bool is_foreign = PyGILState_GetThisThreadState() == nullptr;
+  if (!holds_gil()) gil_handover::before_taking();
   state_ = or_park(PyGILState_Ensure);
   if (is_foreign) {
     thread_local KeptThreadState kept;
@@ -137,6 +142,7 @@ WithGil::~WithGil() {
   if (!entered_) return;
   --callback_depth;
   PyGILState_Release(state_);
+  if (state_ == PyGILState_UNLOCKED) gil_handover::after_releasing();
   --threads_inside;
 }
 

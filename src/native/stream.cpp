@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "gil_handover.h"
+
 namespace tb {
 namespace {
 
@@ -104,8 +106,11 @@ void bind_stream(nb::module_& module) {
       .def_prop_ro("finished", &Stream::is_finished)
       .def("cancel", &Stream::cancel)
       .def("close", &Stream::close)
-      .def("watch", [](const Stream& self, const LoopWaker& loop,
-                       uint64_t token) { return self.channel().watch(loop.waker, token); })
+      .def("watch",
+           [](const Stream& self, const LoopWaker& loop, uint64_t token) {
+             gil_handover::after_releasing();
+             return self.channel().watch(loop.waker, token);
+           })
       .def("unwatch", [](const Stream& self, uint64_t token) { self.channel().unwatch(token); });
 }
 
