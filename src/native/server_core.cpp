@@ -76,7 +76,9 @@ ServerRef ServerCore::start(TRITONSERVER_ServerOptions* options) {
   servers.ever_started = true;
   TRITONSERVER_Server* server = nullptr;
   try {
+    const NewThreads new_threads;
     check(c::ServerNew(&server, options));
+    new_threads.wait_until_idle();
   } catch (const Failure&) {
     restore_memory_pools();
     throw;
@@ -305,6 +307,7 @@ ServerCore::ModelChange::ModelChange(ServerRef server) : server_(std::move(serve
 
 ServerCore::ModelChange::~ModelChange() {
   WithoutGil released;
+  new_threads_.wait_until_idle();
   if (escapes_ != Symbol::escapes()) server_->has_locked_models_ = true;
   ++server_->generation_;
   server_->release_unloaded_models();

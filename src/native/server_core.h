@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "handle.h"
+#include "new_threads.h"
 
 namespace tb {
 
@@ -78,6 +79,7 @@ class ServerCore {
    private:
     ServerRef server_;
     const unsigned escapes_ = Symbol::escapes();
+    const NewThreads new_threads_;
   };
 
  private:

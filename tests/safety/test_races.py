@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import gc
+import os
 import threading
 import time
 
@@ -12,7 +13,14 @@ from tests.capi import client
 from tests.capi.client import floats
 from tests.safety.common import STRESS, TIME_LIMIT, jitter, output, repeat_in_threads, start
 from tests.safety.machine import resources
-from tests.support import Gate, event_count, run_script, wait_until, write_repository
+from tests.support import (
+    Gate,
+    event_count,
+    run_script,
+    wait_for_event,
+    wait_until,
+    write_repository,
+)
 from tests.support.isolation import isolated
 from tritonbind import _native, capi
 
@@ -135,6 +143,18 @@ def test_unload_against_submit():
             assert held is None or client.values(held[1]) == [1, 2, 3]
             answered += held is not None
         print(f"{answered} of {REPEATS} answered")
+
+
+@isolated(timeout=TIME_LIMIT)
+def test_unload_against_the_end_of_a_load():
+    # On one processor, the loading thread can overtake the instance's thread that wakes it.
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    with client.start() as server:
+        for turn in range(REPEATS):
+            server.load_model("identity")
+            server.unload_model("identity")
+            wait_for_event("finalized", "identity", count=turn + 1)
+    print(f"{REPEATS} loads")
 
 
 @isolated(timeout=TIME_LIMIT)
