@@ -1,6 +1,7 @@
 """What a model keeps stays valid, and holds up neither an unload nor a stop."""
 
 import gc
+import sys
 
 import pytest
 
@@ -137,3 +138,27 @@ def test_stop_and_exit(tmp_path):
     )
     lines = ["finalized", "['CancelledError', 'CancelledError'] [7.]", "finalized"]
     assert (finished.stdout.splitlines(), finished.stderr) == (lines, "")
+
+
+@pytest.mark.parametrize("config", [None, DECOUPLED])
+def test_requests_leave_no_objects_behind(load, config):
+    model = load(
+        """
+        async def execute(self, requests):
+            (request,) = requests
+            await call("identity", trace=request.trace()).async_exec()
+            if given(request)[0]:
+                raise ValueError(request.parameters())
+            request.get_response_sender().send(out(1, parameters={"a": "b"}), FINAL)
+        """,
+        config,
+    )
+
+    def blocks_after(count):
+        for number in range(count):
+            all_responses(model, number % 2)
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    before = blocks_after(200)
+    assert blocks_after(1000) - before < 400

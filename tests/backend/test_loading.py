@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shutil
 import sys
 import threading
 import types
@@ -167,3 +168,45 @@ def test_a_backend_written_in_python(tmp_path):
         cwd=tmp_path,
     )
     assert finished.stdout == "[7.0]\n"
+
+
+def test_warmup_runs_during_the_load(load, shared):
+    sample = '{ key: "IN" value { data_type: TYPE_FP32 dims: [2] zero_data: true } }'
+    config = f"""
+        backend: "python"
+        input {{ name: "IN" data_type: TYPE_FP32 dims: [-1] }}
+        output {{ name: "OUT" data_type: TYPE_FP32 dims: [-1] }}
+        model_warmup {{ name: "zeros" batch_size: 1 inputs {sample} }}
+    """
+    body = RETURNS("shared.kept.append(given(requests[0]).tolist()) or 1")
+    load(body, files={"config.pbtxt": config})
+    assert shared.kept == [[0, 0]]
+
+
+def test_an_old_core_runs_python_models(tmp_path):
+    write_python_model(tmp_path, "old", RETURNS("*given(requests[0])"))
+    support.run_script(
+        """
+        import sys, tritonbind
+        from tests.backend.writing import ask
+
+        with tritonbind.Server(model_repository=sys.argv[1], python_backend="in_process") as server:
+            assert ask(server.model("old"), 1, 2) == [1, 2]
+        """,
+        tmp_path,
+        env={"TRITONBIND_LIBRARY": support.old_core()},
+    )
+
+
+def test_another_copy_of_the_extension_is_refused(tmp_path):
+    folder = write_python_model(tmp_path, "copied", "pass")
+    shutil.copy(tritonbind._native.__file__, folder / "libtriton_python.so")
+    support.run_script(
+        """
+        import sys, pytest, tritonbind
+
+        with pytest.raises(tritonbind.TritonError, match="not the copy of tritonbind"):
+            tritonbind.Server(model_repository=sys.argv[1]).start()
+        """,
+        tmp_path,
+    )

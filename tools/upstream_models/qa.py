@@ -24,7 +24,7 @@ LEFT_OUT = {
         *("ensemble_io", "variable_gpu_output"),
     ],
     "needing other backends, weights or the HTTP endpoint": [
-        *("bls_model_loading", "bls_onnx_warmup", "bls_simple", "busy_op", "custom_metrics"),
+        *("bls_model_loading", "bls_onnx_warmup", "custom_metrics"),
         *("fan_add_sub", "torchvision"),
     ],
     "about the worker process, its environment or its shared memory": [
@@ -34,7 +34,8 @@ LEFT_OUT = {
     "asserting the wording of NVIDIA's error messages": [
         *("bls_request_rescheduling", "identity_bf16", "response_sender_complete_final"),
     ],
-    "holding no model": ["ensemble", "generate_models", "simple_identity_fp32"],
+    "giving a shape that its configuration forbids, which this backend refuses": ["bls_simple"],
+    "holding no Python model": ["ensemble", "simple_identity_fp32"],
 }
 
 CHECKS = {}
@@ -78,6 +79,7 @@ _adds("dlpack_sub_add", [16], swapped=True)
 _adds("execute_delayed_model", [1, 16])
 _adds("join_add_sub", [1, 1])
 _adds("request_rescheduling_addsub", [16])
+_echoes("busy_op", "INPUT0", "OUTPUT0")
 _echoes("delayed_model", "IN", "OUT")
 _echoes("dlpack_identity", "INPUT0", "OUTPUT0")
 _echoes("ground_truth", "INPUT0", "OUTPUT0", [[0.25]])
@@ -161,6 +163,14 @@ def execute_grpc_error(bench):
     model = bench.load("execute_grpc_error")
     expect(ask(model, IN=ROW), {"OUT": ROW})
     expect_error("during execution", ask, model, IN=ROW)
+
+
+@check
+def generate_models(bench):
+    model = bench.load(
+        "generate_models/mock_llm/1", "llm", config="generate_models/mock_llm/config.pbtxt"
+    )
+    expect(stream(model, PROMPT=[["a"]], STREAM=[[True]]), [{"TEXT": [[b"a"]]}])
 
 
 @check

@@ -34,7 +34,8 @@ size_t Exchange::read() noexcept {
   try {
     data.read(request_);
     // An error means that the library was built without tracing.
-    ignore(api::RequestTrace(request_, &trace_));
+    static const bool has_traces = api::RequestTrace.is_available();
+    if (has_traces) ignore(api::RequestTrace(request_, &trace_));
     if (trace_ && c::InferenceTraceContext.is_available()) {
       const char* context;
       check(c::InferenceTraceContext(trace_, &context));
@@ -177,8 +178,10 @@ void Exchange::reschedule(TRITONBACKEND_Request* request, const Factory& factory
 bool Exchange::is_cancelled() {
   require_own_process();
   std::lock_guard lock(mutex_);
+  static const bool has_cancellation = api::ResponseFactoryIsCancelled.is_available();
   bool cancelled = false;
-  if (factory_) ignore(api::ResponseFactoryIsCancelled(factory_.get(), &cancelled));
+  if (factory_ && has_cancellation)
+    ignore(api::ResponseFactoryIsCancelled(factory_.get(), &cancelled));
   if (cancelled || instance_->is_stopping) was_cancelled_ = true;
   return was_cancelled_;
 }

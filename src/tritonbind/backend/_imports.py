@@ -147,9 +147,6 @@ class _Alias(ModuleType):
         return importlib.import_module(f"{scopes[0].package}.{self.__name__}")
 
     def __getattr__(self, name: str) -> Any:
-        # Tools ask every module for its `__file__`, and that must not import anything.
-        if name == "__file__" and not _providers(_top(self.__name__)):
-            raise AttributeError(name)
         return getattr(self.__resolve(), name)
 
     def __dir__(self) -> list[str]:

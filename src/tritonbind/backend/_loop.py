@@ -34,6 +34,8 @@ class InstanceLoop:
 
     def run(self, awaitable: Awaitable[_Result]) -> _Result:
         """Wait for a result, on another thread than the loop's."""
+        if threading.current_thread() is self._thread:
+            raise RuntimeError("an async method cannot wait for another of the same instance")
         outcome: Future[_Result] = Future()
 
         async def settle() -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import threading
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
@@ -46,6 +47,7 @@ class Runner:
         self._on_finalized = on_finalized
         self._overlaps = overlaps or self.is_decoupled
         self._loop: InstanceLoop | None = None
+        self._loop_lock = threading.Lock()
         place.is_serving = True
 
     def execute(self, batch: list[_native.BackendRequest]) -> None:
@@ -98,11 +100,12 @@ class Runner:
         self._on_finalized()
 
     def _running_loop(self) -> InstanceLoop:
-        if self._loop is None:
-            from ._loop import InstanceLoop
+        with self._loop_lock:
+            if self._loop is None:
+                from ._loop import InstanceLoop
 
-            self._loop = InstanceLoop(f"tritonbind-{self._place.model_name}")
-        return self._loop
+                self._loop = InstanceLoop(f"tritonbind-{self._place.model_name}")
+            return self._loop
 
     def _await(self, batch: list[_native.BackendRequest], result: Awaitable[object]) -> None:
         if self._overlaps:
