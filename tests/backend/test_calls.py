@@ -6,8 +6,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tests.backend.writing import DECOUPLED, all_responses, ask
-from tests.support import wait_for_event
+from tests.backend.writing import DECOUPLED, all_responses, ask, write_python_model
+from tests.support import run_script, wait_for_event
 from tritonbind import _native, capi
 
 
@@ -176,3 +176,55 @@ def test_a_sequence_with_control_inputs_and_a_reshaped_output(load):
         ask(model, [n], correlation_id=5, flags=flags) for n, flags in [(1, 1), (2, 0), (3, 2)]
     ]
     assert steps == [[[1]], [[3]], [[6]]]
+
+
+def test_a_call_carries_the_trace_of_another_frontend(tmp_path):
+    outer = """
+        def execute(self, requests):
+            pb_utils.InferenceRequest("", 0, [], [], "inner", trace=requests[0].trace()).exec()
+            return [pb_utils.InferenceResponse()]
+    """
+    inner = "def execute(self, requests): return [pb_utils.InferenceResponse()]"
+    for name, body in [("outer", outer), ("inner", inner)]:
+        write_python_model(tmp_path, name, body, {"input": []})
+    finished = run_script(
+        """
+        import ctypes, queue, sys, tritonbind
+        from ctypes import CFUNCTYPE, byref, c_int64, c_uint32, c_uint64, c_void_p
+
+        library = ctypes.CDLL("", handle=tritonbind._runtime.open_library())
+        released = queue.Queue()
+
+        def c(name, *arguments):
+            assert not getattr(library, f"TRITONSERVER_{name}")(*arguments)
+
+        def deleter(name):
+            delete = lambda handle, *_: c(name, c_void_p(handle))
+            return CFUNCTYPE(None, c_void_p, c_uint32, c_void_p)(delete)
+
+        @CFUNCTYPE(None, c_void_p, c_void_p)
+        def release_trace(trace, _):
+            own, parent = c_uint64(), c_uint64()
+            c("InferenceTraceId", c_void_p(trace), byref(own))
+            c("InferenceTraceParentId", c_void_p(trace), byref(parent))
+            c("InferenceTraceDelete", c_void_p(trace))
+            released.put((own.value, parent.value))
+
+        ignore = CFUNCTYPE(None)(lambda: None)
+        on_release = deleter("InferenceRequestDelete")
+        on_response = deleter("InferenceResponseDelete")
+        with tritonbind.Server(model_repository=sys.argv[1], python_backend="in_process") as server:
+            address = c_void_p(server._ptr())
+            trace, request, allocator = c_void_p(), c_void_p(), c_void_p()
+            c("InferenceTraceNew", byref(trace), 4, c_uint64(0), ignore, release_trace, None)
+            c("ResponseAllocatorNew", byref(allocator), ignore, ignore, None)
+            c("InferenceRequestNew", byref(request), address, b"outer", c_int64(-1))
+            c("InferenceRequestSetReleaseCallback", request, on_release, None)
+            c("InferenceRequestSetResponseCallback", request, allocator, None, on_response, None)
+            c("ServerInferAsync", address, request, trace)
+            root, child = sorted(released.get(timeout=20) for _ in range(2))
+            print(root[1] == 0, child[1] == root[0])
+        """,
+        tmp_path,
+    )
+    assert finished.stdout == "True True\n"
