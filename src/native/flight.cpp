@@ -1,5 +1,8 @@
 #include "flight.h"
 
+#include <chrono>
+#include <deque>
+#include <thread>
 #include <unordered_map>
 
 namespace tb {
@@ -22,6 +25,47 @@ struct Flights {
   }
 };
 Flights& flights = *new Flights;
+
+// The sequence batcher can crash or hang if its model is destroyed just after a release. A request
+// keeps its model loaded, so those of sequences are deleted a little later.
+class LateDeleter {
+ public:
+  void add(TRITONSERVER_InferenceRequest* request) noexcept {
+    try {
+      std::lock_guard lock(mutex_);
+      if (due_.empty()) std::thread([this] { delete_until_empty(); }).detach();
+      due_.emplace_back(Clock::now() + kDelay, request);
+    } catch (const std::exception&) {
+      ignore(c::InferenceRequestDelete(request));
+    }
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  static constexpr std::chrono::milliseconds kDelay{100};
+
+  void delete_until_empty() {
+    std::unique_lock lock(mutex_);
+    for (; !due_.empty(); due_.pop_front()) {
+      const auto [time, request] = due_.front();
+      lock.unlock();
+      std::this_thread::sleep_until(time);
+      ignore(c::InferenceRequestDelete(request));
+      lock.lock();
+    }
+  }
+
+  std::mutex mutex_;
+  std::deque<std::pair<Clock::time_point, TRITONSERVER_InferenceRequest*>> due_;
+};
+LateDeleter& late_deleter = *new LateDeleter;
+
+bool is_in_sequence(TRITONSERVER_InferenceRequest* request) {
+  uint64_t number = 0;
+  TRITONSERVER_Error* is_text = c::InferenceRequestCorrelationId(request, &number);
+  ignore(is_text);
+  return is_text || number != 0;
+}
 
 }  // namespace
 
@@ -123,7 +167,11 @@ void Flight::finish_one_step() noexcept {
   std::unique_lock lock(mutex_);
   TRITONSERVER_InferenceRequest* request = std::exchange(request_, nullptr);
   lock.unlock();
-  ignore(c::InferenceRequestDelete(request));
+  if (is_in_sequence(request)) {
+    late_deleter.add(request);
+  } else {
+    ignore(c::InferenceRequestDelete(request));
+  }
   flights.remove(key_);
 }
 

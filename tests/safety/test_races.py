@@ -3,7 +3,6 @@
 import asyncio
 import collections
 import gc
-import os
 import threading
 import time
 
@@ -11,6 +10,7 @@ import pytest
 
 from tests.capi import client
 from tests.capi.client import floats
+from tests.models import fixture_config
 from tests.safety.common import STRESS, TIME_LIMIT, jitter, output, repeat_in_threads, start
 from tests.safety.machine import resources
 from tests.support import (
@@ -19,6 +19,7 @@ from tests.support import (
     run_script,
     wait_for_event,
     wait_until,
+    write_model,
     write_repository,
 )
 from tests.support.isolation import isolated
@@ -146,15 +147,31 @@ def test_unload_against_submit():
 
 
 @isolated(timeout=TIME_LIMIT)
-def test_unload_against_the_end_of_a_load():
-    # On one processor, the loading thread can overtake the instance's thread that wakes it.
-    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    with client.start() as server:
-        for turn in range(REPEATS):
-            server.load_model("identity")
-            server.unload_model("identity")
-            wait_for_event("finalized", "identity", count=turn + 1)
-    print(f"{REPEATS} loads")
+@pytest.mark.parametrize("after", ["load", "sequence"])
+def test_unload_against_a_models_own_threads(tmp_path, after):
+    """Both races are inside Triton, and show only when threads compete for processors."""
+
+    def race(number):
+        name = f"m{number}"
+        config = fixture_config(max_batch_size=1)
+        if after == "sequence":
+            oldest = {"oldest": {"max_candidate_sequences": 4}}
+            config["sequence_batching"] = oldest if number % 2 else {"direct": {}}
+        write_model(tmp_path, name, config)
+        for turn in range(turns):
+            server.load_model(name)
+            if after == "sequence":
+                request = client.make_request(server, name, floats().reshape(1, 3))
+                request.correlation_id, request.flags = 1, 3
+                assert client.values(client.submit(server, request).one()) == [[1, 2, 3]]
+            server.unload_model(name)
+            wait_for_event("finalized", name, count=turn + 1)
+
+    threads = 20
+    turns = REPEATS // (threads if after == "sequence" else 2)
+    with client.start(repository=tmp_path) as server:
+        repeat_in_threads(race, threads, threads)
+    print(f"{threads * turns} unloads after a {after}")
 
 
 @isolated(timeout=TIME_LIMIT)
