@@ -39,7 +39,7 @@ void shut_down() {
   // or in a forked child wait for threads that do not exist.
   on_exit(
       [](int status, void*) {
-        if (is_quiet && wait_for_blocking_calls()) return;
+        if (is_quiet && wait_for_blocking_calls() && ServerCore::delete_all()) return;
         std::fflush(nullptr);
         _exit(status);
       },

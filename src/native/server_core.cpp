@@ -149,6 +149,16 @@ bool ServerCore::stop_all() {
                      [](const auto& core) { return core->stopped_cleanly_.load(); });
 }
 
+// Triton's static destructors read freed memory unless the last server has been deleted.
+bool ServerCore::delete_all() noexcept {
+  std::lock_guard lifecycle(servers.lifecycle);
+  for (const auto& core : servers.list()) {
+    if (core->kept_forever_) return false;
+    ignore(c::ServerDelete(core->server_));
+  }
+  return true;
+}
+
 TRITONSERVER_Server* ServerCore::get() const {
   if (is_inherited()) refuse_after_fork();
   return server_;
@@ -236,7 +246,7 @@ void ServerCore::retire() {
 
 // Deleting any server destroys the pools of all, so the last one to stop deletes the others.
 void ServerCore::delete_retired() {
-  // A deletion on another thread could meet Triton's static destructors.
+  // A deletion on another thread could meet Triton's static destructors: see delete_all().
   if (servers.is_exiting) return;
   const auto cores = servers.list();
   for (const auto& core : cores) {

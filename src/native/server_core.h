@@ -48,6 +48,8 @@ class ServerCore {
   static ServerRef find(const TRITONSERVER_Server* server);
   // False if some of Triton's threads may still be running.
   static bool stop_all();
+  // After a stop_all() that succeeded, once Python is gone. False if a server has to stay.
+  static bool delete_all() noexcept;
 
   explicit ServerCore(TRITONSERVER_Server* server);
 
