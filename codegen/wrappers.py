@@ -84,7 +84,8 @@ class WrapperWriter:
         return f"{self._rules.namespace}::{unprefixed(c_name)}"
 
     def _statement(self, first: str | None, blocking: bool) -> list[str]:
-        opening, closing = {ERROR: ("check(", ");"), "void": ("", ";")}.get(
+        check = "change.check(" if self._rule.changes_models else "check("
+        opening, closing = {ERROR: (check, ");"), "void": ("", ";")}.get(
             self._function.returns, ("const auto result = ", ";")
         )
         if not blocking:

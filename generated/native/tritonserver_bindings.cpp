@@ -807,7 +807,7 @@ auto ServerRegisterModelRepository(
   HandleArray name_mapping_array(name_mapping, "name_mapping");
   const auto lease = self.use();
   const auto change = self.change_models();
-  check(without_gil([&] {
+  change.check(without_gil([&] {
     return c::ServerRegisterModelRepository(lease, repository_path_bytes.c_str(),
       name_mapping_array.data(), static_cast<uint32_t>(name_mapping_array.size()));
   }));
@@ -818,7 +818,7 @@ auto ServerUnregisterModelRepository(
   const std::string repository_path_bytes = to_path(repository_path, "repository_path");
   const auto lease = self.use();
   const auto change = self.change_models();
-  check(without_gil([&] {
+  change.check(without_gil([&] {
     return c::ServerUnregisterModelRepository(lease, repository_path_bytes.c_str());
   }));
 }
@@ -827,7 +827,7 @@ auto ServerPollModelRepository(
     Server& self) {
   const auto lease = self.use();
   const auto change = self.change_models();
-  check(without_gil([&] {
+  change.check(without_gil([&] {
     return c::ServerPollModelRepository(lease);
   }));
 }
@@ -950,7 +950,7 @@ auto ServerLoadModel(
   require_text(model_name, "model_name");
   const auto lease = self.use();
   const auto change = self.change_models();
-  check(without_gil([&] {
+  change.check(without_gil([&] {
     return c::ServerLoadModel(lease, model_name.c_str());
   }));
 }
@@ -961,7 +961,7 @@ auto ServerLoadModelWithParameters(
   HandleArray parameters_array(parameters, "parameters");
   const auto lease = self.use();
   const auto change = self.change_models();
-  check(without_gil([&] {
+  change.check(without_gil([&] {
     return c::ServerLoadModelWithParameters(lease, model_name.c_str(), parameters_array.data(),
       static_cast<uint64_t>(parameters_array.size()));
   }));
@@ -972,7 +972,7 @@ auto ServerUnloadModel(
   require_text(model_name, "model_name");
   const auto lease = self.use();
   const auto change = self.change_models();
-  check(without_gil([&] {
+  change.check(without_gil([&] {
     return c::ServerUnloadModel(lease, model_name.c_str());
   }));
 }
@@ -982,7 +982,7 @@ auto ServerUnloadModelAndDependents(
   require_text(model_name, "model_name");
   const auto lease = self.use();
   const auto change = self.change_models();
-  check(without_gil([&] {
+  change.check(without_gil([&] {
     return c::ServerUnloadModelAndDependents(lease, model_name.c_str());
   }));
 }

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "backend/backend.h"
+#include "failed_reload.h"
 #include "flight.h"
 #include "tritonserver_handles.h"
 
@@ -16,6 +17,7 @@ using namespace std::chrono_literals;
 
 // Triton looks only once a second, so a short wait for work that is about to end saves a second.
 constexpr auto kDrainBeforeStop = 250ms;
+constexpr std::chrono::seconds kDefaultExitTimeout = 30s;
 
 struct Servers {
   // Held over every ServerNew and ServerDelete, which share process-wide memory pools.
@@ -194,8 +196,18 @@ void ServerCore::stop_and_wait(bool cancel) {
     changes_done_.wait(lock, [this] { return changes_in_progress_ == 0; });
   }
   drain();
+  bool is_empty = false;
+  if (has_failed_reload_ && c::ServerSetExitTimeout.is_available()) {
+    const unsigned limit = drain_seconds_;
+    is_empty =
+        unload_all_models(server_, limit ? std::chrono::seconds(limit) : kDefaultExitTimeout);
+    // The second is for replaced versions, which the index does not show.
+    check(c::ServerSetExitTimeout(server_, 1));
+  }
   if (TRITONSERVER_Error* error = c::ServerStop(server_)) {
     for (const auto& flight : Flight::all_of(this)) flight->abandon();
+    // Triton does not vouch for it, so the server is still never deleted.
+    if (is_empty) return ignore(error);
     throw Failure::take(error);
   }
   stopped_cleanly_ = true;
@@ -313,6 +325,13 @@ ServerCore::ModelChange::ModelChange(ServerRef server) : server_(std::move(serve
                   "that model for ever: restart the server to load or unload models");
   }
   ++server_->changes_in_progress_;
+}
+
+void ServerCore::ModelChange::check(TRITONSERVER_Error* error) const {
+  if (!error) return;
+  const Failure failure = Failure::take(error);
+  if (is_failed_reload(server_->server_, failure)) server_->has_failed_reload_ = true;
+  throw failure;
 }
 
 ServerCore::ModelChange::~ModelChange() {

@@ -77,6 +77,8 @@ class ServerCore {
     explicit ModelChange(ServerRef server);
     ~ModelChange();
     ModelChange(const ModelChange&) = delete;
+    // Throws the call's error, if there is one.
+    void check(TRITONSERVER_Error* error) const;
 
    private:
     ServerRef server_;
@@ -106,6 +108,7 @@ class ServerCore {
   std::atomic<bool> stopped_cleanly_{false};
   std::atomic<bool> retired_{false};
   std::atomic<bool> has_locked_models_{false};
+  std::atomic<bool> has_failed_reload_{false};
   std::atomic<uint64_t> generation_{0};
   std::atomic<unsigned> drain_seconds_{0};
   ServerRef kept_forever_;

@@ -5,7 +5,7 @@ import pytest
 
 import tritonbind
 from tests.models import ensemble_config, fixture_config
-from tests.support import event_count, wait_for_event, write_model, write_repository
+from tests.support import event_count, run_script, wait_for_event, write_model, write_repository
 from tritonbind import InvalidArgumentError, TritonError, UnavailableError
 
 INPUTS = {"INPUT0": numpy.ones(2, numpy.float32)}
@@ -113,6 +113,30 @@ def test_a_failed_reload_names_the_line_and_keeps_the_old_model(server, reposito
     with pytest.raises(TritonError, match=r"(?s)'edited'.*line 3.*bakend"):
         server.load("edited")
     assert model.infer(inputs=INPUTS).result().outputs
+
+
+def test_stop_succeeds_after_a_reload_that_failed_in_the_backend():
+    run_script(
+        """
+        import pytest, tritonbind
+        from tests.support import backend_directory, event_count, model_repository
+
+        with tritonbind.Server(
+            model_repository=model_repository(),
+            backend_directory=backend_directory(),
+            model_control_mode="explicit",
+            exit_timeout=3600,
+        ) as server:
+            model = server.load("ensemble")
+            config = server.model("identity").config()
+            config["input"][0]["dims"] = [0]
+            with pytest.raises(tritonbind.InvalidArgumentError):
+                server.load("identity", config=config)
+            assert model.infer(inputs={"INPUT0": [1]}).result().outputs
+        # The old model, and the one that failed.
+        assert event_count("finalized", "identity") == event_count("initialized", "identity") == 2
+        """
+    )
 
 
 def test_a_name_with_a_nul_is_refused(server):
