@@ -17,7 +17,6 @@ from tests.support import (
     Gate,
     event_count,
     run_script,
-    wait_for_event,
     wait_until,
     write_model,
     write_repository,
@@ -32,6 +31,15 @@ MODELS = ["identity", "stream", "ensemble", "add_one"]
 
 def expected(model, value):
     return [value + (model == "add_one")]
+
+
+def wait_until_unloaded(server, name):
+    def states():
+        return [
+            row.get("state") for row in client.parsed(server.model_index()) if row["name"] == name
+        ]
+
+    wait_until(lambda: states() == ["UNAVAILABLE"])
 
 
 @isolated(timeout=TIME_LIMIT)
@@ -140,7 +148,7 @@ def test_unload_against_submit():
             unloader.start()
             held = use()
             unloader.join()
-            wait_until(lambda count=turn + 1: event_count("finalized", "identity") == count)
+            wait_until_unloaded(server, "identity")
             assert held is None or client.values(held[1]) == [1, 2, 3]
             answered += held is not None
         print(f"{answered} of {REPEATS} answered")
@@ -165,7 +173,8 @@ def test_unload_against_a_models_own_threads(tmp_path, after):
                 request.correlation_id, request.flags = 1, 3
                 assert client.values(client.submit(server, request).one()) == [[1, 2, 3]]
             server.unload_model(name)
-            wait_for_event("finalized", name, count=turn + 1)
+            wait_until_unloaded(server, name)
+            assert event_count("finalized", name) == turn + 1
 
     threads = 20
     turns = REPEATS // (threads if after == "sequence" else 2)
