@@ -137,14 +137,14 @@ def test_unload_against_submit():
             except capi.TritonError as error:
                 assert "identity" in str(error)
 
-        def unload():
+        def unload(turn):
             jitter(turn)
             server.unload_model("identity")
 
         answered = 0
         for turn in range(REPEATS):
             server.load_model("identity")
-            unloader = threading.Thread(target=unload)
+            unloader = threading.Thread(target=unload, args=[turn])
             unloader.start()
             held = use()
             unloader.join()
