@@ -156,14 +156,18 @@ Lease<CRequest> InferenceRequest::use() {
   if (auto draft = draft_.lock()) return {std::move(draft)};
 
   const ServerRef server = server_;
-  if (server->is_stopping())
-    throw Failure(TRITONSERVER_ERROR_UNAVAILABLE, "the server was stopped");
   const uint64_t generation = server->generation();
   CRequest* created = nullptr;
-  check(without_gil([&] {
+  TRITONSERVER_Error* error = without_gil([&] {
     return c::InferenceRequestNew(&created, server->get(), model_.name.c_str(), model_.version);
-  }));
+  });
   auto draft = own(created, server);
+  // Asked afterwards, since Triton's error would say that it does not know the model.
+  if (server->is_stopping()) {
+    ignore(error);
+    throw Failure(TRITONSERVER_ERROR_UNAVAILABLE, "the server was stopped");
+  }
+  check(error);
   // Another thread may have got further meanwhile.
   require_open();
   if (auto other = draft_.lock()) return {std::move(other)};
