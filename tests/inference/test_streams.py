@@ -72,7 +72,7 @@ def test_result_after_iterating_says_so(server, inputs):
 def test_a_cancelled_request_raises_cancelled_error(server, inputs, gate):
     pending = server.model("identity").infer(inputs=inputs, parameters={"gate": gate.name})
     pending.cancel()
-    with pytest.raises(tritonbind.CancelledError, match="(?i)cancel"):
+    with pytest.raises(tritonbind.CancelledError, match=r"(?i)cancel"):
         pending.result(10)
     pending.cancel()
 

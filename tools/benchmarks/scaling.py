@@ -51,15 +51,18 @@ def _idle_cpu(server, seconds=3):
     def share(wait):
         time.sleep(0.2)
         start = time.process_time()
-        with contextlib.suppress(TimeoutError):
-            wait()
+        wait()
         return (time.process_time() - start) / seconds
 
     yield "when idle", share(lambda: time.sleep(seconds))
-    # Nothing polls in this backend while it waits out a delay that cannot be cancelled.
-    parameters = {"delay_ms": 1000 * seconds, "ignore_cancel": True}
-    options = {"inputs": {"INPUT0": floats(16)}, "parameters": parameters}
-    model = server.model("identity")
+
+    # The fixture backend polls while it waits, which would be counted too.
+    def sleep(x):
+        time.sleep(seconds)
+        return x
+
+    model = server.add_model("sleep", sleep, inputs={"x": "FP32"}, outputs={"y": "FP32"})
+    options = {"inputs": {"x": floats(16)}}
     yield "in a blocked read", share(lambda: model.infer(**options).result())
     yield "in an awaited read", share(lambda: asyncio.run(model.async_infer(**options).result()))
 
