@@ -25,6 +25,13 @@ if TYPE_CHECKING:
 class Model:
     """A model by name. With version -1 it follows whichever version is the latest."""
 
+    name: str
+    version: int
+    state: str | None
+    """The state when `Server.models` listed it, such as "READY"."""
+    reason: str | None
+    """Why it was not ready then."""
+
     def __init__(
         self,
         server: Server,
@@ -40,12 +47,7 @@ class Model:
         self._server: capi.Server | None = server._running()
 
     def _describe(self, name: str, version: int, state: str | None, reason: str | None) -> None:
-        self.name: str = name
-        self.version: int = version
-        self.state: str | None = state
-        """The state when `Server.models` listed it, such as "READY"."""
-        self.reason: str | None = reason
-        """Why it was not ready then."""
+        self.name, self.version, self.state, self.reason = name, version, state, reason
         self._versions: dict[int, Model] = {}
         self._known: Signature | None = None
 
