@@ -126,7 +126,8 @@ def test_the_wheel_holds_the_package_and_nothing_else(wheel):
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
         assert archive.read("tritonbind/capi.pyi") == (ROOT / "generated/capi.pyi").read_bytes()
-    assert {name.split("/")[0].split("-")[0] for name in names} == {"tritonbind"}
+    folders = {name.split("/")[0] for name in names if ".dist-info/" not in name}
+    assert folders == {"tritonbind", "triton_python_backend_utils-stubs"}
     assert {"tritonbind/py.typed", "tritonbind/_codegen/snapshots/tritonserver.json"} <= set(names)
     (library,) = [name for name in names if name.endswith(".so")]
     assert library.startswith("tritonbind/_native.")

@@ -57,8 +57,9 @@ def test_a_logger_gets_records_at_its_own_level(make_server, caplog):
         tritonbind.log("info", "unwanted")
         tritonbind.log("error", "100% wanted")
         line = inspect.currentframe().f_lineno - 1
-        wait_until(lambda: caplog.records)
-    (record,) = caplog.records
+        wait_until(lambda: "wanted" in caplog.text)
+    # Triton adds warnings of its own if another server is running.
+    (record,) = [each for each in caplog.records if "memory_manager" not in each.filename]
     assert (record.name, record.levelno) == ("triton", logging.ERROR)
     assert (record.filename, record.lineno) == ("test_logging.py", line)
     assert record.getMessage() == "100% wanted"
@@ -149,10 +150,11 @@ def test_a_stuck_callback_holds_up_nothing_and_the_loss_is_reported(make_server,
 
 def test_a_flood_is_cut_and_reported(make_server, monkeypatch):
     monkeypatch.setattr(_log_spool, "MAX_BATCH_BYTES", 10_000)
-    messages = []
-    with make_server(log_warn=True, log_callback=lambda *record: messages.append(record[-1])):
+    records = []
+    with make_server(log_warn=True, log_callback=lambda *record: records.append(record)):
         tritonbind.log("error", "x" * 20_000)
         tritonbind.log("error", "after")
+    messages = [record[-1] for record in records if "memory_manager" not in record[1]]
     assert "were dropped" in messages[0] and messages[1:] == ["after"]
 
 

@@ -74,9 +74,15 @@ def test_the_program_runs(model_repository, backend_directory):
     assert run_python(PROGRAM, model_repository, backend_directory).stdout == "(4,) (4,)\n"
 
 
-def test_an_editor_offers_the_servers_keywords():
-    project = jedi.Project(SOURCES, added_sys_path=[str(SOURCES)])
-    script = jedi.Script("import tritonbind\ntritonbind.Server(", project=project)
+def test_an_editor_offers_the_servers_keywords(monkeypatch):
+    # Jedi cannot follow the import hook of an editable install.
+    finders = [each for each in sys.meta_path if "editable" not in type(each).__module__]
+    monkeypatch.setattr(sys, "meta_path", finders)
+    script = jedi.Script(
+        "import tritonbind\ntritonbind.Server(",
+        project=jedi.Project(SOURCES),
+        environment=jedi.InterpreterEnvironment(),
+    )
     (signature,) = script.get_signatures()
     fields = [field.name for field in dataclasses.fields(tritonbind.Options)]
     assert [parameter.name for parameter in signature.params] == ["options", *fields]
