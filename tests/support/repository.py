@@ -2,12 +2,14 @@
 
 import functools
 import json
+import time
 from pathlib import Path
 
 from tests.models import FILES, MODELS, PYTHON_MODELS
 
 from .paths import built_once
 
+_FILE_CLOCK = 5  # CLOCK_REALTIME_COARSE
 _ENUM_FIELDS = {"data_type", "format", "kind", "timeout_action"}
 _MAP_FIELDS = {"input_map", "output_map", "parameters", "priority_queue_policy"}
 
@@ -21,6 +23,8 @@ def write_model(repository, name, config, files=None, versions=(1,)):
     for path, content in {"config.pbtxt": text, **(files or {})}.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_text(content, encoding="utf-8")
+    # Triton finds changes by file times, so the next change must fall in a later tick.
+    time.sleep(2 * time.clock_getres(_FILE_CLOCK))
     return folder
 
 
