@@ -1,5 +1,7 @@
 """Options and fixtures of the whole suite."""
 
+import signal
+
 import pytest
 
 from tests import support
@@ -9,6 +11,11 @@ from tests.support.environments import HAS_NUMPY_1
 def pytest_addoption(parser):
     parser.addoption("--packaging", action="store_true", help="also run the packaging tests")
     parser.addoption("--integration", action="store_true", help="also run Ray and the MiniLM model")
+
+
+def pytest_configure():
+    # A shell's background job ignores SIGINT, and the subprocesses that test Ctrl-C would too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -47,7 +47,7 @@ EXPECTED = {
 
 
 def ask_oracle(folder):
-    """NVIDIA's backend can abort its host over a race in its shared memory, so try again."""
+    """NVIDIA's backend now and then aborts its host or loses its worker. Only that is retried."""
     command = [sys.executable, "-m", "tests.backend.scenarios", folder / "models"]
     env = child_environment(nvidia_backend_env())
     for _ in range(4):
@@ -56,7 +56,8 @@ def ask_oracle(folder):
             status = subprocess.run(
                 command, env=env, stdout=out, stderr=log, timeout=120
             ).returncode
-        if status == 0 or "boost::interprocess" not in (folder / "log").read_text():
+        text = (folder / "log").read_text()
+        if status == 0 or not ("boost::interprocess" in text or "is not healthy" in text):
             break
     assert status == 0, (folder / "log").read_text()
     return json.loads((folder / "out").read_text())
