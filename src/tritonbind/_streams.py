@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tritonbind._response import Classification, InferenceResponse
 from tritonbind._tensor import Tensor
-from tritonbind.capi import InvalidArgumentError, TritonError
+from tritonbind.capi import InvalidArgumentError, ModelTxnPropertyFlag, TritonError
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -62,7 +62,7 @@ class _Responses:
 
     def _require_one_response(self, *, looks_decoupled: bool = False) -> None:
         try:
-            is_decoupled = self._model._signature().is_decoupled
+            is_decoupled = ModelTxnPropertyFlag.DECOUPLED in self._model.transaction_properties()
         except TritonError:
             # The model is gone, but its responses may be here.
             is_decoupled = looks_decoupled
