@@ -5,7 +5,6 @@ A test that does not pass fails the run, unless docs/compatibility.md lists it a
 """
 
 import argparse
-import importlib.util
 import os
 import re
 import subprocess
@@ -76,8 +75,6 @@ def main() -> int:
         help="subprocess is NVIDIA's, which needs NumPy 1.26",
     )
     arguments = parser.parse_args()
-    if importlib.util.find_spec("pytest_asyncio") is None:
-        parser.error("NVIDIA's tests need a plugin: pip install pytest-asyncio")
     excluded = exclusions(PAGE.read_text(encoding="utf-8"))
     failures = []
     for suite in arguments.suite or SUITES:
