@@ -236,6 +236,7 @@ def test_exit_cancels_work_stops_the_server_and_keeps_the_status():
     assert result.stdout.splitlines()[:2] == ["1 [1.0, 2.0, 3.0]", "the interpreter is exiting"]
 
 
+@pytest.mark.forks
 @isolated
 def test_a_forked_child_keeps_its_outputs_and_cannot_use_the_server():
     server, gate = start("identity"), Gate()

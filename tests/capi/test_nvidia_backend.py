@@ -46,7 +46,7 @@ class TritonPythonModel:
 
 
 @isolated(env=nvidia_backend_env)
-def test_requests_allocators_traces_and_fork(tmp_path):
+def test_requests_allocators_and_traces(tmp_path):
     steps = [("add_one", "INPUT0", "half"), ("add_one", "half", "OUTPUT0")]
     write_model(write_repository(tmp_path, "add_one"), "add_two", ensemble_config(*steps))
     with start("add_two", repository=tmp_path) as server:
@@ -76,11 +76,19 @@ def test_requests_allocators_traces_and_fork(tmp_path):
         names = sorted(released.get(timeout=TIMEOUT).model_name for _ in range(3))
         assert names == ["add_one", "add_one", "add_two"]
 
+        view = numpy.asarray(infer(server, "add_one").output(0))
+    assert (values(kept), view.tolist()) == ([3, 4, 5], [2, 3, 4])
+
+
+@pytest.mark.forks
+@isolated(env=nvidia_backend_env)
+def test_the_exit_of_a_forked_child_leaves_the_workers_running(tmp_path):
+    with start("add_one", repository=write_repository(tmp_path, "add_one")) as server:
+        assert values(infer(server, "add_one")) == [2, 3, 4]
         if (child := os.fork()) == 0:
             raise SystemExit(0)
         assert os.waitpid(child, 0)[1] == 0
-        view = numpy.asarray(infer(server, "add_one").output(0))
-    assert (values(kept), view.tolist()) == ([3, 4, 5], [2, 3, 4])
+        assert values(infer(server, "add_one")) == [2, 3, 4]
 
 
 @isolated(env=nvidia_backend_env)

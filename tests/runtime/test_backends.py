@@ -130,6 +130,7 @@ def test_an_unwritable_cache_falls_back_on_a_private_temporary_directory(tmp_pat
     assert "not a directory that only this user can change" in message
 
 
+@pytest.mark.forks
 def test_a_directory_outlives_a_forked_child(pip_env):
     script = """
         import os, sys

@@ -120,7 +120,7 @@ def test_a_signal_ends_a_program_that_is_waiting():
     repeat_in_threads(run, len(cases), len(cases))
 
 
-@pytest.mark.unsanitized  # The child can inherit a held lock of the sanitizer's allocator.
+@pytest.mark.forks
 @isolated
 def test_forking_under_load_harms_neither_side(tmp_path):
     def child():

@@ -234,6 +234,7 @@ def test_a_failed_start_harms_no_other_server(run_program):
     """)
 
 
+@pytest.mark.forks
 def test_a_forked_child_is_refused_and_the_parent_goes_on(run_program):
     finished = run_program("""
         import os, sys
