@@ -47,7 +47,8 @@ class FunctionRule:
     name: str | None = None
     property: bool | None = None
     blocking: bool | None = None
-    changes_models: bool = False
+    changes_models: Literal["load", "unload", "repositories"] | None = None
+    lock: str | None = None
     guard: str | None = None
     parent: str | None = None
     then: dict[str, str] = field(default_factory=dict)

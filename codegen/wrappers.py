@@ -88,16 +88,24 @@ class WrapperWriter:
         opening, closing = {ERROR: (check, ");"), "void": ("", ";")}.get(
             self._function.returns, ("const auto result = ", ";")
         )
-        if not blocking:
+        lock = [f"  std::lock_guard lock({self._rule.lock});"] if self._rule.lock else []
+        if not blocking and not lock:
             return [opening + self._call(first) + closing]
-        return [f"{opening}without_gil([&] {{", f"  return {self._call(first)};", "})" + closing]
+        call = f"  return {self._call(first)};"
+        return [f"{opening}without_gil([&] {{", *lock, call, "})" + closing]
+
+    def _key(self) -> str:
+        key = self._rule.key
+        return variable_of(self._crossings.named(key)) if key else "std::nullopt"
 
     def _plain_call(self, blocking: bool) -> list[str]:
         lines = ["const auto lease = self.use();"] if self._owner else []
         if self._rule.guard:
             lines.append(f"self.{self._rule.guard}();")
-        if self._rule.changes_models:
-            lines.append("const auto change = self.change_models();")
+        if change := self._rule.changes_models:
+            lines.append(
+                f"const auto change = self.change_models(Change::{change}, {self._key()});"
+            )
         lines += self._statement("lease" if self._owner else None, blocking)
         values = [value for value, _ in self._results]
         if len(values) > 1:
@@ -134,7 +142,6 @@ class WrapperWriter:
         # With no rule, an edit is its own topic, and a setter replaces its earlier value.
         topic = rule.records or ("" if rule.undoes else unprefixed(function.name))
         undone = rule.undoes if rule.undoes is not None else [topic] if is_setter else []
-        key = variable_of(self._crossings.named(rule.key)) if rule.key else "std::nullopt"
         memory = ", std::move(memory)" if any(r.memory for r in rule.parameters.values()) else ""
         if typed := [p.name for p in function.parameters if p.type == "TRITONSERVER_DataType"]:
             memory = f"{memory or ', {}'}, {variable_of(self._crossings.named(typed[0]))}"
@@ -143,7 +150,7 @@ class WrapperWriter:
             f"const auto step = [=]({owner.c_name}* target) {{",
             f"  return {self._call('target')};",
             "};",
-            f'self.edit({{"{topic}", {key}, step{memory}}}, {{{topics}}});',
+            f'self.edit({{"{topic}", {self._key()}, step{memory}}}, {{{topics}}});',
         ]
 
 

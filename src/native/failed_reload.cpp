@@ -3,28 +3,17 @@
 #include <set>
 #include <thread>
 
-#include "tritonserver_handles.h"
-#include "values.h"
+#include "handle.h"
+#include "model_index.h"
 
 namespace tb {
 namespace {
 
 std::set<std::string> live_models(TRITONSERVER_Server* server) {
-  TRITONSERVER_Message* message = nullptr;
-  check(c::ServerModelIndex(server, 0, &message));
-  const auto owner = own(message);
-  const char* json;
-  size_t size;
-  check(c::MessageSerializeToJson(message, &json, &size));
-
   std::set<std::string> names;
-  check(run_fallible_callback([&] {
-    for (nb::handle row :
-         nb::module_::import_("json").attr("loads")(to_str(std::string_view(json, size)))) {
-      const auto state = nb::cast<std::string>(row.attr("get")("state", "UNAVAILABLE"));
-      if (state != "UNAVAILABLE") names.insert(nb::cast<std::string>(row["name"]));
-    }
-  }));
+  for (const IndexRow& row : read_model_index(server)) {
+    if (row.state != "UNAVAILABLE") names.insert(row.name);
+  }
   return names;
 }
 

@@ -27,7 +27,9 @@ class Server {
     return core();
   }
   Lease<TRITONSERVER_Server> use() const { return {{core(), core()->get()}}; }
-  ServerCore::ModelChange change_models() const { return ServerCore::ModelChange(core()); }
+  ServerCore::ModelChange change_models(Change change, std::optional<std::string> model) const {
+    return {core(), change, std::move(model)};
+  }
 
   void infer_async(nb::pointer_and_handle<InferenceRequest> request, InferenceTrace* trace) const;
 

@@ -193,7 +193,7 @@ void ServerCore::stop_and_wait(bool cancel) {
   {
     // Triton would miss a model that finishes loading after it has unloaded the others.
     std::unique_lock lock(mutex_);
-    changes_done_.wait(lock, [this] { return changes_in_progress_ == 0; });
+    changes_done_.wait(lock, [this] { return changes_in_progress_.empty(); });
   }
   drain();
   bool is_empty = false;
@@ -312,19 +312,27 @@ void ServerCore::release_unloaded_models() {
   });
 }
 
-ServerCore::ModelChange::ModelChange(ServerRef server) : server_(std::move(server)) {
-  server_->get();
-  std::lock_guard lock(server_->mutex_);
-  if (server_->stopping_) throw Failure(TRITONSERVER_ERROR_UNAVAILABLE, "the server was stopped");
-  if (!server_->is_live_) {
-    throw Failure(TRITONSERVER_ERROR_UNAVAILABLE, "the server failed to initialise");
-  }
-  if (server_->has_locked_models_) {
+void ServerCore::begin_change(const std::optional<std::string>& model) {
+  std::unique_lock lock(mutex_);
+  changes_done_.wait(lock, [&] { return !model || !changes_in_progress_.count(model); });
+  if (stopping_) throw Failure(TRITONSERVER_ERROR_UNAVAILABLE, "the server was stopped");
+  if (!is_live_) throw Failure(TRITONSERVER_ERROR_UNAVAILABLE, "the server failed to initialise");
+  if (has_locked_models_) {
     throw Failure(TRITONSERVER_ERROR_UNAVAILABLE,
                   "an earlier load ended in a C++ exception, after which Triton could wait for "
                   "that model for ever: restart the server to load or unload models");
   }
-  ++server_->changes_in_progress_;
+  changes_in_progress_.insert(model);
+}
+
+ServerCore::ModelChange::ModelChange(ServerRef server, Change change,
+                                     std::optional<std::string> model)
+    : server_(std::move(server)), model_(std::move(model)) {
+  TRITONSERVER_Server* target = server_->get();
+  WithoutGil released;
+  server_->begin_change(model_);
+  if (change == Change::load) server_->unloads_.wait(target);
+  if (change == Change::unload) server_->unloads_.forget_stragglers();
 }
 
 void ServerCore::ModelChange::check(TRITONSERVER_Error* error) const {
@@ -341,7 +349,7 @@ ServerCore::ModelChange::~ModelChange() {
   ++server_->generation_;
   server_->release_unloaded_models();
   std::lock_guard lock(server_->mutex_);
-  --server_->changes_in_progress_;
+  server_->changes_in_progress_.erase(server_->changes_in_progress_.find(model_));
   server_->changes_done_.notify_all();
 }
 

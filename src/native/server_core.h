@@ -6,9 +6,12 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <set>
 
 #include "handle.h"
 #include "new_threads.h"
+#include "unloads.h"
 
 namespace tb {
 
@@ -21,6 +24,8 @@ struct ModelId {
   std::string name;
   int64_t version = -1;
 };
+
+enum class Change { load, unload, repositories };
 
 // Holds an idle C request or response. Those keep their model loaded, so the server takes them
 // away when it stops or the model goes.
@@ -71,10 +76,11 @@ class ServerCore {
   // The server is then stopped only on request or at exit, and never deleted.
   void keep_forever();
 
-  // Brackets a call that loads or unloads models.
+  // Brackets a call that loads or unloads models. Those that name the same model take turns, so
+  // that no unload slips in between a load's wait for unloads and the load itself.
   class ModelChange {
    public:
-    explicit ModelChange(ServerRef server);
+    ModelChange(ServerRef server, Change change, std::optional<std::string> model);
     ~ModelChange();
     ModelChange(const ModelChange&) = delete;
     // Throws the call's error, if there is one.
@@ -82,6 +88,7 @@ class ServerCore {
 
    private:
     ServerRef server_;
+    const std::optional<std::string> model_;
     const unsigned escapes_ = Symbol::escapes();
     const NewThreads new_threads_;
   };
@@ -94,6 +101,7 @@ class ServerCore {
   template <class Predicate>
   void evict_pins(Predicate&& predicate);
   void release_unloaded_models();
+  void begin_change(const std::optional<std::string>& model);
   void stop_and_wait(bool cancel);
   void drain();
   void retire();
@@ -112,13 +120,14 @@ class ServerCore {
   std::atomic<uint64_t> generation_{0};
   std::atomic<unsigned> drain_seconds_{0};
   ServerRef kept_forever_;
+  Unloads unloads_;
 
   std::mutex stop_mutex_;
   bool stop_finished_ = false;
 
   std::mutex mutex_;
   std::condition_variable changes_done_;
-  int changes_in_progress_ = 0;
+  std::multiset<std::optional<std::string>> changes_in_progress_;
   std::list<Pin*> pins_;
 };
 

@@ -1,0 +1,25 @@
+// Reading Triton's list of models.
+#pragma once
+
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "errors.h"
+
+namespace tb {
+
+// Triton builds the index without a lock, and crashes if a repository comes or goes meanwhile.
+// Taken without the GIL.
+inline std::mutex repository_list;
+
+struct IndexRow {
+  std::string name;
+  std::string version;
+  std::string state;
+};
+
+// The versions that have been loaded at some time. Call it without the GIL.
+std::vector<IndexRow> read_model_index(TRITONSERVER_Server* server);
+
+}  // namespace tb
