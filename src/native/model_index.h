@@ -15,11 +15,16 @@ inline std::mutex repository_list;
 
 struct IndexRow {
   std::string name;
-  std::string version;
+  int64_t version;
   std::string state;
 };
 
+// Once, as the extension is imported.
+void prepare_model_index();
+
 // The versions that have been loaded at some time. Call it without the GIL.
 std::vector<IndexRow> read_model_index(TRITONSERVER_Server* server);
+
+bool serves_ensemble(TRITONSERVER_Server* server, const std::vector<IndexRow>& index);
 
 }  // namespace tb

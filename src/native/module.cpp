@@ -6,6 +6,7 @@
 #include "backend/backend.h"
 #include "bytes_codec.h"
 #include "library.h"
+#include "model_index.h"
 #include "response.h"
 #include "server.h"
 #include "stream.h"
@@ -76,13 +77,14 @@ NB_MODULE(_native, module) {
   });
   module.def("server_at", [](uintptr_t address) -> std::optional<Server> {
     ServerRef core = ServerCore::find(reinterpret_cast<TRITONSERVER_Server*>(address));
-    return core ? std::optional(Server(std::move(core))) : std::nullopt;
+    return core ? std::optional(Server(std::move(core), true)) : std::nullopt;
   });
   module.def("drain_for",
              [](const Server& server, unsigned seconds) { server.core()->drain_for(seconds); });
   module.def("flights_in_progress",
              [](const Server& server) { return Flight::all_of(server.core().get()).size(); });
 
+  prepare_model_index();
   module.attr("after_servers_stop") = nb::list();
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(shut_down));
 }

@@ -1,6 +1,7 @@
 // capi.Server.
 #pragma once
 
+#include "model_change.h"
 #include "server_core.h"
 #include "tritonserver_handles.h"
 
@@ -14,7 +15,8 @@ class Server {
   static void construct(Server* self, ServerOptions& options) {
     new (self) Server(ServerCore::start(options.use()));
   }
-  explicit Server(ServerRef core) : core_(std::move(core)) {}
+  explicit Server(ServerRef core, bool is_for_model = false)
+      : core_(std::move(core)), is_for_model_(is_for_model) {}
 
   const ServerRef& core() const {
     if (!core_ && stopped_) refuse_stopped();
@@ -27,8 +29,8 @@ class Server {
     return core();
   }
   Lease<TRITONSERVER_Server> use() const { return {{core(), core()->get()}}; }
-  ServerCore::ModelChange change_models(Change change, std::optional<std::string> model) const {
-    return {core(), change, std::move(model)};
+  ModelChange change_models(Change change, std::optional<std::string> model) const {
+    return {core(), change, std::move(model), is_for_model_ || in_callback()};
   }
 
   void infer_async(nb::pointer_and_handle<InferenceRequest> request, InferenceTrace* trace) const;
@@ -56,6 +58,7 @@ class Server {
   }
 
   ServerRef core_;
+  bool is_for_model_;
   mutable bool stopped_ = false;
 };
 

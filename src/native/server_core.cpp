@@ -8,6 +8,7 @@
 #include "backend/backend.h"
 #include "failed_reload.h"
 #include "flight.h"
+#include "new_threads.h"
 #include "tritonserver_handles.h"
 
 namespace tb {
@@ -190,14 +191,11 @@ void ServerCore::stop_and_wait(bool cancel) {
 
   std::lock_guard only_stop(stop_mutex_);
   if (std::exchange(stop_finished_, true)) return;
-  {
-    // Triton would miss a model that finishes loading after it has unloaded the others.
-    std::unique_lock lock(mutex_);
-    changes_done_.wait(lock, [this] { return changes_in_progress_.empty(); });
-  }
+  // Triton would miss a model that finishes loading after it has unloaded the others.
+  changes_.wait_until_none();
   drain();
   bool is_empty = false;
-  if (has_failed_reload_ && c::ServerSetExitTimeout.is_available()) {
+  if (changes_.has_failed_reload && c::ServerSetExitTimeout.is_available()) {
     const unsigned limit = drain_seconds_;
     is_empty =
         unload_all_models(server_, limit ? std::chrono::seconds(limit) : kDefaultExitTimeout);
@@ -310,47 +308,6 @@ void ServerCore::release_unloaded_models() {
     const auto entry = readiness.find({model.name, model.version});
     return entry != readiness.end() && !entry->second;
   });
-}
-
-void ServerCore::begin_change(const std::optional<std::string>& model) {
-  std::unique_lock lock(mutex_);
-  changes_done_.wait(lock, [&] { return !model || !changes_in_progress_.count(model); });
-  if (stopping_) throw Failure(TRITONSERVER_ERROR_UNAVAILABLE, "the server was stopped");
-  if (!is_live_) throw Failure(TRITONSERVER_ERROR_UNAVAILABLE, "the server failed to initialise");
-  if (has_locked_models_) {
-    throw Failure(TRITONSERVER_ERROR_UNAVAILABLE,
-                  "an earlier load ended in a C++ exception, after which Triton could wait for "
-                  "that model for ever: restart the server to load or unload models");
-  }
-  changes_in_progress_.insert(model);
-}
-
-ServerCore::ModelChange::ModelChange(ServerRef server, Change change,
-                                     std::optional<std::string> model)
-    : server_(std::move(server)), model_(std::move(model)) {
-  TRITONSERVER_Server* target = server_->get();
-  WithoutGil released;
-  server_->begin_change(model_);
-  if (change == Change::load) server_->unloads_.wait(target);
-  if (change == Change::unload) server_->unloads_.forget_stragglers();
-}
-
-void ServerCore::ModelChange::check(TRITONSERVER_Error* error) const {
-  if (!error) return;
-  const Failure failure = Failure::take(error);
-  if (is_failed_reload(server_->server_, failure)) server_->has_failed_reload_ = true;
-  throw failure;
-}
-
-ServerCore::ModelChange::~ModelChange() {
-  WithoutGil released;
-  new_threads_.wait_until_idle();
-  if (escapes_ != Symbol::escapes()) server_->has_locked_models_ = true;
-  ++server_->generation_;
-  server_->release_unloaded_models();
-  std::lock_guard lock(server_->mutex_);
-  server_->changes_in_progress_.erase(server_->changes_in_progress_.find(model_));
-  server_->changes_done_.notify_all();
 }
 
 }  // namespace tb

@@ -2,16 +2,12 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <list>
 #include <memory>
 #include <mutex>
-#include <optional>
-#include <set>
 
+#include "change_order.h"
 #include "handle.h"
-#include "new_threads.h"
-#include "unloads.h"
 
 namespace tb {
 
@@ -24,8 +20,6 @@ struct ModelId {
   std::string name;
   int64_t version = -1;
 };
-
-enum class Change { load, unload, repositories };
 
 // Holds an idle C request or response. Those keep their model loaded, so the server takes them
 // away when it stops or the model goes.
@@ -76,24 +70,8 @@ class ServerCore {
   // The server is then stopped only on request or at exit, and never deleted.
   void keep_forever();
 
-  // Brackets a call that loads or unloads models. Those that name the same model take turns, so
-  // that no unload slips in between a load's wait for unloads and the load itself.
-  class ModelChange {
-   public:
-    ModelChange(ServerRef server, Change change, std::optional<std::string> model);
-    ~ModelChange();
-    ModelChange(const ModelChange&) = delete;
-    // Throws the call's error, if there is one.
-    void check(TRITONSERVER_Error* error) const;
-
-   private:
-    ServerRef server_;
-    const std::optional<std::string> model_;
-    const unsigned escapes_ = Symbol::escapes();
-    const NewThreads new_threads_;
-  };
-
  private:
+  friend class ModelChange;
   friend class Pin;
   static void delete_retired();  // Needs the lifecycle lock.
   static void restore_memory_pools();
@@ -101,7 +79,6 @@ class ServerCore {
   template <class Predicate>
   void evict_pins(Predicate&& predicate);
   void release_unloaded_models();
-  void begin_change(const std::optional<std::string>& model);
   void stop_and_wait(bool cancel);
   void drain();
   void retire();
@@ -115,19 +92,15 @@ class ServerCore {
   std::atomic<bool> cancelling_{false};
   std::atomic<bool> stopped_cleanly_{false};
   std::atomic<bool> retired_{false};
-  std::atomic<bool> has_locked_models_{false};
-  std::atomic<bool> has_failed_reload_{false};
   std::atomic<uint64_t> generation_{0};
   std::atomic<unsigned> drain_seconds_{0};
   ServerRef kept_forever_;
-  Unloads unloads_;
+  ChangeOrder changes_;
 
   std::mutex stop_mutex_;
   bool stop_finished_ = false;
 
   std::mutex mutex_;
-  std::condition_variable changes_done_;
-  std::multiset<std::optional<std::string>> changes_in_progress_;
   std::list<Pin*> pins_;
 };
 

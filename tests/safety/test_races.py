@@ -11,7 +11,15 @@ import pytest
 from tests.capi import client
 from tests.capi.client import floats
 from tests.models import fixture_config
-from tests.safety.common import STRESS, TIME_LIMIT, jitter, output, repeat_in_threads, start
+from tests.safety.common import (
+    REPEATS,
+    STRESS,
+    TIME_LIMIT,
+    jitter,
+    output,
+    repeat_in_threads,
+    start,
+)
 from tests.safety.machine import resources
 from tests.support import (
     Gate,
@@ -24,7 +32,6 @@ from tests.support import (
 from tests.support.isolation import isolated
 from tritonbind import _native, capi
 
-REPEATS = 1000 if STRESS else 100
 RESTARTS = 100 if STRESS else 6
 MODELS = ["identity", "stream", "ensemble", "add_one"]
 
@@ -181,60 +188,6 @@ def test_unload_against_a_models_own_threads(tmp_path, after):
     with client.start(repository=tmp_path) as server:
         repeat_in_threads(race, threads, threads)
     print(f"{threads * turns} unloads after a {after}")
-
-
-def metric_count(server, name):
-    return server.metrics().formatted(capi.MetricFormat.PROMETHEUS).count(f'model="{name}"')
-
-
-@isolated(timeout=TIME_LIMIT)
-def test_load_against_the_end_of_an_unload(tmp_path):
-    """Unguarded, the new model loses metrics to the old one, and then writes to freed memory."""
-
-    def race(number):
-        name = f"m{number}"
-        for _ in range(REPEATS * 3):
-            server.load_model(name)
-            assert metric_count(server, name) == complete
-            server.unload_model(name)
-
-    threads = 12
-    for number in range(threads):
-        write_model(tmp_path, f"m{number}", fixture_config())
-    with client.start("m0", repository=tmp_path) as server:
-        complete = metric_count(server, "m0")
-        assert complete > 0
-        repeat_in_threads(race, threads, threads)
-
-
-@isolated(timeout=TIME_LIMIT)
-def test_a_load_does_not_wait_for_the_requests_of_the_unloaded_model():
-    with client.start("identity") as server, Gate() as gate:
-        inbox = client.submit(server, client.make_request(server, gate=gate.name))
-        complete = metric_count(server, "identity")
-        server.unload_model("identity")
-        server.load_model("identity")
-        assert client.values(client.infer(server)) == [1, 2, 3]
-        gate.open()
-        assert client.values(inbox.one()) == [1, 2, 3]
-        wait_until(lambda: event_count("finalized", "identity") == 1)
-        assert metric_count(server, "identity") == complete
-
-
-@isolated(timeout=TIME_LIMIT)
-def test_the_index_against_repositories_that_come_and_go(tmp_path):
-    def race(number):
-        folder = tmp_path / str(number)
-        write_model(folder, "folder", fixture_config())
-        for _ in range(REPEATS * 10):
-            if number % 2:
-                assert "identity" in [row["name"] for row in client.parsed(server.model_index())]
-            else:
-                server.register_model_repository(folder, [capi.Parameter("folder", f"m{number}")])
-                server.unregister_model_repository(folder)
-
-    with client.start() as server:
-        repeat_in_threads(race, 8, 8)
 
 
 @isolated(timeout=TIME_LIMIT)
