@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import enum
+import json
 import operator
-from typing import TypeVar
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+import numpy
 
 from tritonbind.capi import InvalidArgumentError
 
@@ -45,3 +50,32 @@ def to_version(value: object) -> int:
             raise InvalidArgumentError(f"the model version must be a number, not {value!r}")
         value = int(value)
     return to_integer(value, "the model version", -1, 2**63 - 1)
+
+
+def to_switch(value: object, name: str) -> bool:
+    """Accept a bool, 0 or 1. Text such as "false" would count as true, so it is refused."""
+    if isinstance(value, int | numpy.integer | numpy.bool_) and value in (0, 1):
+        return bool(value)
+    raise TypeError(f"{name} must be True or False, not {value!r}")
+
+
+def items_of(mapping: object) -> Iterable[tuple[Any, Any]]:
+    """The items of what must be a mapping."""
+    if not isinstance(mapping, Mapping):
+        raise TypeError(f"expected a dict, not {type(mapping).__name__}")
+    return mapping.items()
+
+
+def to_json(value: object) -> str:
+    """JSON in which paths and NumPy values stand for what they hold."""
+    return json.dumps(value, default=_plain, ensure_ascii=False, allow_nan=False)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, numpy.generic | numpy.ndarray):
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"{value!r} cannot be written as JSON")

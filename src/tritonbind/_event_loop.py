@@ -5,8 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import itertools
-import os
-import threading
 import weakref
 
 from tritonbind import _native
@@ -51,38 +49,3 @@ async def readable(stream: _native.Stream) -> None:
         # A traceback would keep the stream, and so put off cancelling the request.
         del stream
         raise
-
-
-_background: dict[int, asyncio.AbstractEventLoop] = {}
-_background_lock = threading.Lock()
-
-
-def background_loop() -> asyncio.AbstractEventLoop:
-    """A loop on a thread of its own, which runs until the servers have stopped at exit."""
-    with _background_lock:
-        if os.getpid() not in _background:
-            _background[os.getpid()] = _start_loop()
-        return _background[os.getpid()]
-
-
-def _start_loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.SelectorEventLoop()
-
-    def run() -> None:
-        loop.run_forever()
-        unfinished = asyncio.all_tasks(loop)
-        for task in unfinished:
-            task.cancel()
-        if unfinished:
-            loop.run_until_complete(asyncio.wait(unfinished, timeout=0.5))
-        loop.close()
-
-    def stop() -> None:
-        if thread.is_alive():
-            loop.call_soon_threadsafe(loop.stop)
-            thread.join(1)
-
-    thread = threading.Thread(target=run, name="tritonbind-loop", daemon=True)
-    thread.start()
-    _native.after_servers_stop.append(stop)
-    return loop

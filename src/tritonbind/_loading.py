@@ -11,10 +11,11 @@ from pathlib import Path, PurePosixPath
 from typing import Any, TypeAlias
 
 from . import capi
+from ._arguments import items_of, to_json
 from ._config_syntax import syntax_error
 from ._log_records import Record
 from ._logging import router
-from ._options import Options, StrPath, items_of, startup_model_names, to_json
+from ._options import Options, StrPath, startup_model_names
 
 LoadParameters: TypeAlias = Mapping[str, str | int | float | bool | bytes]
 ModelConfig: TypeAlias = Mapping[str, object] | str

@@ -13,11 +13,11 @@ import weakref
 from collections.abc import Iterator
 
 from . import _cuda, _native, capi
-from ._arguments import to_enum, to_integer
+from ._arguments import to_enum, to_integer, to_switch
 from ._log_delivery import LOGGING_LEVELS, Delivery, Listener, callback_listener, logger_listener
 from ._log_records import Record
 from ._log_spool import Spool
-from ._options import Options, naming_option, to_switch
+from ._options import Options, naming_option
 from .capi import LogFormat, LogLevel
 
 _STREAMS = ""

@@ -10,7 +10,7 @@ import numpy
 
 from tritonbind import _cuda, _native
 from tritonbind._arguments import to_enum, to_integer
-from tritonbind.capi import InvalidArgumentError, MemoryType
+from tritonbind.capi import DataType, InvalidArgumentError, MemoryType
 
 if TYPE_CHECKING:
     from tritonbind._native import TensorSource
@@ -91,6 +91,11 @@ class MemoryAllocator(Protocol):
 def buffer_of(view: _native.TensorView) -> MemoryBuffer:
     """The memory of a tensor, owned by that tensor."""
     return MemoryBuffer(view.data_ptr, view.memory_type, view.memory_type_id, view.size, view)
+
+
+def bytes_of(view: _native.TensorView) -> memoryview:
+    """The memory of a host tensor of any type, as flat bytes."""
+    return memoryview(_native.TensorView(DataType.UINT8, (view.size,), view))
 
 
 def allocate(size: int, memory_type: MemoryType, memory_type_id: int) -> MemoryBuffer:

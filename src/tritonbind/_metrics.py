@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Mapping
 
 from . import capi
-from ._options import items_of
+from ._arguments import items_of
 from .capi import MetricFamily, MetricKind
 
 

@@ -1,6 +1,5 @@
 """The settings of a server, and their translation to the C API."""
 
-import json
 import logging
 import os
 import sys
@@ -13,7 +12,7 @@ from typing import Any, Literal, TypeAlias
 import numpy
 
 from . import _cuda, _native, _runtime, capi
-from ._arguments import to_enum, to_integer
+from ._arguments import items_of, to_enum, to_integer, to_json, to_switch
 from .capi import InstanceGroupKind, LogFormat, LogLevel, ModelControlMode, RateLimitMode
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -232,28 +231,6 @@ def naming_option(name: str) -> Iterator[None]:
         raise kind(f"option {name}: {error}") from None
 
 
-def to_switch(value: object, name: str) -> bool:
-    """Accept a bool, 0 or 1. Text such as "false" would count as true, so it is refused."""
-    if isinstance(value, int | numpy.integer | numpy.bool_) and value in (0, 1):
-        return bool(value)
-    raise TypeError(f"{name} must be True or False, not {value!r}")
-
-
-def to_json(value: object) -> str:
-    """JSON in which paths and NumPy values stand for what they hold."""
-    return json.dumps(value, default=_plain, ensure_ascii=False, allow_nan=False)
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, numpy.generic | numpy.ndarray):
-        return value.tolist()
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, Mapping):
-        return dict(value)
-    raise TypeError(f"{value!r} cannot be written as JSON")
-
-
 def _set_plain_values(result: capi.ServerOptions, options: Options) -> None:
     for name, setter in _SETTERS.items():
         value, default = getattr(options, name), getattr(_DEFAULTS, name)
@@ -327,13 +304,6 @@ def _setting_text(value: object) -> str:
     if isinstance(value, int | float | numpy.number | numpy.bool_):
         return to_json(value)
     raise TypeError(f"a setting must be text, a number, a bool or a path, not {value!r}")
-
-
-def items_of(mapping: object) -> Iterable[tuple[Any, Any]]:
-    """The items of what must be a mapping."""
-    if not isinstance(mapping, Mapping):
-        raise TypeError(f"expected a dict, not {type(mapping).__name__}")
-    return mapping.items()
 
 
 def _each(values: Iterable[object], kind: type) -> Iterator[Any]:

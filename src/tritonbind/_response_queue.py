@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import queue
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from tritonbind._event_loop import background_loop
+from tritonbind import _native
+from tritonbind._loop_thread import LoopThread
 from tritonbind._streams import AsyncResponseIterator, ResponseIterator
 from tritonbind.capi import InvalidArgumentError
 
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 
 # An event loop holds its tasks only weakly.
 _tasks: set[asyncio.Task[None]] = set()
+_loops_by_process: dict[int, LoopThread] = {}
+_loops_lock = threading.Lock()
 
 
 def feeder(target: ResponseQueue, model: Model) -> Callable[[Stream], object]:
@@ -56,4 +60,13 @@ def feeder(target: ResponseQueue, model: Model) -> Callable[[Stream], object]:
             target=fill_blocking, args=(stream,), name="tritonbind-queue", daemon=True
         ).start()
 
-    return lambda stream: background_loop().call_soon_threadsafe(start_task, stream)
+    return lambda stream: _shared_loop().call_soon(start_task, stream)
+
+
+def _shared_loop() -> LoopThread:
+    """It runs until the servers have stopped at exit."""
+    with _loops_lock:
+        if os.getpid() not in _loops_by_process:
+            loop = _loops_by_process[os.getpid()] = LoopThread("tritonbind-loop")
+            _native.after_servers_stop.append(loop.close)
+        return _loops_by_process[os.getpid()]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from typing_extensions import Self
 
 from . import _loading, _native, capi
-from ._arguments import to_enum
+from ._arguments import items_of, to_enum
 from ._loading import LoadParameters, ModelConfig, ModelFiles
 from ._logging import Route, router
 from ._model import Model
@@ -29,7 +29,6 @@ from ._options import (
     Settings,
     StrPath,
     imitates_fixed_mode,
-    items_of,
     may_serve_frontends,
     to_server_options,
 )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
@@ -10,7 +9,7 @@ import numpy
 
 from tritonbind import _casting, _cuda, _native
 from tritonbind._dtypes import DataTypeLike, to_data_type, to_numpy_dtype
-from tritonbind._memory import Device, MemoryBuffer, allocate, buffer_of, to_placement
+from tritonbind._memory import Device, MemoryBuffer, allocate, buffer_of, bytes_of, to_placement
 from tritonbind.capi import DataType, InvalidArgumentError, MemoryType, UnsupportedError
 
 if TYPE_CHECKING:
@@ -174,9 +173,7 @@ class Tensor(_native.TensorView):
         return Tensor(self.data_type, self.shape, copy)
 
     def __reduce__(self) -> tuple[object, ...]:
-        host = self.to_host()
-        data = bytearray((ctypes.c_char * host.size).from_address(host.data_ptr))
-        return Tensor, (self.data_type.name, self.shape, data)
+        return Tensor, (self.data_type.name, self.shape, bytearray(bytes_of(self.to_host())))
 
     def __repr__(self) -> str:
         place = f"{self.memory_type.name}:{self.memory_type_id}"

@@ -19,7 +19,7 @@ from ._request import served_request
 from ._response import InferenceResponse
 
 if TYPE_CHECKING:
-    from ._loop import InstanceLoop
+    from tritonbind._loop_thread import LoopThread
 
 
 class Runner:
@@ -46,7 +46,7 @@ class Runner:
         self._place = place
         self._on_finalized = on_finalized
         self._overlaps = overlaps or self.is_decoupled
-        self._loop: InstanceLoop | None = None
+        self._loop: LoopThread | None = None
         self._loop_lock = threading.Lock()
         place.is_serving = True
 
@@ -99,12 +99,14 @@ class Runner:
         self._model = None
         self._on_finalized()
 
-    def _running_loop(self) -> InstanceLoop:
+    def _running_loop(self) -> LoopThread:
+        # Models block inside `async def` all the time, so on a shared loop one would stall the
+        # others, and deadlock when it called one of them.
         with self._loop_lock:
             if self._loop is None:
-                from ._loop import InstanceLoop
+                from tritonbind._loop_thread import LoopThread
 
-                self._loop = InstanceLoop(f"tritonbind-{self._place.model_name}")
+                self._loop = LoopThread(f"tritonbind-{self._place.model_name}")
             return self._loop
 
     def _await(self, batch: list[_native.BackendRequest], result: Awaitable[object]) -> None:

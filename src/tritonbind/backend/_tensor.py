@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
 from typing import TYPE_CHECKING, Any
 
 import numpy
 
 from tritonbind import _native, _tensor
 from tritonbind._dtypes import TRITON_TO_NUMPY_DTYPE, to_config_type, to_data_type
+from tritonbind._memory import bytes_of
 from tritonbind.capi import DataType, InvalidArgumentError, MemoryType
 
 from ._errors import TritonModelException, as_model_exception
@@ -148,8 +148,7 @@ def serialize_byte_tensor(input_tensor: NDArray[Any]) -> bytes | tuple[()] | Non
         return ()
     if input_tensor.dtype.kind not in "OS":
         return None
-    view = _encoded(input_tensor)
-    return bytes((ctypes.c_char * view.size).from_address(view.data_ptr))
+    return bytes(bytes_of(_encoded(input_tensor)))
 
 
 def deserialize_bytes_tensor(encoded_tensor: Buffer) -> NDArray[numpy.object_]:

@@ -1,23 +1,20 @@
-"""The event loop of one model instance.
-
-Models block inside `async def` all the time, so on a shared loop one would stall the others, and
-deadlock when it called one of them.
-"""
+"""An event loop on a thread of its own."""
 
 import asyncio
 import contextlib
 import threading
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+_Argument = TypeVar("_Argument")
 _Result = TypeVar("_Result")
 
 _SECONDS_TO_WIND_UP = 0.5
 
 
-class InstanceLoop:
-    """Runs on a thread of its own until it is closed."""
+class LoopThread:
+    """Runs until it is closed."""
 
     def __init__(self, name: str) -> None:
         self._loop = asyncio.new_event_loop()
@@ -31,6 +28,10 @@ class InstanceLoop:
         future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
         self._pending.add(future)
         future.add_done_callback(self._pending.discard)
+
+    def call_soon(self, function: Callable[[_Argument], object], argument: _Argument) -> None:
+        """Call a function on the loop's thread."""
+        self._loop.call_soon_threadsafe(function, argument)
 
     def run(self, awaitable: Awaitable[_Result]) -> _Result:
         """Wait for a result, on another thread than the loop's."""
@@ -49,8 +50,10 @@ class InstanceLoop:
 
     def close(self) -> None:
         """Cancel what still runs."""
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join(2 * _SECONDS_TO_WIND_UP)
+        # In a forked child the thread is gone, and waking the loop would wake the parent's.
+        if self._thread.is_alive():
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join(2 * _SECONDS_TO_WIND_UP)
 
     def _serve(self) -> None:
         loop = self._loop
