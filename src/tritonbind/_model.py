@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex, cast
 
 from tritonbind import _native, capi
 from tritonbind._arguments import to_version
@@ -56,9 +56,10 @@ class Model:
         self, *, inputs: Mapping[str, TensorLike] | None = None, **options: Unpack[RequestOptions]
     ) -> InferenceRequest:
         """A request that can be filled in and submitted any number of times."""
-        fields: dict[str, Any] = {**options, "inputs": {} if inputs is None else inputs}
-        self._require_own(fields.pop("model", self))
-        return InferenceRequest(self, **fields)
+        self._require_own(cast(dict[str, Model], options).pop("model", self))
+        given: Any = {} if inputs is None else inputs
+        # Jedi finds the keywords by following `**options` from call to call, as far as here.
+        return InferenceRequest(self, inputs=given, **options)  # type: ignore[arg-type]
 
     @shows_request_options
     def infer(
@@ -74,7 +75,7 @@ class Model:
         The keywords are the fields of `InferenceRequest`, and override those of a given request.
         With `raise_on_error=False`, a failure comes as a response whose `error` is set.
         """
-        stream = self._submit(inference_request, inputs, options)
+        stream = self._submit(inference_request, inputs, **options)
         return ResponseIterator(self, stream, raise_on_error)
 
     @shows_request_options
@@ -87,7 +88,7 @@ class Model:
         **options: Unpack[RequestOptions],
     ) -> AsyncResponseIterator:
         """Like `infer`, for asyncio: `await` the result, or use `async for`."""
-        stream = self._submit(inference_request, inputs, options)
+        stream = self._submit(inference_request, inputs, **options)
         return AsyncResponseIterator(self, stream, raise_on_error)
 
     def sequence(self, correlation_id: str | SupportsIndex | None = None) -> Sequence:
@@ -147,7 +148,8 @@ class Model:
         self,
         request: InferenceRequest | None,
         inputs: Mapping[str, TensorLike] | None,
-        options: RequestOptions,
+        /,
+        **options: Unpack[RequestOptions],
     ) -> _native.Stream:
         if request is None:
             if not options and type(inputs) is dict and self._server is not None:

@@ -74,18 +74,31 @@ def test_the_program_runs(model_repository, backend_directory):
     assert run_python(PROGRAM, model_repository, backend_directory).stdout == "(4,) (4,)\n"
 
 
-def test_an_editor_offers_the_servers_keywords(monkeypatch):
+SERVER_KEYWORDS = [field.name for field in dataclasses.fields(tritonbind.Options)]
+REQUEST_KEYWORDS = ["inputs", *tritonbind.RequestOptions.__annotations__]
+INFER_KEYWORDS = ["inference_request", "raise_on_error", *REQUEST_KEYWORDS]
+
+
+@pytest.mark.parametrize(
+    ("call", "keywords"),
+    [
+        ("Server(", ["options", *SERVER_KEYWORDS]),
+        ('Server().model("m").infer(', INFER_KEYWORDS),
+        ('Server().model("m").async_infer(', INFER_KEYWORDS),
+        ('Server().model("m").create_request(', REQUEST_KEYWORDS),
+    ],
+)
+def test_an_editor_offers_the_keywords(monkeypatch, call, keywords):
     # Jedi cannot follow the import hook of an editable install.
     finders = [each for each in sys.meta_path if "editable" not in type(each).__module__]
     monkeypatch.setattr(sys, "meta_path", finders)
     script = jedi.Script(
-        "import tritonbind\ntritonbind.Server(",
+        f"import tritonbind\ntritonbind.{call}",
         project=jedi.Project(SOURCES),
         environment=jedi.InterpreterEnvironment(),
     )
     (signature,) = script.get_signatures()
-    fields = [field.name for field in dataclasses.fields(tritonbind.Options)]
-    assert [parameter.name for parameter in signature.params] == ["options", *fields]
+    assert [parameter.name for parameter in signature.params] == keywords
 
 
 def test_importing_is_light_and_the_version_is_the_distributions():
