@@ -11,11 +11,17 @@ namespace {
 using Allocator = TRITONSERVER_ResponseAllocator;
 using MemoryType = TRITONSERVER_MemoryType;
 
+// The default allocator's `buffer_userp` is null for a block, or one of these for an offer.
+using Keeper = std::shared_ptr<void>;
+
+thread_local const Memory* offered = nullptr;
+
 TRITONSERVER_Error* default_alloc(Allocator*, const char* name, size_t size, MemoryType, int64_t,
                                   void*, void** buffer, void** buffer_userp, MemoryType* type,
                                   int64_t* type_id) noexcept {
-  *buffer = allocate_block(size);
-  *buffer_userp = nullptr;
+  const Memory* offer = std::exchange(offered, nullptr);
+  *buffer_userp = offer && offer->size == size ? new (std::nothrow) Keeper(offer->block) : nullptr;
+  *buffer = *buffer_userp ? offer->data : allocate_block(size);
   *type = TRITONSERVER_MEMORY_CPU;
   *type_id = 0;
   if (*buffer) return nullptr;
@@ -24,9 +30,9 @@ TRITONSERVER_Error* default_alloc(Allocator*, const char* name, size_t size, Mem
   return c::ErrorNew(TRITONSERVER_ERROR_UNAVAILABLE, message);
 }
 
-TRITONSERVER_Error* default_release(Allocator*, void* buffer, void*, size_t, MemoryType,
+TRITONSERVER_Error* default_release(Allocator*, void* buffer, void* keeper, size_t, MemoryType,
                                     int64_t) noexcept {
-  release_block(buffer);
+  keeper ? delete static_cast<Keeper*>(keeper) : release_block(buffer);
   return nullptr;
 }
 
@@ -103,6 +109,8 @@ void read_placement(nb::handle type, nb::handle id, MemoryType& out_type, int64_
 TRITONSERVER_Error* python_alloc(Allocator*, const char* name, size_t size, MemoryType preferred,
                                  int64_t preferred_id, void* key, void** buffer,
                                  void** buffer_userp, MemoryType* type, int64_t* type_id) noexcept {
+  // alloc_fn may make a request that the cache answers on this thread.
+  offered = nullptr;
   return run_fallible_callback([&] {
     const auto flight = flight_of(key);
     const AllocatorBinding& binding = flight->allocator;
@@ -179,9 +187,23 @@ Allocator* AllocatorBinding::get() const { return pointer ? pointer.get() : defa
 Memory AllocatorBinding::claim(const void* base, size_t size, void* buffer_userp) const {
   // With no buffer, Triton leaves the size and buffer_userp uninitialised.
   if (!base) return {};
-  if (!pointer) return share_block(const_cast<void*>(base), size);
-  return std::move(static_cast<Slot*>(buffer_userp)->memory);
+  if (pointer) return std::move(static_cast<Slot*>(buffer_userp)->memory);
+  if (!buffer_userp) return share_block(const_cast<void*>(base), size);
+  return {const_cast<void*>(base),
+          size,
+          TRITONSERVER_MEMORY_CPU,
+          0,
+          false,
+          *static_cast<Keeper*>(buffer_userp),
+          {}};
 }
+
+OutputOffer::OutputOffer(const Memory& memory) {
+  const bool is_unshared = !memory.owner && memory.block.use_count() == 1;
+  if (is_unshared && memory.type == TRITONSERVER_MEMORY_CPU && !memory.read_only) offered = &memory;
+}
+
+OutputOffer::~OutputOffer() { offered = nullptr; }
 
 void ResponseAllocator::construct(ResponseAllocator* self, nb::handle alloc_fn,
                                   nb::handle release_fn, nb::handle start_fn) {

@@ -16,6 +16,15 @@ struct AllocatorBinding {
   PyRef object, userp, alloc_fn, release_fn, start_fn, buffer_attributes_fn, query_fn;
 };
 
+// While this lives, the default allocator may answer this thread with `memory` itself, which saves
+// a Python model's output its copy. That happens only if nothing else refers to the memory.
+class OutputOffer {
+ public:
+  explicit OutputOffer(const Memory& memory);
+  ~OutputOffer();
+  OutputOffer(const OutputOffer&) = delete;
+};
+
 class ResponseAllocator : public Handle<TRITONSERVER_ResponseAllocator> {
  public:
   static void construct(ResponseAllocator* self, nb::handle alloc_fn, nb::handle release_fn,

@@ -38,6 +38,8 @@ struct ElementType {
 };
 // Null for BYTES and unknown types.
 const ElementType* element_type(TRITONSERVER_DataType data_type);
+// Null for any other character, even one that NumPy takes for the same type.
+const ElementType* element_type_of_format(char format);
 // INVALID if Triton has no such type.
 TRITONSERVER_DataType data_type_of(uint8_t dlpack_code, size_t size);
 

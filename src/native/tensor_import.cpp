@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "dlpack.h"
+#include "ndarray.h"
 #include "tensor_view.h"
 
 namespace tb {
@@ -18,13 +19,6 @@ struct Layout {
   int64_t stride_unit;     // In bytes.
   bool is_swapped;
 };
-
-PyTypeObject* ndarray_type() {
-  // Not a guarded static: importing releases the GIL, and another thread could wait holding it.
-  static nb::handle type;
-  if (!type) type = nb::object(nb::module_::import_("numpy").attr("ndarray")).release();
-  return reinterpret_cast<PyTypeObject*>(type.ptr());
-}
 
 bool is_ndarray(nb::handle object) { return PyObject_TypeCheck(object.ptr(), ndarray_type()); }
 
@@ -219,6 +213,7 @@ bool is_tensor_source(nb::handle object) {
 }
 
 TensorData import_tensor(nb::handle object, bool in_place) {
+  if (std::optional<TensorData> tensor = lend_array(object)) return std::move(*tensor);
   if (nb::isinstance<TensorView>(object)) {
     const TensorData& tensor = nb::cast<const TensorView&>(object).tensor;
     tensor.require_consistent();
@@ -234,6 +229,7 @@ TensorData import_tensor(nb::handle object, bool in_place) {
 }
 
 std::optional<TensorData> import_plain_tensor(nb::handle object) {
+  if (auto tensor = lend_array(object); tensor && !tensor->shape.empty()) return tensor;
   if (Py_TYPE(object.ptr()) == ndarray_type()) {
     const BufferExport buffer(object);
     if (buffer.ndim == 0 || buffer.data_type() == TRITONSERVER_TYPE_INVALID) return std::nullopt;

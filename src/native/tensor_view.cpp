@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "dlpack.h"
+#include "ndarray.h"
 #include "tensor_import.h"
 
 namespace tb {
@@ -27,12 +28,6 @@ struct Geometry {
   std::vector<int64_t> values;
   size_t rank;
 };
-
-// Consumers take a null pointer for a missing buffer, even an empty one.
-void* exported_address(const Memory& memory) {
-  alignas(64) static char nothing;
-  return memory.data ? memory.data : &nothing;
-}
 
 void fill_buffer(const TensorView& self, Py_buffer& view, int flags) {
   const TensorData& tensor = self.tensor;
@@ -162,6 +157,11 @@ void construct(TensorView* self, TRITONSERVER_DataType data_type, Shape shape, n
 
 }  // namespace
 
+void* exported_address(const Memory& memory) {
+  alignas(64) static char nothing;
+  return memory.data ? memory.data : &nothing;
+}
+
 void bind_tensor_view(nb::module_& module) {
   static const PyType_Slot slots[] = {
       {Py_tp_traverse, reinterpret_cast<void*>(traverse_slot<TensorView>)},
@@ -192,6 +192,14 @@ void bind_tensor_view(nb::module_& module) {
            "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack_device__", dlpack_device);
 
+  module.def("array_over", array_over);
+  module.def(
+      "lend_array",
+      [](nb::type_object_t<View> type, nb::handle array) {
+        std::optional<TensorData> tensor = lend_array(array);
+        return tensor ? make_instance<View>(type, std::move(*tensor)) : nb::object(nb::none());
+      },
+      "type"_a, "array"_a.none());
   module.def("is_tensor_source", is_tensor_source, "object"_a.none());
   module.def(
       "import_tensor",

@@ -17,6 +17,9 @@ struct TensorView {
   bool exports_raw_bytes = false;
 };
 
+// Never null: consumers take that for a missing buffer, even an empty one.
+void* exported_address(const Memory& memory);
+
 void bind_tensor_view(nb::module_& module);
 
 }  // namespace tb

@@ -22,6 +22,7 @@ capi: ModuleType
 # Called at exit, once the servers have stopped and before callbacks are shut out.
 after_servers_stop: list[Callable[[], object]]
 
+_Named = TypeVar("_Named")
 _View = TypeVar("_View", bound=TensorView)
 
 @type_check_only
@@ -164,7 +165,10 @@ class BackendRequest(TraceParent):
     """A request that the in-process backend serves. Dropped while open, it ends with an error."""
 
     wants_reschedule: bool
-    def take_inputs(self, type: type[_View], /) -> list[tuple[str, _View]]: ...
+    def take_inputs(
+        self, tensor_type: type[_Named], view_type: type[TensorView], /
+    ) -> list[_Named]:
+        """The inputs, as objects of `pb_utils.Tensor`."""
     def details(self) -> RequestDetails: ...
     def answer(self, response: object, /) -> None:
         """End with a `pb_utils.InferenceResponse`. Within `execute`, it is sent afterwards."""
@@ -200,6 +204,12 @@ def submit_with(
     parent: TraceParent | None = None,
 ) -> tuple[Stream, Stream | None]:
     """With `twice`, a second stream gets every response too. `parent` lends a child trace."""
+
+def array_over(view: TensorView, /) -> numpy.typing.NDArray[Any] | None:
+    """An array that shares the memory. None for BYTES, BF16 and GPU memory."""
+
+def lend_array(type: type[_View], array: object) -> _View | None:
+    """A view of an ordinary, contiguous NumPy array. None for anything else."""
 
 def is_tensor_source(object: object) -> bool: ...
 def import_tensor(type: type[_View], source: TensorSource, in_place: bool = False) -> _View: ...

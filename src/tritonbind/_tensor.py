@@ -112,18 +112,15 @@ class Tensor(_native.TensorView):
 
     def as_numpy(self) -> NDArray[Any]:
         """A view of the data. BYTES gives a new object array of `bytes`."""
+        array = _native.array_over(self)
+        if array is not None:
+            return array
         if self.memory_type is MemoryType.GPU:
             raise UnsupportedError("the tensor is in GPU memory: call to_host() first")
-        data_type = self.data_type
-        if data_type is DataType.BYTES:
+        if self.data_type is DataType.BYTES:
             return self._decoded(as_text=False)
-        if data_type is DataType.BF16:
-            bits = _native.TensorView(DataType.UINT16, self.shape, self)
-            return numpy.asarray(memoryview(bits)).view(to_numpy_dtype(data_type))
-        try:
-            return numpy.asarray(memoryview(self))
-        except BufferError as error:
-            raise InvalidArgumentError(str(error)) from None
+        dtype = to_numpy_dtype(self.data_type)
+        return Tensor(DataType.UINT16, self.shape, self).as_numpy().view(dtype)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         array = self.as_numpy()

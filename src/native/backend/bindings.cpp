@@ -12,11 +12,32 @@ namespace {
 
 bool bound = false;
 
+// The slots of pb_utils' classes. Looking up by a C string would make a new Python string each
+// time.
+struct Slots {
+  static nb::handle intern(const char* name) { return PyUnicode_InternFromString(name); }
+  const nb::handle name = intern("_name"), view = intern("_view"), array = intern("_array"),
+                   tensors = intern("_tensors"), error = intern("_error"),
+                   parameters = intern("_parameters");
+};
+
+const Slots& slots() {
+  static const Slots interned;
+  return interned;
+}
+
 // Moves the inputs out, so that a sender which outlives them does not keep their memory.
-nb::list take_inputs(const BackendRequest& self, nb::type_object_t<TensorView> type) {
+nb::list take_inputs(const BackendRequest& self, nb::type_object tensor_type,
+                     nb::type_object_t<TensorView> view_type) {
   nb::list inputs;
   for (auto& [name, tensor] : std::exchange(self.exchange->data.inputs, {})) {
-    inputs.append(nb::make_tuple(to_str(name), make_instance<TensorView>(type, std::move(tensor))));
+    const nb::object input =
+        nb::steal(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(tensor_type.ptr()), 0));
+    if (!input) throw nb::python_error();
+    nb::setattr(input, slots().name, to_str(name));
+    nb::setattr(input, slots().view, make_instance<TensorView>(view_type, std::move(tensor)));
+    nb::setattr(input, slots().array, nb::none());
+    inputs.append(input);
   }
   return inputs;
 }
@@ -36,22 +57,17 @@ nb::tuple details(const BackendRequest& self) {
 
 // From a pb_utils.InferenceResponse.
 Reply to_reply(nb::handle response) {
-  // Looking up by a C string would make a new Python string each time.
-  const auto intern = [](const char* name) { return nb::handle(PyUnicode_InternFromString(name)); };
-  static const nb::handle tensors = intern("_tensors"), name = intern("_name"),
-                          view = intern("_view"), error = intern("_error"),
-                          parameters = intern("_parameters");
   Reply reply;
-  for (nb::handle tensor : nb::getattr(response, tensors)) {
-    reply.outputs.emplace_back(to_text(nb::getattr(tensor, name), "an output name"),
-                               import_tensor(nb::getattr(tensor, view)));
+  for (nb::handle tensor : nb::getattr(response, slots().tensors)) {
+    reply.add_output(to_text(nb::getattr(tensor, slots().name), "an output name"),
+                     import_tensor(nb::getattr(tensor, slots().view)));
   }
-  if (const nb::object failure = nb::getattr(response, error); !failure.is_none()) {
+  if (const nb::object failure = nb::getattr(response, slots().error); !failure.is_none()) {
     const auto message =
         nb::cast<nb::bytes>(failure.attr("message")().attr("encode")("utf-8", "backslashreplace"));
     reply.error.emplace(nb::cast<TRITONSERVER_Error_Code>(failure.attr("code")()), message.c_str());
   }
-  if (const nb::object values = nb::getattr(response, parameters); !values.is_none()) {
+  if (const nb::object values = nb::getattr(response, slots().parameters); !values.is_none()) {
     for (const auto [key, value] : nb::cast<nb::dict>(values)) {
       const std::string text = to_text(key, "a parameter name");
       reply.parameters.emplace_back(text, to_parameter_value(value, text));

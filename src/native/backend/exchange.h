@@ -19,6 +19,11 @@ class Exchange {
   void build_answer() noexcept;
   void leave_execute(const Times& times, bool is_referenced) noexcept;
 
+  // With the GIL, once the model's execute has returned.
+  void adopt_outputs() {
+    if (answer_) answer_->adopt_unshared_arrays();
+  }
+
   // The last response. From the thread that executes, it goes out once the GIL is released.
   void answer(Reply reply);
   // Without the GIL. A null reply sends the flag alone. A bad reply ends the request, and throws.

@@ -81,6 +81,7 @@ void Instance::execute(TRITONBACKEND_Request** requests, uint32_t count) noexcep
       readable.append(make_instance<BackendRequest>(nb::type<BackendRequest>(), exchange));
     }
     if (readable.size() > 0) call(execute_.get(), readable);
+    for (const auto& exchange : batch) exchange->adopt_outputs();
   });
   times.compute_end = now();
   if (error) {

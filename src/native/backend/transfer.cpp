@@ -3,10 +3,15 @@
 #include <algorithm>
 #include <cstring>
 
+#include "allocator.h"
 #include "dlpack.h"
+#include "ndarray.h"
 
 namespace tb::backend {
 namespace {
+
+// Copying this much under the GIL is cheaper than dropping its array later, on another thread.
+constexpr size_t kLargestEarlyCopy = 4096;
 
 using Gpu = std::optional<int64_t>;
 
@@ -124,9 +129,10 @@ void add_output(TRITONBACKEND_Response* response, const std::string& name,
   void* buffer = nullptr;
   TRITONSERVER_MemoryType type = memory.type;
   int64_t type_id = memory.type_id;
+  const OutputOffer offer(memory);
   check(api::OutputBuffer(output, &buffer, memory.size, &type, &type_id));
   // An allocator declines an output by giving no buffer.
-  if (!buffer) return;
+  if (!buffer || buffer == memory.data) return;
   copy_bytes(buffer, memory.data, memory.size,
              memory.on_host() ? gpu_of(type, type_id) : memory.type_id);
 }
@@ -145,6 +151,26 @@ void add_parameter(TRITONBACKEND_Response* response, const char* name,
 }
 
 }  // namespace
+
+void Reply::add_output(std::string name, TensorData tensor) {
+  Memory& memory = tensor.memory;
+  if (memory.on_host() && memory.size <= kLargestEarlyCopy) {
+    Memory copy = allocate_memory(memory.size);
+    copy_bytes(copy.data, memory.data, memory.size, std::nullopt);
+    memory = std::move(copy);
+  } else {
+    hold_by_base(memory);
+  }
+  outputs.emplace_back(std::move(name), std::move(tensor));
+}
+
+void Reply::adopt_unshared_arrays() {
+  for (auto& [name, tensor] : outputs) {
+    Memory& memory = tensor.memory;
+    if (!is_unshared_array(memory)) continue;
+    memory.block = std::make_shared<PyRef>(std::move(memory.owner));
+  }
+}
 
 void RequestData::read(TRITONBACKEND_Request* request) {
   const char* text;

@@ -1,4 +1,4 @@
-// Copies a request out of Triton, and a response into it. Neither needs the GIL.
+// Copies a request out of Triton, and moves or copies a response into it, without the GIL.
 #pragma once
 
 #include <optional>
@@ -26,6 +26,10 @@ struct RequestData {
 };
 
 struct Reply {
+  // These two need the GIL. The second is for when the model has let go of its response.
+  void add_output(std::string name, TensorData tensor);
+  void adopt_unshared_arrays();
+
   NamedTensors outputs;
   Parameters parameters;
   std::optional<Failure> error;

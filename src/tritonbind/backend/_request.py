@@ -15,7 +15,7 @@ from ._calls import Call, ResponseIterator, start_call
 from ._errors import TritonModelException
 from ._place import Place, find_place
 from ._response import InferenceResponse, InferenceResponseSender, Parameters, checked_parameters
-from ._tensor import Tensor, View, named, require_tensors
+from ._tensor import Tensor, View, require_tensors
 from ._text import Text, to_str
 
 if TYPE_CHECKING:
@@ -210,9 +210,7 @@ def served_request(served: _native.BackendRequest, place: Place) -> InferenceReq
     request._served = served
     request._place = place
     request._known_call = None
-    request._inputs = inputs = []
-    for name, view in served.take_inputs(View):
-        inputs.append(named(name, view))
+    request._inputs = served.take_inputs(Tensor, View)
     return request
 
 

@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 
 View = _tensor.Tensor
 
-_PLAIN_TYPES = frozenset("?bBhHiIlLqQefd")
-
 TRITON_STRING_TO_NUMPY: dict[str, type[Any]] = {
     **{to_config_type(data_type): kind for data_type, kind in TRITON_TO_NUMPY_DTYPE.items()},
     "TYPE_BOOL": bool,
@@ -33,19 +31,21 @@ TRITON_STRING_TO_NUMPY: dict[str, type[Any]] = {
 class Tensor:
     """A named input or output. It shares the memory of a contiguous numeric array."""
 
-    # The native code reads `_name` and `_view`.
+    # The native code reads and sets these.
     __slots__ = ("__weakref__", "_array", "_name", "_view")
 
     def __init__(self, name: Text, array: NDArray[Any]) -> None:
         if not name or not isinstance(name, str):
             name = _checked_name(name)
+        self._name = name
+        self._array: NDArray[Any] | None = array
+        if (view := _native.lend_array(View, array)) is not None:
+            self._view = view
+            return
         if not isinstance(array, numpy.ndarray):
             raise TypeError(f"tensor {name!r} needs a NumPy array, not {type(array).__name__}")
-        self._name = name
-        self._array: NDArray[Any] | None = array if array.flags.c_contiguous else None
-        if type(array) is numpy.ndarray and array.dtype.char in _PLAIN_TYPES:
-            self._view = _native.import_tensor(View, array)
-            return
+        if not array.flags.c_contiguous:
+            self._array = None
         with as_model_exception():
             self._view = _encoded(array) if array.dtype.kind == "O" else View.from_object(array)
 
@@ -63,16 +63,14 @@ class Tensor:
         """The data, valid for as long as it is referenced. BYTES gives an array of `bytes`."""
         array = self._array
         if array is None:
-            try:
-                array = numpy.asarray(memoryview(self._view))
-            except BufferError:
-                if not self.is_cpu():
-                    raise TritonModelException(
-                        f"tensor {self._name!r} is in GPU memory: use DLPack, not as_numpy()"
-                    ) from None
-                with as_model_exception():
-                    array = self._view.as_numpy()
-            self._array = array
+            array = self._array = _native.array_over(self._view)
+        if array is None:
+            if not self.is_cpu():
+                raise TritonModelException(
+                    f"tensor {self._name!r} is in GPU memory: use DLPack, not as_numpy()"
+                )
+            with as_model_exception():
+                array = self._array = self._view.as_numpy()
         return array
 
     def shape(self) -> list[int]:
