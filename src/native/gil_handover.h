@@ -6,6 +6,7 @@
 // may have released the GIL meanwhile, and then the wait just runs out.
 #pragma once
 
+#include <pthread.h>
 #include <sched.h>
 
 #include <atomic>
@@ -16,29 +17,36 @@ namespace tb::gil_handover {
 using Clock = std::chrono::steady_clock;
 
 inline constexpr std::chrono::microseconds kShortTurn{40};
-inline constexpr Clock::time_point kFree{};
 
-alignas(64) inline std::atomic<Clock::time_point> taken_at{kFree};
-inline std::atomic<int> taken_on_cpu{-1};
+struct alignas(64) Turn {
+  std::atomic<Clock::time_point> ends_at{};
+  std::atomic<pthread_t> owner{};
+  std::atomic<int> cpu{-1};
+};
+inline Turn turn;
 
 inline void before_taking() noexcept {
+  const pthread_t self = pthread_self();
   const int cpu = sched_getcpu();
   const Clock::time_point start = Clock::now();
-  for (Clock::time_point now = start; now - start < kShortTurn; now = Clock::now()) {
-    Clock::time_point seen = taken_at.load(std::memory_order_relaxed);
-    // A holder on this CPU cannot go on while we spin.
-    const bool is_over = now - seen >= kShortTurn || taken_on_cpu == cpu;
-    if (is_over && taken_at.compare_exchange_weak(seen, now)) {
-      taken_on_cpu.store(cpu, std::memory_order_relaxed);
-      return;
-    }
+  Clock::time_point now = start;
+  // An owner on this CPU cannot go on while we spin.
+  while (turn.owner != self && turn.cpu != cpu && now < turn.ends_at.load() &&
+         now - start < kShortTurn) {
 #ifdef __x86_64__
-    __builtin_ia32_pause();
+    for (int i = 0; i < 8; ++i) __builtin_ia32_pause();
 #endif
+    now = Clock::now();
   }
+  turn.owner.store(self, std::memory_order_relaxed);
+  turn.cpu.store(cpu, std::memory_order_relaxed);
+  turn.ends_at.store(now + kShortTurn, std::memory_order_relaxed);
 }
 
 // Also for a thread that is about to wait in an event loop, which releases the GIL unseen.
-inline void after_releasing() noexcept { taken_at.store(kFree, std::memory_order_release); }
+inline void after_releasing() noexcept {
+  // Another's turn stands: that thread may be asleep on the GIL, and would lose it to us again.
+  if (turn.owner == pthread_self()) turn.ends_at = Clock::time_point{};
+}
 
 }  // namespace tb::gil_handover

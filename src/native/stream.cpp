@@ -44,6 +44,8 @@ nb::tuple to_fields(const Delivery& delivery, nb::handle tensor_type) {
 // One reference for Python; the channels that it watches hold weak ones.
 struct LoopWaker {
   std::shared_ptr<Waker> waker = std::make_shared<Waker>();
+  // The tasks that were woken and have not waited again. After the last, the loop will sleep.
+  size_t running = 0;
 };
 
 }  // namespace
@@ -99,7 +101,11 @@ void bind_stream(nb::module_& module) {
   nb::class_<LoopWaker>(module, "Waker", nb::is_final())
       .def(nb::init<>())
       .def("fileno", [](const LoopWaker& self) { return self.waker->descriptor(); })
-      .def("take_tokens", [](const LoopWaker& self) { return self.waker->take_tokens(); });
+      .def("take_tokens", [](LoopWaker& self) {
+        std::vector<uint64_t> tokens = self.waker->take_tokens();
+        self.running = tokens.size();
+        return tokens;
+      });
 
   nb::class_<Stream>(module, "Stream", nb::is_final())
       .def("take", &Stream::take, "tensor_type"_a, "timeout"_a.none())
@@ -107,8 +113,8 @@ void bind_stream(nb::module_& module) {
       .def("cancel", &Stream::cancel)
       .def("close", &Stream::close)
       .def("watch",
-           [](const Stream& self, const LoopWaker& loop, uint64_t token) {
-             gil_handover::after_releasing();
+           [](const Stream& self, LoopWaker& loop, uint64_t token) {
+             if (loop.running == 0 || --loop.running == 0) gil_handover::after_releasing();
              return self.channel().watch(loop.waker, token);
            })
       .def("unwatch", [](const Stream& self, uint64_t token) { self.channel().unwatch(token); });
