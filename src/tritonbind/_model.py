@@ -75,7 +75,10 @@ class Model:
         The keywords are the fields of `InferenceRequest`, and override those of a given request.
         With `raise_on_error=False`, a failure comes as a response whose `error` is set.
         """
-        stream = self._submit(inference_request, inputs, **options)
+        if inference_request is None and not options:
+            stream = self._submit_inputs(inputs)
+        else:
+            stream = self._submit(inference_request, inputs, **options)
         return ResponseIterator(self, stream, raise_on_error)
 
     @shows_request_options
@@ -88,7 +91,10 @@ class Model:
         **options: Unpack[RequestOptions],
     ) -> AsyncResponseIterator:
         """Like `infer`, for asyncio: `await` the result, or use `async for`."""
-        stream = self._submit(inference_request, inputs, **options)
+        if inference_request is None and not options:
+            stream = self._submit_inputs(inputs)
+        else:
+            stream = self._submit(inference_request, inputs, **options)
         return AsyncResponseIterator(self, stream, raise_on_error)
 
     def sequence(self, correlation_id: str | SupportsIndex | None = None) -> Sequence:
@@ -144,6 +150,11 @@ class Model:
             )
         return self._server
 
+    def _submit_inputs(self, inputs: Mapping[str, TensorLike] | None) -> _native.Stream:
+        if type(inputs) is dict and self._server is not None:
+            return _native.submit(self._server, self.name, self.version, inputs, self._convert)
+        return self._submit(None, inputs)
+
     def _submit(
         self,
         request: InferenceRequest | None,
@@ -152,8 +163,6 @@ class Model:
         **options: Unpack[RequestOptions],
     ) -> _native.Stream:
         if request is None:
-            if not options and type(inputs) is dict and self._server is not None:
-                return _native.submit(self._server, self.name, self.version, inputs, self._convert)
             return submit(self.create_request(inputs=inputs, **options))
         if not isinstance(request, InferenceRequest):
             raise TypeError(

@@ -22,7 +22,7 @@ capi: ModuleType
 # Called at exit, once the servers have stopped and before callbacks are shut out.
 after_servers_stop: list[Callable[[], object]]
 
-_Named = TypeVar("_Named")
+_Request = TypeVar("_Request")
 _View = TypeVar("_View", bound=TensorView)
 
 @type_check_only
@@ -165,10 +165,6 @@ class BackendRequest(TraceParent):
     """A request that the in-process backend serves. Dropped while open, it ends with an error."""
 
     wants_reschedule: bool
-    def take_inputs(
-        self, tensor_type: type[_Named], view_type: type[TensorView], /
-    ) -> list[_Named]:
-        """The inputs, as objects of `pb_utils.Tensor`."""
     def details(self) -> RequestDetails: ...
     def answer(self, response: object, /) -> None:
         """End with a `pb_utils.InferenceResponse`. Within `execute`, it is sent afterwards."""
@@ -176,6 +172,14 @@ class BackendRequest(TraceParent):
     def is_cancelled(self) -> bool: ...
     @property
     def is_open(self) -> bool: ...
+
+def wrap_requests(
+    batch: list[BackendRequest],
+    classes: tuple[type[_Request], type[object], type[TensorView]],
+    place: object,
+    /,
+) -> list[_Request]:
+    """Move the inputs into new objects of `pb_utils.InferenceRequest` and `pb_utils.Tensor`."""
 
 def instances_are_ready(server: Server, name: str, version: int, /) -> bool:
     """False if the `is_ready` of an in-process instance of the model says no."""

@@ -1,4 +1,5 @@
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 
 #include "backend.h"
@@ -18,7 +19,9 @@ struct Slots {
   static nb::handle intern(const char* name) { return PyUnicode_InternFromString(name); }
   const nb::handle name = intern("_name"), view = intern("_view"), array = intern("_array"),
                    tensors = intern("_tensors"), error = intern("_error"),
-                   parameters = intern("_parameters");
+                   parameters = intern("_parameters"), served = intern("_served"),
+                   place = intern("_place"), known_call = intern("_known_call"),
+                   inputs = intern("_inputs");
 };
 
 const Slots& slots() {
@@ -26,20 +29,42 @@ const Slots& slots() {
   return interned;
 }
 
+// An instance of a Python class, with no call of its __init__.
+nb::object blank(nb::handle type) {
+  PyObject* instance = PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(type.ptr()), 0);
+  if (!instance) throw nb::python_error();
+  return nb::steal(instance);
+}
+
 // Moves the inputs out, so that a sender which outlives them does not keep their memory.
-nb::list take_inputs(const BackendRequest& self, nb::type_object tensor_type,
-                     nb::type_object_t<TensorView> view_type) {
+nb::list take_inputs(Exchange& exchange, nb::handle tensor_type, nb::handle view_type) {
   nb::list inputs;
-  for (auto& [name, tensor] : std::exchange(self.exchange->data.inputs, {})) {
-    const nb::object input =
-        nb::steal(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(tensor_type.ptr()), 0));
-    if (!input) throw nb::python_error();
+  for (auto& [name, tensor] : std::exchange(exchange.data.inputs, {})) {
+    const nb::object input = blank(tensor_type);
     nb::setattr(input, slots().name, to_str(name));
     nb::setattr(input, slots().view, make_instance<TensorView>(view_type, std::move(tensor)));
     nb::setattr(input, slots().array, nb::none());
     inputs.append(input);
   }
   return inputs;
+}
+
+nb::list wrap_requests(
+    nb::list batch,
+    std::tuple<nb::type_object, nb::type_object, nb::type_object_t<TensorView>> classes,
+    nb::handle place) {
+  const auto& [request_type, tensor_type, view_type] = classes;
+  nb::list requests;
+  for (nb::handle served : batch) {
+    const nb::object request = blank(request_type);
+    Exchange& exchange = *nb::cast<const BackendRequest&>(served).exchange;
+    nb::setattr(request, slots().served, served);
+    nb::setattr(request, slots().place, place);
+    nb::setattr(request, slots().known_call, nb::none());
+    nb::setattr(request, slots().inputs, take_inputs(exchange, tensor_type, view_type));
+    requests.append(request);
+  }
+  return requests;
 }
 
 nb::tuple details(const BackendRequest& self) {
@@ -58,7 +83,7 @@ nb::tuple details(const BackendRequest& self) {
 // From a pb_utils.InferenceResponse.
 Reply to_reply(nb::handle response) {
   Reply reply;
-  for (nb::handle tensor : nb::getattr(response, slots().tensors)) {
+  for (nb::handle tensor : nb::cast<nb::list>(nb::getattr(response, slots().tensors))) {
     reply.add_output(to_text(nb::getattr(tensor, slots().name), "an output name"),
                      import_tensor(nb::getattr(tensor, slots().view)));
   }
@@ -104,7 +129,6 @@ void bind_backend(nb::module_& module) {
   using namespace nb::literals;
   using Self = const BackendRequest&;
   nb::class_<BackendRequest, TraceParent>(module, "BackendRequest", nb::is_final())
-      .def("take_inputs", take_inputs)
       .def("details", details)
       .def("answer", [](Self self, nb::handle reply) { self.exchange->answer(to_reply(reply)); })
       .def("send", send, "response"_a.none(), "is_final"_a)
@@ -113,6 +137,7 @@ void bind_backend(nb::module_& module) {
       .def_prop_rw(
           "wants_reschedule", [](Self self) { return self.exchange->wants_reschedule.load(); },
           [](Self self, bool wanted) { self.exchange->wants_reschedule = wanted; });
+  module.def("wrap_requests", wrap_requests);
   module.def("instances_are_ready", instances_are_ready);
   bound = true;
 }

@@ -15,7 +15,7 @@ from ._calls import Call, ResponseIterator, start_call
 from ._errors import TritonModelException
 from ._place import Place, find_place
 from ._response import InferenceResponse, InferenceResponseSender, Parameters, checked_parameters
-from ._tensor import Tensor, View, require_tensors
+from ._tensor import Tensor, require_tensors
 from ._text import Text, to_str
 
 if TYPE_CHECKING:
@@ -55,6 +55,7 @@ class InferenceTrace:
 class InferenceRequest:
     """A request given to `execute`, or one built to call another model or to test this one."""
 
+    # The native code sets these. All but the inputs is read when it is first asked for.
     __slots__ = ("__dict__", "__weakref__", "_inputs", "_known_call", "_place", "_served")
     _inputs: list[Tensor]
     _known_call: Call | None
@@ -202,16 +203,6 @@ class InferenceRequest:
 
     def __repr__(self) -> str:
         return f"InferenceRequest({self._call.model_name!r}, {self._inputs})"
-
-
-def served_request(served: _native.BackendRequest, place: Place) -> InferenceRequest:
-    """Wrap a request from Triton. All but its inputs is read when it is first asked for."""
-    request = InferenceRequest.__new__(InferenceRequest)
-    request._served = served
-    request._place = place
-    request._known_call = None
-    request._inputs = served.take_inputs(Tensor, View)
-    return request
 
 
 def get_input_tensor_by_name(inference_request: InferenceRequest, name: str) -> Tensor | None:

@@ -28,8 +28,9 @@ class InferenceResponse:
         error: TritonError | None = None,
         parameters: Parameters | None = None,
     ) -> None:
-        self._tensors = list(output_tensors)
-        require_tensors(self._tensors, "output_tensors")
+        self._tensors = tensors = list(output_tensors)
+        if len(tensors) != 1 or type(tensors[0]) is not Tensor:
+            require_tensors(tensors, "output_tensors")
         if error is not None and not isinstance(error, TritonError):
             raise TypeError(f"error must be a pb_utils.TritonError, not {type(error).__name__}")
         self._error = error

@@ -15,11 +15,14 @@ from ._config import using_decoupled_model_transaction_policy
 from ._errors import TritonError, TritonModelException, code_of, describe
 from ._monitoring import Logger
 from ._place import Place, current_place, running_in
-from ._request import served_request
+from ._request import InferenceRequest
 from ._response import InferenceResponse
+from ._tensor import Tensor, View
 
 if TYPE_CHECKING:
     from tritonbind._loop_thread import LoopThread
+
+_CLASSES = InferenceRequest, Tensor, View
 
 
 class Runner:
@@ -53,20 +56,17 @@ class Runner:
     def execute(self, batch: list[_native.BackendRequest]) -> None:
         """Run a batch. Whatever goes wrong becomes the error of its requests."""
         place = self._place
-        token = current_place.set(place)
+        # It stays set: the thread does nothing but run instances.
+        if current_place.get() is not place:
+            current_place.set(place)
         try:
-            requests = []
-            for served in batch:
-                requests.append(served_request(served, place))
-            result = self._model.execute(requests)
+            result = self._model.execute(_native.wrap_requests(batch, _CLASSES, place))
             if type(result) is not list and inspect.isawaitable(result):
                 self._await(batch, result)
             else:
                 self._answer(batch, result)
         except BaseException as error:
             self._fail(batch, error)
-        finally:
-            current_place.reset(token)
 
     def require_ready(self) -> None:
         """Raise unless the model's `is_ready`, if it has one, returns True."""
