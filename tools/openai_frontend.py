@@ -1,11 +1,13 @@
 #!/usr/bin/env python3
 """Runs NVIDIA's OpenAI frontend, unmodified, on tritonbind and calls it with the `openai` client.
 
-Everything stays on 127.0.0.1. The model streams its prompt back word by word.
+Everything stays on 127.0.0.1. It serves the frontend's own test models, `mock_llm` and
+`identity_py`, and one of ours that streams its prompt back word by word.
 """
 
 import argparse
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -48,17 +50,26 @@ INPUTS = {
 }
 
 
-def write_model(folder: Path) -> None:
-    (folder / "1").mkdir(parents=True)
-    (folder / "1/model.py").write_text(MODEL)
-    inputs = [
-        f'input {{ name: "{name}" data_type: TYPE_{data_type} dims: [1, 1] optional: true }}'
+def input_declarations(without: tuple[str, ...] = ()) -> str:
+    return "".join(
+        f'\ninput {{ name: "{name}" data_type: TYPE_{data_type} dims: [1, 1] optional: true }}'
         for data_type, names in INPUTS.items()
         for name in names.split()
-    ]
-    (folder / "config.pbtxt").write_text(
+        if name not in without
+    )
+
+
+def write_models(test_models: Path, folder: Path) -> None:
+    shutil.copytree(test_models, folder)
+    # As shipped, mock_llm does not declare most of what the frontend sends.
+    shutil.copytree(folder / "mock_llm", folder / "mock_llm_as_shipped")
+    with open(folder / "mock_llm/config.pbtxt", "a") as config:
+        config.write(input_declarations(without=("text_input", "stream")))
+    (folder / "echo/1").mkdir(parents=True)
+    (folder / "echo/1/model.py").write_text(MODEL)
+    (folder / "echo/config.pbtxt").write_text(
         'backend: "python" model_transaction_policy { decoupled: true }\n'
-        'output { name: "text_output" data_type: TYPE_STRING dims: [1] }\n' + "\n".join(inputs)
+        'output { name: "text_output" data_type: TYPE_STRING dims: [1] }' + input_declarations()
     )
 
 
@@ -78,38 +89,55 @@ def wait_for(port: int, frontend: subprocess.Popen[bytes]) -> None:
     sys.exit("the frontend did not start")
 
 
+def check_generation(client: openai.OpenAI, model: str, pieces: list[str]) -> None:
+    complete = client.completions.create
+    assert complete(model=model, prompt=PROMPT).choices[0].text == PROMPT
+    texts = [c.choices[0].text for c in complete(model=model, prompt=PROMPT, stream=True)]
+    assert list(filter(None, texts)) == pieces
+
+    chat, messages = client.chat.completions.create, [{"role": "user", "content": PROMPT}]
+    assert chat(model=model, messages=messages).choices[0].message.content == PROMPT
+    deltas = [c.choices[0].delta.content for c in chat(model=model, messages=messages, stream=True)]
+    assert list(filter(None, deltas)) == pieces
+
+
 def check(url: str) -> None:
     http = httpx.Client(trust_env=False)
     client = openai.OpenAI(base_url=f"{url}/v1", api_key="none", http_client=http, max_retries=0)
-    assert [model.id for model in client.models.list()] == ["echo"]
-    words = [f"{word} " for word in PROMPT.split()]
 
-    complete = client.completions.create
-    assert complete(model="echo", prompt=PROMPT).choices[0].text == PROMPT
-    assert [c.choices[0].text for c in complete(model="echo", prompt=PROMPT, stream=True)] == words
+    def listed() -> set[str]:
+        return {model.id for model in client.models.list()}
 
-    chat, messages = client.chat.completions.create, [{"role": "user", "content": PROMPT}]
-    assert chat(model="echo", messages=messages).choices[0].message.content == PROMPT
-    deltas = [
-        c.choices[0].delta.content for c in chat(model="echo", messages=messages, stream=True)
-    ]
-    assert list(filter(None, deltas)) == words
+    assert listed() == {"echo", "identity_py", "mock_llm", "mock_llm_as_shipped"}
+    check_generation(client, "mock_llm", [PROMPT])
+    check_generation(client, "echo", [f"{word} " for word in PROMPT.split()])
+    refusal = http.post(
+        f"{url}/v1/completions", json={"model": "mock_llm_as_shipped", "prompt": PROMPT}
+    )
+    assert refusal.is_error and "input" in refusal.text
+    print(f"mock_llm as shipped: {refusal.status_code} {refusal.text}")
+
+    for action, is_listed in [("unload", False), ("load", True)]:
+        http.post(f"{url}/v1/models/identity_py/{action}").raise_for_status()
+        assert ("identity_py" in listed()) == is_listed
 
     assert http.get(f"{url}/health/ready").status_code == 200
-    assert 'nv_inference_request_success{model="echo"' in http.get(f"{url}/metrics").text
+    assert 'nv_inference_request_success{model="mock_llm"' in http.get(f"{url}/metrics").text
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", type=Path, help="a clone of triton-inference-server/server")
-    program = parser.parse_args().checkout / "python/openai/openai_frontend/main.py"
+    source = parser.parse_args().checkout / "python/openai"
+    program = source / "openai_frontend/main.py"
     with socket.create_server((HOST, 0)) as free:
         port = free.getsockname()[1]
     with tempfile.TemporaryDirectory() as folder:
-        write_model(Path(folder, "models/echo"))
+        write_models(source / "tests/test_models", Path(folder, "models"))
         write_tokenizer(Path(folder, "tokenizer"))
         command = [sys.executable, "-m", "tritonbind", "run", str(program)]
         command += ["--host", HOST, "--openai-port", str(port)]
+        command += ["--model-control-mode", "explicit", "--load-model", "*"]
         command += ["--model-repository", f"{folder}/models", "--tokenizer", f"{folder}/tokenizer"]
         frontend = subprocess.Popen(command, env={**os.environ, "HF_HUB_OFFLINE": "1"})
         try:
@@ -119,7 +147,7 @@ def main() -> None:
             assert frontend.wait(30) == 0
         finally:
             frontend.kill()
-    print("Completions and chat, streaming and not, health, metrics and shutdown all passed.")
+    print("Completions, chat, streaming, loading, health, metrics and shutdown all passed.")
 
 
 if __name__ == "__main__":
