@@ -13,8 +13,8 @@ _WORDS = {"UInt": "Uint"}
 
 # What a wrapper's body refers to, so no parameter may hide it.
 _TAKEN_IN_CPP = frozenset(
-    """change check created lease memory own owned require_known_bits require_text
-    result self step target to_flags to_str without_gil""".split()  # noqa: SIM905
+    """change check created lease lock memory own owned require_known_bits
+    require_text result self step target to_flags to_str without_gil""".split()  # noqa: SIM905
 )
 
 # What the stubs refer to, so no function, method or class may hide it.

@@ -4,15 +4,12 @@
 #include <limits>
 
 namespace tb {
-namespace {
 
 std::string describe(const Shape& shape) {
   std::string text;
   for (int64_t extent : shape) text += (text.empty() ? "" : ", ") + std::to_string(extent);
   return "[" + text + "]";
 }
-
-}  // namespace
 
 void refuse_type(std::string_view what, const char* expected, nb::handle actual) {
   const std::string message =

@@ -15,6 +15,8 @@
 namespace tb {
 
 using Shape = std::vector<int64_t>;
+// Such as "[2, -1]".
+std::string describe(const Shape& shape);
 using ParameterValue = std::variant<std::string, int64_t, bool, double>;
 
 [[noreturn]] void refuse_type(std::string_view what, const char* expected, nb::handle actual);

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy
 
-from tritonbind.capi import InvalidArgumentError
+from .capi import InvalidArgumentError
 
 _Enum = TypeVar("_Enum", bound=enum.Enum)
 

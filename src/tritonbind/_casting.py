@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy
 
-from tritonbind._dtypes import to_numpy_dtype
-from tritonbind.capi import DataType, InvalidArgumentError
+from ._dtypes import to_numpy_dtype
+from .capi import DataType, InvalidArgumentError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

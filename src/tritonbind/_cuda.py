@@ -8,7 +8,7 @@ import functools
 import weakref
 from collections.abc import Iterator
 
-from tritonbind.capi import InternalError, InvalidArgumentError, UnsupportedError
+from .capi import InternalError, InvalidArgumentError, UnsupportedError
 
 _LEGACY_DEFAULT_STREAM = ctypes.c_void_p(1)
 

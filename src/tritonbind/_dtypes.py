@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy
 
-from tritonbind.capi import DataType, InvalidArgumentError
+from .capi import DataType, InvalidArgumentError
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike

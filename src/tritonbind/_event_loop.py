@@ -7,7 +7,7 @@ import contextvars
 import itertools
 import weakref
 
-from tritonbind import _native
+from . import _native
 
 
 class _Bridge:

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 import numpy
 
-from tritonbind import _cuda, _native
-from tritonbind._arguments import to_enum, to_integer
-from tritonbind.capi import DataType, InvalidArgumentError, MemoryType
+from . import _cuda, _native
+from ._arguments import to_enum, to_integer
+from .capi import DataType, InvalidArgumentError, MemoryType
 
 if TYPE_CHECKING:
-    from tritonbind._native import TensorSource
+    from ._native import TensorSource
 
 
 class DLDeviceType(enum.IntEnum):

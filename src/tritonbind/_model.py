@@ -7,19 +7,19 @@ import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, SupportsIndex, cast
 
-from tritonbind import _native, capi
-from tritonbind._arguments import to_version
-from tritonbind._request import InferenceRequest, RequestOptions, shows_request_options
-from tritonbind._sequence import Sequence
-from tritonbind._signature import Signature
-from tritonbind._streams import AsyncResponseIterator, ResponseIterator
-from tritonbind._submit import submit
+from . import _native, capi
+from ._arguments import to_version
+from ._request import InferenceRequest, RequestOptions, shows_request_options
+from ._sequence import Sequence
+from ._signature import Signature
+from ._streams import AsyncResponseIterator, ResponseIterator
+from ._submit import submit
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from tritonbind._server import Server
-    from tritonbind._tensor import Tensor, TensorLike
+    from ._server import Server
+    from ._tensor import Tensor, TensorLike
 
 
 class Model:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from tritonbind import _cuda, _native
-from tritonbind._memory import MemoryBuffer, allocate, to_placement
-from tritonbind._tensor import Tensor
-from tritonbind.capi import DataType, InvalidArgumentError, MemoryType, ResponseAllocator
+from . import _cuda, _native
+from ._memory import MemoryBuffer, allocate, to_placement
+from ._tensor import Tensor
+from .capi import DataType, InvalidArgumentError, MemoryType, ResponseAllocator
 
 if TYPE_CHECKING:
-    from tritonbind._native import TensorSource
-    from tritonbind._request import InferenceRequest
-    from tritonbind._signature import Signature
+    from ._native import TensorSource
+    from ._request import InferenceRequest
+    from ._signature import Signature
 
 _HOST = (MemoryType.CPU, 0)
 

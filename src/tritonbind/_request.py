@@ -13,13 +13,13 @@ if TYPE_CHECKING:
 
     import numpy
 
-    from tritonbind._memory import Device, MemoryAllocator
-    from tritonbind._model import Model
-    from tritonbind._native import TensorSource
-    from tritonbind._response import InferenceResponse
-    from tritonbind._tensor import TensorLike
-    from tritonbind._tracing import TraceTarget
-    from tritonbind.capi import RequestFlag, ResponseAllocator
+    from ._memory import Device, MemoryAllocator
+    from ._model import Model
+    from ._native import TensorSource
+    from ._response import InferenceResponse
+    from ._tensor import TensorLike
+    from ._tracing import TraceTarget
+    from .capi import RequestFlag, ResponseAllocator
 
 ParameterValue: TypeAlias = "str | int | float | bool | numpy.generic"
 

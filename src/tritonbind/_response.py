@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from tritonbind._tensor import Tensor
-from tritonbind.capi import TritonError
+from ._tensor import Tensor
+from .capi import TritonError
 
 if TYPE_CHECKING:
-    from tritonbind._model import Model
+    from ._model import Model
 
 
 class Classification(NamedTuple):

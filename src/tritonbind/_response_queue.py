@@ -9,15 +9,15 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from tritonbind import _native
-from tritonbind._loop_thread import LoopThread
-from tritonbind._streams import AsyncResponseIterator, ResponseIterator
-from tritonbind.capi import InvalidArgumentError
+from . import _native
+from ._loop_thread import LoopThread
+from ._streams import AsyncResponseIterator, ResponseIterator
+from .capi import InvalidArgumentError
 
 if TYPE_CHECKING:
-    from tritonbind._model import Model
-    from tritonbind._native import Stream
-    from tritonbind._request import ResponseQueue
+    from ._model import Model
+    from ._native import Stream
+    from ._request import ResponseQueue
 
 # An event loop holds its tasks only weakly.
 _tasks: set[asyncio.Task[None]] = set()

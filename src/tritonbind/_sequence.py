@@ -8,15 +8,15 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, SupportsIndex, TypeVar
 
-from tritonbind._request import RequestOptions, shows_request_options
-from tritonbind.capi import InvalidArgumentError, RequestFlag
+from ._request import RequestOptions, shows_request_options
+from .capi import InvalidArgumentError, RequestFlag
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from tritonbind._model import Model
-    from tritonbind._streams import AsyncResponseIterator, ResponseIterator
-    from tritonbind._tensor import TensorLike
+    from ._model import Model
+    from ._streams import AsyncResponseIterator, ResponseIterator
+    from ._tensor import TensorLike
 
 _Responses = TypeVar("_Responses")
 

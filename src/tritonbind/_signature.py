@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from tritonbind._dtypes import to_data_type
-from tritonbind._tensor import Tensor, TensorLike, from_typed, has_own_type
-from tritonbind.capi import DataType, InvalidArgumentError
+from ._dtypes import to_data_type
+from ._tensor import Tensor, TensorLike, from_typed, has_own_type
+from .capi import DataType, InvalidArgumentError
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,15 @@ import functools
 from collections.abc import Callable, Coroutine, Generator
 from typing import TYPE_CHECKING
 
-from tritonbind._response import Classification, InferenceResponse
-from tritonbind._tensor import Tensor
-from tritonbind.capi import InvalidArgumentError, ModelTxnPropertyFlag, TritonError
+from ._response import Classification, InferenceResponse
+from ._tensor import Tensor
+from .capi import InvalidArgumentError, ModelTxnPropertyFlag, TritonError
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from tritonbind._model import Model
-    from tritonbind._native import ResponseFields, Stream
+    from ._model import Model
+    from ._native import ResponseFields, Stream
 
 # A reader that never has to wait would otherwise starve the rest of its event loop.
 _RESPONSES_BETWEEN_YIELDS = 128
@@ -174,7 +174,7 @@ class AsyncResponseIterator(_Responses):
 # asyncio takes longer to import than this whole package, so only its users pay for it.
 @functools.cache
 def _readable() -> Callable[[Stream], Coroutine[object, None, None]]:
-    from tritonbind._event_loop import readable
+    from ._event_loop import readable
 
     return readable
 

@@ -7,15 +7,15 @@ import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, TypeVar
 
-from tritonbind import _native
-from tritonbind._arguments import to_integer
-from tritonbind._outputs import allocator_for
-from tritonbind._tracing import begin_trace
-from tritonbind.capi import DataType, InvalidArgumentError
+from . import _native
+from ._arguments import to_integer
+from ._outputs import allocator_for
+from ._tracing import begin_trace
+from .capi import DataType, InvalidArgumentError
 
 if TYPE_CHECKING:
-    from tritonbind._request import InferenceRequest
-    from tritonbind._signature import Signature
+    from ._request import InferenceRequest
+    from ._signature import Signature
 
 _Value = TypeVar("_Value")
 
@@ -29,7 +29,7 @@ def submit(request: InferenceRequest) -> _native.Stream:
     allocator = allocator_for(request, signature)
     feed = None
     if request.response_queue is not None:
-        from tritonbind._response_queue import feeder
+        from ._response_queue import feeder
 
         feed = feeder(request.response_queue, model)
     stream, second = _native.submit_with(

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy
 
-from tritonbind import _casting, _cuda, _native
-from tritonbind._dtypes import DataTypeLike, to_data_type, to_numpy_dtype
-from tritonbind._memory import Device, MemoryBuffer, allocate, buffer_of, bytes_of, to_placement
-from tritonbind.capi import DataType, InvalidArgumentError, MemoryType, UnsupportedError
+from . import _casting, _cuda, _native
+from ._dtypes import DataTypeLike, to_data_type, to_numpy_dtype
+from ._memory import Device, MemoryBuffer, allocate, buffer_of, bytes_of, to_placement
+from .capi import DataType, InvalidArgumentError, MemoryType, UnsupportedError
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
-    from tritonbind._native import TensorSource
+    from ._native import TensorSource
 
 
 class SupportsArray(Protocol):

@@ -52,12 +52,6 @@ std::pair<std::string, TensorData> read_input(TRITONBACKEND_Input* input) {
   return {name, std::move(tensor)};
 }
 
-std::string describe(const Shape& shape) {
-  std::string text;
-  for (int64_t extent : shape) text += (text.empty() ? "" : ", ") + std::to_string(extent);
-  return "[" + text + "]";
-}
-
 [[noreturn]] void refuse_output(const Instance& instance, const std::string& name,
                                 const std::string& fault) {
   throw Failure(TRITONSERVER_ERROR_INTERNAL,

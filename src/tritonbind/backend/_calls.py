@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, NoReturn
 
 from typing_extensions import Self
 
-from tritonbind import _cuda, _loading, _native, capi
-from tritonbind._memory import allocate
-
+from .. import _cuda, _loading, _native, capi
+from .._memory import allocate
 from ._errors import TritonError, TritonModelException, as_model_exception, code_of
 from ._place import Place, find_place
 from ._response import InferenceResponse
@@ -19,7 +18,7 @@ from ._tensor import Tensor, View, named
 from ._text import Text, to_str
 
 if TYPE_CHECKING:
-    from tritonbind._native import ResponseFields
+    from .._native import ResponseFields
 
 
 @dataclasses.dataclass
@@ -88,7 +87,7 @@ class ResponseIterator:
 
     async def _started(self) -> Self:
         """Wait until `next` would not block."""
-        from tritonbind._event_loop import readable
+        from .._event_loop import readable
 
         while self._position == len(self._responses) and not self._is_finished():
             if self._stream is not None and not self._fetch(0):

@@ -5,9 +5,8 @@ import traceback
 from collections.abc import Iterator
 from typing import Final
 
-from tritonbind import capi
-from tritonbind.capi import ErrorCode
-
+from .. import capi
+from ..capi import ErrorCode
 from ._text import Text, to_str
 
 _CODES = {

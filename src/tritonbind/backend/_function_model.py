@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy
 
-from tritonbind._tensor import has_own_type
-from tritonbind.capi import DataType, InvalidArgumentError
-
+from .._tensor import has_own_type
+from ..capi import DataType, InvalidArgumentError
 from ._errors import TritonError, TritonModelException
 from ._request import InferenceRequest
 from ._response import TRITONSERVER_RESPONSE_COMPLETE_FINAL as FINAL

@@ -19,10 +19,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from tritonbind import _loading, _native, capi
-from tritonbind._arguments import to_integer
-from tritonbind._dtypes import DataTypeLike, to_config_type, to_data_type
-
+from .. import _loading, _native, capi
+from .._arguments import to_integer
+from .._dtypes import DataTypeLike, to_config_type, to_data_type
 from ._function_model import FunctionModel
 
 TensorSpecs: TypeAlias = "Mapping[str, DataTypeLike | tuple[DataTypeLike, Sequence[int]]]"

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tritonbind import _native, capi
-
+from .. import _native, capi
 from . import _functions, install
 from ._config import ModelConfig
 from ._errors import describe

@@ -7,8 +7,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Final
 
-from tritonbind import _metrics, capi
-
+from .. import _metrics, capi
 from ._errors import as_model_exception
 from ._text import Text, to_str
 

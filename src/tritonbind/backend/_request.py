@@ -8,9 +8,8 @@ import operator
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Final, Literal, overload
 
-from tritonbind import _native, capi
-from tritonbind.capi import MemoryType
-
+from .. import _native, capi
+from ..capi import MemoryType
 from ._calls import Call, ResponseIterator, start_call
 from ._errors import TritonModelException
 from ._place import Place, find_place

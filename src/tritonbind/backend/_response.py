@@ -6,8 +6,7 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Final, TypeAlias
 
-from tritonbind import _native, capi
-
+from .. import _native, capi
 from ._errors import TritonError, TritonModelException
 from ._tensor import Tensor, require_tensors
 

@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
-from tritonbind import _native, _tensor
-from tritonbind._dtypes import TRITON_TO_NUMPY_DTYPE, to_config_type, to_data_type
-from tritonbind._memory import bytes_of
-from tritonbind.capi import DataType, InvalidArgumentError, MemoryType
-
+from .. import _native, _tensor
+from .._dtypes import TRITON_TO_NUMPY_DTYPE, to_config_type, to_data_type
+from .._memory import bytes_of
+from ..capi import DataType, InvalidArgumentError, MemoryType
 from ._errors import TritonModelException, as_model_exception
 from ._text import Text, to_str
 
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
     from typing_extensions import Buffer, CapsuleType
 
-    from tritonbind._native import TensorSource
+    from .._native import TensorSource
 
 View = _tensor.Tensor
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pytest
 
-from tritonbind import Options, Server
+from .. import Options, Server
 
 _REPOSITORY_OPTION = "triton_model_repository"
 

@@ -6,7 +6,8 @@ from importlib.util import module_from_spec
 from types import ModuleType
 
 import tritonbind
-from tritonbind import capi
+
+from .. import capi
 
 _PACKAGES = ("tritonserver", "tritonserver._api", "tritonserver._c")
 # The modules of `tritonserver._api`, with the names that programs import from them.
