@@ -10,6 +10,8 @@ from tests.support import nvidia_backend_env, run_python
 from tests.support.scripts import child_environment
 
 REFUSED = "TritonModelException"
+# Now and then NVIDIA's backend aborts its host, loses its worker, or never lets go of a model.
+ORACLE_FAULTS = ("boost::interprocess", "is not healthy", "Exit timeout expired")
 
 
 def out(*values, final=True):
@@ -47,7 +49,7 @@ EXPECTED = {
 
 
 def ask_oracle(folder):
-    """NVIDIA's backend now and then aborts its host or loses its worker. Only that is retried."""
+    """Only the faults of NVIDIA's backend are retried, never the comparison."""
     command = [sys.executable, "-m", "tests.backend.scenarios", folder / "models"]
     env = child_environment(nvidia_backend_env())
     for _ in range(4):
@@ -57,7 +59,7 @@ def ask_oracle(folder):
                 command, env=env, stdout=out, stderr=log, timeout=120
             ).returncode
         text = (folder / "log").read_text()
-        if status == 0 or not ("boost::interprocess" in text or "is not healthy" in text):
+        if status == 0 or not any(fault in text for fault in ORACLE_FAULTS):
             break
     assert status == 0, (folder / "log").read_text()
     return json.loads((folder / "out").read_text())
@@ -86,6 +88,7 @@ def test_request_fields(seen):
     assert seen["fields"][0]["parameters"]["text"] == "é"
 
 
+@pytest.mark.unsanitized  # The worker inherits the sanitizer, and its faults become common.
 @pytest.mark.nvidia_python_backend
 def test_nvidia_backend_gives_the_same_results(seen, tmp_path):
     oracle = ask_oracle(tmp_path)
