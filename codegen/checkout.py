@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import snapshot
 from .errors import CodegenError
-from .snapshot import Snapshot
+from .facts import snapshot
+from .facts.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Checkout:
 
     def render(self, snapshots: Iterable[Snapshot]) -> dict[str, str]:
         """Produce the whole content of `generated/` in memory, by relative path."""
-        from .render import render  # drift must work without jinja2 and the rules
+        from .emit.render import render  # drift must work without jinja2 and the rules
 
         ordered = sorted(snapshots, key=lambda each: (each.header != "tritonserver.h", each.header))
         files = render(ordered, self.root / "codegen" / "rules")

@@ -8,10 +8,13 @@ import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from . import drift, drift_report, history, snapshot, tree
+from . import tree
 from .checkout import Checkout, load_snapshots
+from .drift import history, report
+from .drift.compare import compare
 from .errors import CodegenError
-from .snapshot import Header, Snapshot
+from .facts import snapshot
+from .facts.snapshot import Header, Snapshot
 
 _PACKAGE = Path(__file__).resolve().parent
 _OPTIONAL_MODULES = {"clang": "libclang", "jinja2": "jinja2", "tomli": "tomli"}
@@ -74,7 +77,7 @@ def _add_drift_arguments(parser: argparse.ArgumentParser) -> None:
         help="compare with this header or .json snapshot instead of the binding",
     )
     parser.add_argument(
-        "--format", choices=list(drift_report.FORMATS), default="text", help="default: text"
+        "--format", choices=list(report.FORMATS), default="text", help="default: text"
     )
     parser.add_argument(
         "--fail-on",
@@ -115,7 +118,7 @@ def _explain(error: Exception) -> str | None:
 
 
 def _parse(path: Path) -> Header:
-    from .parse import parse  # generate and check must work without libclang
+    from .parse.header import parse  # generate and check must work without libclang
 
     return parse(path)
 
@@ -139,9 +142,9 @@ def _update(arguments: argparse.Namespace) -> int:
         if header.unsupported:
             names = "; ".join(f"{it.name} ({it.place}) is {it.reason}" for it in header.unsupported)
             raise CodegenError(
-                f"{names}. No rule covers this: extend codegen/parse.py and codegen/snapshot.py"
+                f"{names}. No rule covers this: extend codegen/parse and codegen/facts"
             )
-        reports[previous.header] = drift_report.as_text(drift.compare(Header(previous), header))
+        reports[previous.header] = report.as_text(compare(Header(previous), header))
         snapshots[previous.header] = history.carry_over(
             previous, header.snapshot, arguments.release
         )
@@ -195,7 +198,7 @@ def _drift(arguments: argparse.Namespace) -> int:
         baseline = Header(snapshot.load(arguments.against))
     else:
         baseline = _parse(arguments.against)
-    result = drift.compare(baseline, header)
-    print(drift_report.FORMATS[arguments.format](result))
+    result = compare(baseline, header)
+    print(report.FORMATS[arguments.format](result))
     failures = result.count("breaking") if arguments.fail_on == "breaking" else len(result.changes)
     return 1 if failures else 0

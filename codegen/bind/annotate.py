@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from .errors import CodegenError
+from ..errors import CodegenError
+from ..facts.snapshot import Enum, Snapshot
+from ..rules.rule_file import EnumRule, Rules
 from .members import Members
 from .model import Binding, Class, EnumClass, EnumMember, ExceptionClass, Fate, Row
 from .naming import (
@@ -14,8 +16,6 @@ from .naming import (
     type_name,
     unprefixed,
 )
-from .rule_file import EnumRule, Rules
-from .snapshot import Enum, Snapshot
 
 
 def annotate(snapshot: Snapshot, rules: Rules) -> Binding:
@@ -35,7 +35,7 @@ def annotate(snapshot: Snapshot, rules: Rules) -> Binding:
                 f"{callback.name} is a new callback type; under [callbacks.{callback.name}] add "
                 'annotation = "Callable[...]", and hand_written to each function that takes it'
             )
-        remedy = "change type_name in codegen/naming.py"
+        remedy = "change type_name in codegen/bind/naming.py"
         name = _claim(type_name(callback.name), callback.name, binding, remedy)
         binding.callbacks[name] = rule.annotation
         binding.rows.append(Row("callback", callback.name, name, "hand-written"))

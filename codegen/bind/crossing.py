@@ -6,11 +6,11 @@ import re
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
-from .errors import CodegenError
+from ..errors import CodegenError
+from ..facts.snapshot import Function, Parameter
+from ..rules.rule_file import FunctionRule, ParameterRule, Rules
 from .model import Binding, Keyword
 from .naming import keyword_of, variable_of
-from .rule_file import FunctionRule, ParameterRule, Rules
-from .snapshot import Function, Parameter
 
 _INTEGER = re.compile(r"u?int(8|16|32|64|ptr)_t|size_t|(unsigned )?(short|int|long|long long)")
 _SIZE_NAME = re.compile(r"(^|_)(size|len|length|n?bytes|n)$")

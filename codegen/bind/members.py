@@ -5,12 +5,12 @@ from __future__ import annotations
 import ast
 from dataclasses import replace
 
+from ..errors import CodegenError
+from ..facts.snapshot import Function, Snapshot
+from ..rules.rule_file import FunctionRule, Rules
 from .crossing import constructs, demand_rule
-from .errors import CodegenError
 from .model import Binding, Class, Fate, Keyword, Member, Row
 from .naming import member_name, sentence, snake_case, unprefixed
-from .rule_file import FunctionRule, Rules
-from .snapshot import Function, Snapshot
 from .wrappers import ERROR, WrapperWriter
 
 _ON_EVERY_HANDLE = ("close", "closed")

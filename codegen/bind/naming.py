@@ -6,7 +6,7 @@ import keyword
 import os
 import re
 
-from .snapshot import Enum, Parameter
+from ..facts.snapshot import Enum, Parameter
 
 # Words that C's spelling would split wrongly.
 _WORDS = {"UInt": "Uint"}

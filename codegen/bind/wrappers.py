@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ..errors import CodegenError
+from ..facts.snapshot import Function
+from ..rules.rule_file import FunctionRule, ParameterRule, Rules
 from .crossing import Crossing, Crossings, constructs, demand_rule
-from .errors import CodegenError
 from .model import Binding, Class, Keyword, Wrapper
 from .naming import unprefixed, variable_of
-from .rule_file import FunctionRule, ParameterRule, Rules
-from .snapshot import Function
 
 ERROR = "TRITONSERVER_Error*"
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
-from .errors import CodegenError
-from .snapshot import Enum, Enumerator, Function, Header, Snapshot
+from ..errors import CodegenError
+from ..facts.snapshot import Enum, Enumerator, Function, Header, Snapshot
 
 Severity = Literal["additive", "breaking"]
 _Declaration = TypeVar("_Declaration", str, Enum, Enumerator, Function)

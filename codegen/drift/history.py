@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from .drift import match_parameters
-from .errors import CodegenError
-from .snapshot import Function, Header, Snapshot
+from ..errors import CodegenError
+from ..facts.snapshot import Function, Header, Snapshot
+from .compare import match_parameters
 
 RELEASE = re.compile(r"r[0-9]{2}\.[0-9]{2}")
 FIRST_RELEASE = "r21.02"

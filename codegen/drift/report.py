@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from dataclasses import asdict
 
-from .drift import Drift, dotted
+from .compare import Drift, dotted
 
 JSON_FORMAT = 1
 

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import jinja2
 
-from .annotate import annotate
-from .errors import CodegenError
-from .model import Keyword, Member
-from .naming import unprefixed
-from .rule_file import load_rules
-from .snapshot import Function, Snapshot
+from ..bind.annotate import annotate
+from ..bind.model import Keyword, Member
+from ..bind.naming import unprefixed
+from ..errors import CodegenError
+from ..facts.snapshot import Function, Snapshot
+from ..rules.rule_file import load_rules
 
 _CPP_DEFAULTS = {"None": "nb::none()", "True": "true", "False": "false", "()": "nb::tuple()"}
 

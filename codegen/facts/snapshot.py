@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from .errors import CodegenError
+from ..errors import CodegenError
 
 FORMAT = 1
 

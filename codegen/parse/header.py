@@ -20,8 +20,8 @@ from clang.cindex import (  # type: ignore[import-untyped]
     TypeKind,
 )
 
-from .errors import CodegenError
-from .snapshot import Enum, Enumerator, Function, Header, Parameter, Snapshot, Unsupported
+from ..errors import CodegenError
+from ..facts.snapshot import Enum, Enumerator, Function, Header, Parameter, Snapshot, Unsupported
 
 _SHIMS = Path(__file__).resolve().parent / "shims"
 

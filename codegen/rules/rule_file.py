@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from .errors import CodegenError
+from ..errors import CodegenError
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -6,7 +6,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from codegen.parse import parse
+from codegen.parse.header import parse
 
 ROOT = Path(__file__).resolve().parents[2]
 GENERATED_HEADERS = ROOT / "generated/include/triton/core"

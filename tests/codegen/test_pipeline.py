@@ -10,7 +10,7 @@ import sysconfig
 import nanobind
 import pytest
 
-from codegen import snapshot
+from codegen.facts import snapshot
 from tests.codegen.headers import GENERATED_HEADERS, ROOT, STEMS, expand, run_python
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from codegen import snapshot
-from codegen.parse import parse
-from codegen.snapshot import Header
+from codegen.facts import snapshot
+from codegen.facts.snapshot import Header
+from codegen.parse.header import parse
 from tests.codegen.headers import SNAPSHOTS, STEMS, without_history
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from codegen.drift import compare
+from codegen.drift.compare import compare
 from tests.codegen.headers import expand, parse_body
 
 # Each entry holds spellings of one type.

@@ -2,9 +2,9 @@ import subprocess
 
 import pytest
 
-from codegen import history
+from codegen.drift import history
 from codegen.errors import CodegenError
-from codegen.parse import parse
+from codegen.parse.header import parse
 from tests.codegen.headers import parse_body, write_header
 
 

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from codegen import snapshot
+from codegen.facts import snapshot
 from tests.codegen.headers import SNAPSHOTS
 from tritonbind import _runtime
 

@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import pytest
 
-from codegen import snapshot
 from codegen.errors import CodegenError
-from codegen.parse import parse
-from codegen.snapshot import Function, Header, Parameter
+from codegen.facts import snapshot
+from codegen.facts.snapshot import Function, Header, Parameter
+from codegen.parse.header import parse
 from tests.codegen.headers import GENERATED_HEADERS, SNAPSHOTS, STEMS, without_history
 
 SERVER = snapshot.load(SNAPSHOTS / "tritonserver.json")

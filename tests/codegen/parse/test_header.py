@@ -1,8 +1,8 @@
 import pytest
 
 from codegen.errors import CodegenError
-from codegen.parse import parse
-from codegen.snapshot import Enum, Enumerator, Function, Parameter, Snapshot
+from codegen.facts.snapshot import Enum, Enumerator, Function, Parameter, Snapshot
+from codegen.parse.header import parse
 from tests.codegen.headers import FIRST_BODY_LINE, expand, header_text, parse_body, write_header
 
 TYPES = "struct T_Box; typedef enum T_colour_enum { T_RED } T_Colour; typedef void (*T_Fn_t)(int);"

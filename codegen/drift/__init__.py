@@ -1,0 +1,1 @@
+"""Facts against facts: what changed, and in which release."""

@@ -1,0 +1,1 @@
+"""What a header cannot say: one TOML file for each, and their reader."""
