@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "errors.h"
+#include "hooks.h"
 #include "values.h"
 
 namespace tb {
@@ -10,14 +11,12 @@ namespace {
 
 thread_local unsigned escape_count = 0;
 
-nb::module_ runtime_module() { return nb::module_::import_("tritonbind._runtime"); }
-
 void* library() {
   static std::atomic<void*> handle{nullptr};
   if (!handle) {
     WithGil gil;
     if (!gil) throw Failure(TRITONSERVER_ERROR_UNAVAILABLE, "the interpreter is exiting");
-    handle = reinterpret_cast<void*>(nb::cast<uintptr_t>(runtime_module().attr("open_library")()));
+    handle = reinterpret_cast<void*>(nb::cast<uintptr_t>(hooks::open_library()));
   }
   return handle;
 }
@@ -58,7 +57,7 @@ void Symbol::fail(const std::exception& escaped) const {
 }
 
 std::string runtime_directory(const char* kind) {
-  return to_path(runtime_module().attr("default_directories")()[kind], kind);
+  return to_path(hooks::default_directories()[kind], kind);
 }
 
 void bind_library(nb::module_& module) {

@@ -5,6 +5,7 @@
 
 #include "backend/backend.h"
 #include "bytes_codec.h"
+#include "hooks.h"
 #include "library.h"
 #include "model_index.h"
 #include "response.h"
@@ -15,27 +16,13 @@
 namespace tb {
 namespace {
 
-// The log's reader does not count: it holds nothing of a user's, and is nearly always there.
-bool has_other_threads() {
-  const nb::object frames = nb::module_::import_("sys").attr("_current_frames")();
-  frames.attr("pop")(PyThread_get_thread_ident(), nb::none());
-  for (nb::handle thread : nb::module_::import_("threading").attr("enumerate")()) {
-    if (!thread.attr("name").equal(nb::str("tritonbind-log-in"))) continue;
-    frames.attr("pop")(thread.attr("ident"), nb::none());
-  }
-  return nb::len(frames) > 0;
-}
+// False if some of Triton's threads may still be running.
+bool is_quiet = false;
 
-// Runs before the interpreter finalises, while models can still call into it.
-void shut_down() {
-  static bool is_quiet;
-  is_quiet = ServerCore::stop_all();
-  for (nb::handle hook : nb::module_::import_("tritonbind._native").attr("after_servers_stop")) {
-    run_callback("an exit hook of tritonbind", [hook] { hook(); });
-  }
+void shut_down(bool has_other_threads) {
   close_interpreter();
   // Python never frees what a daemon thread holds, nor can we free what Triton still uses.
-  if (has_other_threads() || !is_quiet) nb::set_leak_warnings(false);
+  if (has_other_threads || !is_quiet) nb::set_leak_warnings(false);
   // Triton's static destructors would pull its state from under threads that are still running,
   // or in a forked child wait for threads that do not exist.
   on_exit(
@@ -64,6 +51,7 @@ NB_MODULE(_native, module) {
   bind_tritonserver_handles(capi);
   module.attr("Output") = capi.attr("Output");
 
+  hooks::bind_hooks(module);
   bind_allocation(module);
   bind_bytes_codec(module);
   bind_library(module);
@@ -85,6 +73,6 @@ NB_MODULE(_native, module) {
              [](const Server& server) { return Flight::all_of(server.core().get()).size(); });
 
   prepare_model_index();
-  module.attr("after_servers_stop") = nb::list();
-  nb::module_::import_("atexit").attr("register")(nb::cpp_function(shut_down));
+  module.def("stop_servers", [] { is_quiet = ServerCore::stop_all(); });
+  module.def("close_interpreter", shut_down);
 }

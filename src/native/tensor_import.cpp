@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "dlpack.h"
+#include "hooks.h"
 #include "ndarray.h"
 #include "tensor_view.h"
 
@@ -199,9 +200,7 @@ nb::object request_capsule(nb::handle object) {
 
 // Triton reads on streams of its own, so the default stream has to finish first.
 TensorData synchronized(TensorData tensor) {
-  if (!tensor.memory.on_host()) {
-    nb::module_::import_("tritonbind._cuda").attr("synchronize")(tensor.memory.type_id);
-  }
+  if (!tensor.memory.on_host()) hooks::synchronize_gpu(tensor.memory.type_id);
   return tensor;
 }
 

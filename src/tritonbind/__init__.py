@@ -1,5 +1,6 @@
 """NVIDIA Triton Inference Server inside your Python process."""
 
+from . import _exit, _hooks  # noqa: F401 (they register themselves)
 from ._dtypes import TRITON_TO_NUMPY_DTYPE, to_config_type, to_data_type, to_numpy_dtype
 from ._logging import log
 from ._memory import DLDeviceType, MemoryAllocator, MemoryBuffer

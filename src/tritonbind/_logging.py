@@ -12,7 +12,7 @@ import threading
 import weakref
 from collections.abc import Iterator
 
-from . import _cuda, _native, capi
+from . import _cuda, _exit, _native, capi
 from ._arguments import to_enum, to_integer, to_switch
 from ._log_delivery import LOGGING_LEVELS, Delivery, Listener, callback_listener, logger_listener
 from ._log_records import Record
@@ -107,9 +107,10 @@ class _Router:
         if route.listeners and self._delivery is not None:
             self._delivery.flush()
 
-    def servers_with_listeners(self) -> list[object]:
-        """The servers whose log needs a working interpreter."""
-        return [route.server() for route in self._routes if route.listeners]
+    def remove_all(self) -> None:
+        """Deliver the last records of the servers that were stopped at exit."""
+        for route in self._routes:
+            self.remove(route)
 
     @contextlib.contextmanager
     def capture_errors(self) -> Iterator[list[Record]]:
@@ -169,8 +170,11 @@ class _Router:
         if self._spool is None:
             self._has_gpu = _cuda.device_count() > 0
             self._spool = Spool()
-            name = "tritonbind-log-in"
-            threading.Thread(target=self._watch, args=[self._spool], name=name, daemon=True).start()
+            reader = threading.Thread(
+                target=self._watch, args=[self._spool], name="tritonbind-log-in", daemon=True
+            )
+            reader.start()
+            _exit.idle_threads.append(reader)
         return self._spool
 
     def _watch(self, spool: Spool) -> None:
@@ -219,3 +223,4 @@ def _write(file: str, records: list[Record]) -> None:
 
 
 router = _Router()
+_exit.after_servers_stop.append(router.remove_all)

@@ -19,8 +19,6 @@ from tritonbind.capi import (
 )
 
 capi: ModuleType
-# Called at exit, once the servers have stopped and before callbacks are shut out.
-after_servers_stop: list[Callable[[], object]]
 
 _Request = TypeVar("_Request")
 _View = TypeVar("_View", bound=TensorView)
@@ -225,6 +223,22 @@ def bare_server_options() -> ServerOptions:
 def server_at(address: int, /) -> Server | None: ...
 def drain_for(server: Server, seconds: int, /) -> None:
     """Let `stop` wait for work in flight, out of the exit timeout, before it stops Triton."""
+
+def set_hooks(
+    *,
+    open_library: Callable[[], int],
+    default_directories: Callable[[], dict[str, str]],
+    synchronize_gpu: Callable[[int], None],
+    copy_gpu_memory: Callable[[int, int, int, int], None],
+    host_model: Callable[[str, int, bytes, bytes, int], object],
+) -> None:
+    """The functions are held weakly."""
+
+def stop_servers() -> None:
+    """Cancel and stop every server, and let no other start."""
+
+def close_interpreter(has_other_threads: bool, /) -> None:
+    """Shut Triton's threads out of Python, and choose how the process ends."""
 
 def flights_in_progress(server: Server, /) -> int: ...
 def missing_functions() -> list[str]: ...

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from . import _native
+from . import _exit
 from ._loop_thread import LoopThread
 from ._streams import AsyncResponseIterator, ResponseIterator
 from .capi import InvalidArgumentError
@@ -68,5 +68,5 @@ def _shared_loop() -> LoopThread:
     with _loops_lock:
         if os.getpid() not in _loops_by_process:
             loop = _loops_by_process[os.getpid()] = LoopThread("tritonbind-loop")
-            _native.after_servers_stop.append(loop.close)
+            _exit.after_servers_stop.append(loop.close)
         return _loops_by_process[os.getpid()]

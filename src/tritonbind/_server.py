@@ -1,6 +1,5 @@
 """An embedded Triton server."""
 
-import atexit
 import dataclasses
 import json
 import logging
@@ -445,11 +444,3 @@ async def _in_thread(function: Callable[[], _Result]) -> _Result:
     # Nobody is left to hear of a failure after a cancellation.
     future.add_done_callback(lambda done: done.cancelled() or done.exception())
     return await asyncio.shield(future)
-
-
-@atexit.register
-def _stop_servers_with_listeners() -> None:
-    """capi stops every server at exit, but too late for their last records to be delivered."""
-    for server in router.servers_with_listeners():
-        if isinstance(server, Server):
-            server.stop(cancel=True)

@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 
 #include "backend.h"
+#include "hooks.h"
 #include "instance.h"
 #include "tritonserver_handles.h"
 
@@ -17,7 +18,7 @@ constexpr uint32_t kConfigVersion = 1;
 struct ModelState {
   ModelId id;
   TRITONSERVER_Server* server = nullptr;
-  PyRef model;  // A tritonbind.backend._host.HostedModel.
+  PyRef model;  // What hooks::host_model gave.
 };
 
 nb::str config_of(TRITONBACKEND_Model* model) {
@@ -82,9 +83,8 @@ TB_ENTRY_POINT TRITONBACKEND_ModelInitialize(TRITONBACKEND_Model* model) {
     check(api::BackendArtifacts(backend, &artifact, &backend_directory));
 
     const nb::object hosted =
-        call(nb::module_::import_("tritonbind.backend._host").attr("HostedModel"), config_of(model),
-             version, nb::bytes(directory), nb::bytes(backend_directory),
-             reinterpret_cast<uintptr_t>(server));
+        hooks::host_model(config_of(model), version, nb::bytes(directory),
+                          nb::bytes(backend_directory), reinterpret_cast<uintptr_t>(server));
     check(
         api::ModelSetState(model, new ModelState{{name, int64_t(version)}, server, PyRef(hosted)}));
     if (!auto_complete) return;

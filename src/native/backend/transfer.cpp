@@ -5,6 +5,7 @@
 
 #include "allocator.h"
 #include "dlpack.h"
+#include "hooks.h"
 #include "ndarray.h"
 
 namespace tb::backend {
@@ -23,8 +24,8 @@ void copy_bytes(void* to, const void* from, size_t size, Gpu gpu) {
   if (size == 0) return;
   if (!gpu) return void(std::memcpy(to, from, size));
   check(run_fallible_callback([&] {
-    call(nb::module_::import_("tritonbind._cuda").attr("copy"), reinterpret_cast<uintptr_t>(to),
-         reinterpret_cast<uintptr_t>(from), size, *gpu);
+    hooks::copy_gpu_memory(reinterpret_cast<uintptr_t>(to), reinterpret_cast<uintptr_t>(from), size,
+                           *gpu);
   }));
 }
 

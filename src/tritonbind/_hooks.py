@@ -1,0 +1,21 @@
+"""Gives the extension the Python functions that it calls, so that C++ names no module."""
+
+from . import _cuda, _native, _runtime
+
+
+def _host_model(
+    config: str, version: int, directory: bytes, backend_directory: bytes, server: int
+) -> object:
+    # Only a program that serves a model of ours pays for importing the backend.
+    from .backend._host import HostedModel
+
+    return HostedModel(config, version, directory, backend_directory, server)
+
+
+_native.set_hooks(
+    open_library=_runtime.open_library,
+    default_directories=_runtime.default_directories,
+    synchronize_gpu=_cuda.synchronize,
+    copy_gpu_memory=_cuda.copy,
+    host_model=_host_model,
+)
