@@ -16,7 +16,7 @@ if(TRITONBIND_SANITIZE)
   set(keep_symbols NOSTRIP)
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS src/native/*.cpp src/native/backend/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/native/*.cpp)
 file(GLOB generated_sources CONFIGURE_DEPENDS generated/native/*.cpp)
 
 nanobind_add_module(_native STABLE_ABI NB_DOMAIN tritonbind NB_SUPPRESS_WARNINGS NOMINSIZE ${keep_symbols}

@@ -4,14 +4,14 @@
 #include <cstdlib>
 
 #include "backend/backend.h"
-#include "bytes_codec.h"
-#include "hooks.h"
-#include "library.h"
-#include "model_index.h"
-#include "response.h"
-#include "server.h"
-#include "stream.h"
-#include "submit.h"
+#include "binding/library.h"
+#include "capi/response.h"
+#include "guards/model_index.h"
+#include "python/hooks.h"
+#include "server/server.h"
+#include "stream/stream.h"
+#include "stream/submit.h"
+#include "tensor/bytes_codec.h"
 
 namespace tb {
 namespace {

@@ -1,7 +1,7 @@
 // What the rest of the extension sees of the in-process Python backend.
 #pragma once
 
-#include "errors.h"
+#include "binding/errors.h"
 
 namespace tb::backend {
 

@@ -2,11 +2,11 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 
-#include "backend.h"
-#include "exchange.h"
-#include "server.h"
-#include "tensor_import.h"
-#include "tensor_view.h"
+#include "backend/backend.h"
+#include "backend/exchange.h"
+#include "server/server.h"
+#include "tensor/tensor_import.h"
+#include "tensor/tensor_view.h"
 
 namespace tb::backend {
 namespace {

@@ -1,9 +1,9 @@
 // The functions that make this extension module a Triton backend.
 #include <dlfcn.h>
 
-#include "backend.h"
-#include "hooks.h"
-#include "instance.h"
+#include "backend/backend.h"
+#include "backend/instance.h"
+#include "python/hooks.h"
 #include "tritonserver_handles.h"
 
 #define TB_ENTRY_POINT extern "C" __attribute__((visibility("default"))) TRITONSERVER_Error*

@@ -1,4 +1,4 @@
-#include "exchange.h"
+#include "backend/exchange.h"
 
 namespace tb::backend {
 namespace {

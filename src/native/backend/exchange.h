@@ -3,8 +3,8 @@
 
 #include <thread>
 
-#include "submit.h"
-#include "transfer.h"
+#include "backend/transfer.h"
+#include "stream/submit.h"
 
 namespace tb::backend {
 

@@ -1,4 +1,4 @@
-#include "instance.h"
+#include "backend/instance.h"
 
 #include <nanobind/stl/tuple.h>
 
@@ -6,8 +6,8 @@
 #include <chrono>
 #include <thread>
 
-#include "backend.h"
-#include "exchange.h"
+#include "backend/backend.h"
+#include "backend/exchange.h"
 
 namespace tb::backend {
 namespace {

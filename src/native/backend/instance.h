@@ -5,9 +5,9 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "server_core.h"
+#include "binding/values.h"
+#include "server/server_core.h"
 #include "tritonbackend_symbols.h"
-#include "values.h"
 
 namespace tb::backend {
 

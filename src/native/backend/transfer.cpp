@@ -1,12 +1,12 @@
-#include "transfer.h"
+#include "backend/transfer.h"
 
 #include <algorithm>
 #include <cstring>
 
-#include "allocator.h"
-#include "dlpack.h"
-#include "hooks.h"
-#include "ndarray.h"
+#include "python/hooks.h"
+#include "request/allocator.h"
+#include "tensor/dlpack.h"
+#include "tensor/ndarray.h"
 
 namespace tb::backend {
 namespace {

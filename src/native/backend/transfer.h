@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "instance.h"
-#include "memory.h"
+#include "backend/instance.h"
+#include "tensor/memory.h"
 
 namespace tb::backend {
 

@@ -1,0 +1,66 @@
+// One submission of one C request. Reusing a C request is unsafe in released cores.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+#include "request/allocator.h"
+#include "server/server_core.h"
+#include "tensor/memory.h"
+
+namespace tb {
+
+// Keeps itself alive from launch until Triton has both released the request and sent FINAL.
+class Flight : public std::enable_shared_from_this<Flight> {
+ public:
+  // Triton is given a key, not a pointer, because it can call back after FINAL.
+  static std::shared_ptr<Flight> find(void* key);
+  static std::vector<std::shared_ptr<Flight>> all_of(const ServerCore* server);
+
+  explicit Flight(ServerRef server) : server(std::move(server)) {}
+  virtual ~Flight();
+
+  // Creates the C request, for the caller to fill. Call it and launch() without the GIL.
+  TRITONSERVER_InferenceRequest* open(const ModelId& model);
+  // If this throws, neither on_response nor on_release will run.
+  void launch(TRITONSERVER_InferenceTrace* trace);
+
+  void cancel();
+  bool is_cancelled();
+  bool is_released() const { return released_; }
+
+  virtual void on_server_stopping();
+  // The server gave up waiting for this request.
+  virtual void abandon() {}
+  // The model that this flight's responses keep loaded, if they do.
+  virtual const ModelId* pinning_model() const { return nullptr; }
+  virtual void stop_pinning() {}
+
+  const ServerRef server;
+  AllocatorBinding allocator;
+  std::vector<Memory> inputs;  // Dropped at release.
+
+ protected:
+  // Takes ownership of `response`, which may be null.
+  virtual void on_response(TRITONSERVER_InferenceResponse* response, uint32_t flags) noexcept = 0;
+  virtual void on_release(uint32_t /* flags */) noexcept {}
+
+ private:
+  static void response_callback(TRITONSERVER_InferenceResponse*, uint32_t, void*) noexcept;
+  static void release_callback(TRITONSERVER_InferenceRequest*, uint32_t, void*) noexcept;
+  void finish_one_step() noexcept;
+
+  uintptr_t key_ = 0;
+  std::atomic<int> steps_left_{3};  // The submit call, the release and FINAL.
+  std::atomic<bool> released_{false};
+  std::atomic<bool> got_final_{false};
+
+  // Cancelling races with both submitting and deleting in Triton.
+  std::mutex mutex_;
+  TRITONSERVER_InferenceRequest* request_ = nullptr;
+  bool submitted_ = false;
+  bool cancel_wanted_ = false;
+};
+
+}  // namespace tb

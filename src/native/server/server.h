@@ -1,0 +1,65 @@
+// capi.Server.
+#pragma once
+
+#include "server/model_change.h"
+#include "server/server_core.h"
+#include "tritonserver_handles.h"
+
+namespace tb {
+
+class InferenceRequest;
+class InferenceTrace;
+
+class Server {
+ public:
+  static void construct(Server* self, ServerOptions& options) {
+    new (self) Server(ServerCore::start(options.use()));
+  }
+  explicit Server(ServerRef core, bool is_for_model = false)
+      : core_(std::move(core)), is_for_model_(is_for_model) {}
+
+  const ServerRef& core() const {
+    if (!core_ && stopped_) refuse_stopped();
+    if (!core_) refuse_closed<TRITONSERVER_Server>();
+    return core_;
+  }
+  // A model has a handle of its own, and so can call others while the server finishes its work.
+  const ServerRef& core_for_new_work() const {
+    if (stopped_) refuse_stopped();
+    return core();
+  }
+  Lease<TRITONSERVER_Server> use() const { return {{core(), core()->get()}}; }
+  ModelChange change_models(Change change, std::optional<std::string> model) const {
+    return {core(), change, std::move(model), is_for_model_ || in_callback()};
+  }
+
+  void infer_async(nb::pointer_and_handle<InferenceRequest> request, InferenceTrace* trace) const;
+
+  void stop(bool cancel) const {
+    if (const ServerRef core = core_) {
+      stopped_ = true;
+      core->stop(cancel);
+    }
+    release_dropped_references();
+  }
+  // Whoever takes the address holds no reference, so the server is never deleted.
+  uintptr_t address() const {
+    core()->keep_forever();
+    return reinterpret_cast<uintptr_t>(core()->get());
+  }
+  uint64_t generation() const { return core()->generation(); }
+
+  bool closed() const { return !core_; }
+  void close() { Server(std::move(core_)).stop(false); }
+
+ private:
+  [[noreturn]] static void refuse_stopped() {
+    throw Failure(TRITONSERVER_ERROR_UNAVAILABLE, "the server was stopped");
+  }
+
+  ServerRef core_;
+  bool is_for_model_;
+  mutable bool stopped_ = false;
+};
+
+}  // namespace tb
