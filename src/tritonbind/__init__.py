@@ -1,21 +1,21 @@
 """NVIDIA Triton Inference Server inside your Python process."""
 
 from . import _exit, _hooks  # noqa: F401 (they register themselves)
-from ._dtypes import TRITON_TO_NUMPY_DTYPE, to_config_type, to_data_type, to_numpy_dtype
-from ._logging import log
-from ._memory import DLDeviceType, MemoryAllocator, MemoryBuffer
-from ._metrics import Metric
-from ._model import Model
-from ._model_dictionary import ModelDictionary
-from ._options import ModelLoadDeviceLimit, Options, RateLimiterResource
-from ._request import InferenceRequest, RequestOptions
-from ._response import Classification, InferenceResponse
+from ._logging.router import log
+from ._model.model import Model
+from ._model.request import InferenceRequest, RequestOptions
+from ._model.response import Classification, InferenceResponse
+from ._model.sequence import Sequence
+from ._model.streams import AsyncResponseIterator, ResponseIterator
 from ._runtime import RuntimeNotFoundError, RuntimeSetupError
-from ._sequence import Sequence
-from ._server import Server
-from ._streams import AsyncResponseIterator, ResponseIterator
-from ._tensor import Tensor, TensorLike
-from ._tracing import Trace, TraceTarget
+from ._server.model_dictionary import ModelDictionary
+from ._server.options import ModelLoadDeviceLimit, Options, RateLimiterResource
+from ._server.server import Server
+from ._telemetry.metrics import Metric
+from ._telemetry.tracing import Trace, TraceTarget
+from ._tensor.dtypes import TRITON_TO_NUMPY_DTYPE, to_config_type, to_data_type, to_numpy_dtype
+from ._tensor.memory import DLDeviceType, MemoryAllocator, MemoryBuffer
+from ._tensor.tensor import Tensor, TensorLike
 from .capi import (
     AlreadyExistsError,
     CancelledError,

@@ -1,6 +1,7 @@
 """Gives the extension the Python functions that it calls, so that C++ names no module."""
 
-from . import _cuda, _native, _runtime
+from . import _native, _runtime
+from ._tensor import cuda
 
 
 def _host_model(
@@ -15,7 +16,7 @@ def _host_model(
 _native.set_hooks(
     open_library=_runtime.open_library,
     default_directories=_runtime.default_directories,
-    synchronize_gpu=_cuda.synchronize,
-    copy_gpu_memory=_cuda.copy,
+    synchronize_gpu=cuda.synchronize,
+    copy_gpu_memory=cuda.copy,
     host_model=_host_model,
 )

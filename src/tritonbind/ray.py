@@ -9,8 +9,8 @@ from collections.abc import AsyncIterator, Mapping
 from typing_extensions import Unpack
 
 from . import AsyncResponseIterator, InferenceResponse, Options, Server, UnavailableError
-from ._request import RequestOptions
-from ._tensor import TensorLike
+from ._model.request import RequestOptions
+from ._tensor.tensor import TensorLike
 
 try:
     from ray import serve

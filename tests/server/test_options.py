@@ -58,7 +58,7 @@ def test_options_reach_every_setter_of_the_c_api(run_program, tmp_path):
         """
         import sys
         from tritonbind import _native
-        from tritonbind._options import to_server_options
+        from tritonbind._server.options import to_server_options
 
         with Server("identity", log_file=sys.argv[1], log_error=True):
             pass

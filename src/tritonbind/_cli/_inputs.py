@@ -14,7 +14,8 @@ from typing import Any
 import numpy
 
 from .. import DataType, Tensor, TritonError, to_data_type
-from . import CommandError, _json_values
+from .._tensor import json
+from . import CommandError
 from ._embedded import listed, one_line
 
 _NPY_MAGIC = b"\x93NUMPY"
@@ -98,7 +99,7 @@ def _read_bytes(source: str) -> bytes:
 
 def _read_value(source: str) -> Any:
     try:
-        return _json_values.parse(source)
+        return json.parse(source)
     except ValueError as error:
         if source != "-" and not os.path.exists(source):
             if source.lstrip().startswith(("[", "{", '"')):
@@ -115,7 +116,7 @@ def _read_value(source: str) -> Any:
         except (ValueError, MemoryError, OverflowError, tokenize.TokenError) as error:
             raise ValueError(f"cannot read {source!r}: {error}") from None
     try:
-        return _json_values.parse(content)
+        return json.parse(content)
     except ValueError as error:
         raise ValueError(f"{source!r} is neither .npy nor valid JSON: {error}") from None
 
@@ -163,8 +164,8 @@ def _cast(value: Any, data_type: DataType) -> Tensor:
     if isinstance(value, _Strings):
         if data_type is not DataType.BYTES:
             raise ValueError("it takes numbers, not text: use --input")
-        return _json_values.to_tensor(value[0] if len(value) == 1 else list(value), data_type)
-    return _json_values.to_tensor(value, data_type)
+        return json.to_tensor(value[0] if len(value) == 1 else list(value), data_type)
+    return json.to_tensor(value, data_type)
 
 
 def _fit(shape: Sequence[int], wanted: Sequence[int], is_batched: bool) -> tuple[int, ...]:

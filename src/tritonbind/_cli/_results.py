@@ -9,9 +9,9 @@ import numpy
 from numpy.typing import NDArray
 
 from .. import DataType, InferenceResponse, Tensor
+from .._tensor.json import dumps, to_element, to_lists
 from . import CommandError
 from ._embedded import FORMAT_VERSION
-from ._json_values import dumps, to_element, to_lists
 
 _UNSAFE_IN_FILE_NAME = re.compile(r"^[.-]|[%/\\\x00-\x1f]")
 # Triton adds these to an ensemble's response, even outside a sequence.

@@ -101,7 +101,7 @@ def _nvidia_entries(runtime: Runtime, must_stay_inside: bool) -> dict[str, Entry
             f"the 'subprocess' Python backend is not installed in {folder}. "
             "Use the 'in_process' Python backend."
         )
-    from .worker import worker_entries
+    from .nvidia_worker import worker_entries
 
     return {
         **{f"python/{path.name}": path for path in folder.glob("*.py")},

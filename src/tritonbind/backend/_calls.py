@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, NoReturn
 
 from typing_extensions import Self
 
-from .. import _cuda, _loading, _native, capi
-from .._memory import allocate
+from .. import _native, capi
+from .._server import control
+from .._tensor import cuda
+from .._tensor.memory import allocate
 from ._errors import TritonError, TritonModelException, as_model_exception, code_of
 from ._place import Place, find_place
 from ._response import InferenceResponse
@@ -87,7 +89,7 @@ class ResponseIterator:
 
     async def _started(self) -> Self:
         """Wait until `next` would not block."""
-        from .._event_loop import readable
+        from .._aio.wakeup import readable
 
         while self._position == len(self._responses) and not self._is_finished():
             if self._stream is not None and not self._fetch(0):
@@ -157,7 +159,7 @@ def start_call(
 
 def _allocator_for(memory_type: capi.MemoryType, device: int) -> capi.ResponseAllocator | None:
     """Only a preference: without that GPU, the outputs go to host memory."""
-    if memory_type != capi.MemoryType.GPU or device >= _cuda.device_count():
+    if memory_type != capi.MemoryType.GPU or device >= cuda.device_count():
         return None
 
     def alloc_fn(
@@ -196,8 +198,8 @@ def load_model(
 ) -> None:
     """Load a model, in explicit mode. `config` is JSON; `files` has keys like `file:1/model.py`."""
     with as_model_exception():
-        parameters = _loading.load_parameters(files, to_str(config, "config") or None, None)
-        _loading.load(_server_of(find_place()), to_str(model_name, "model_name"), parameters)
+        parameters = control.load_parameters(files, to_str(config, "config") or None, None)
+        control.load(_server_of(find_place()), to_str(model_name, "model_name"), parameters)
 
 
 def unload_model(model_name: Text, unload_dependents: bool = False) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy
 
-from .._tensor import has_own_type
+from .._tensor.tensor import has_own_type
 from ..capi import DataType, InvalidArgumentError
 from ._errors import TritonError, TritonModelException
 from ._request import InferenceRequest

@@ -19,9 +19,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from .. import _loading, _native, capi
+from .. import _native, capi
 from .._arguments import to_integer
-from .._dtypes import DataTypeLike, to_config_type, to_data_type
+from .._server import control
+from .._tensor.dtypes import DataTypeLike, to_config_type, to_data_type
 from ._function_model import FunctionModel
 
 TensorSpecs: TypeAlias = "Mapping[str, DataTypeLike | tuple[DataTypeLike, Sequence[int]]]"
@@ -109,7 +110,7 @@ class FunctionRepository:
 
     def _load(self, core: capi.Server, name: str, entry: _Entry) -> None:
         previous = self._entries.get(name)
-        if previous is None and any(row["name"] == name for row in _loading.model_index(core)):
+        if previous is None and any(row["name"] == name for row in control.model_index(core)):
             raise capi.AlreadyExistsError(f"the server already has a model named {name!r}")
         folder = self._directory / name
         try:
@@ -117,7 +118,7 @@ class FunctionRepository:
                 (folder / "1").mkdir(parents=True)
                 (folder / f"libtriton_{_BACKEND}.so").symlink_to(Path(_native.__file__).resolve())
             _write_config(folder, entry.config)
-            _loading.load(core, name, {})
+            control.load(core, name, {})
         except BaseException:
             if previous is None:
                 shutil.rmtree(folder, ignore_errors=True)

@@ -7,7 +7,8 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Final
 
-from .. import _metrics, capi
+from .. import capi
+from .._telemetry import metrics
 from ._errors import as_model_exception
 from ._text import Text, to_str
 
@@ -64,7 +65,7 @@ def _log(level: Logger.LogLevel, message: Text) -> None:
 class Metric:
     """One labelled series, made by `MetricFamily.Metric`. It is published while it is kept."""
 
-    def __init__(self, metric: _metrics.Metric) -> None:
+    def __init__(self, metric: metrics.Metric) -> None:
         self._metric = metric
 
     def increment(self, value: float) -> None:
@@ -107,4 +108,4 @@ class MetricFamily:
     ) -> _Series:
         """The series with these labels. A histogram needs `buckets`, in rising order."""
         with as_model_exception():
-            return _Series(_metrics.Metric(self._family, labels, buckets=buckets))
+            return _Series(metrics.Metric(self._family, labels, buckets=buckets))

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from .. import _native, capi
-from .._dtypes import to_data_type
+from .._tensor.dtypes import to_data_type
 from ._config import using_decoupled_model_transaction_policy
 from ._errors import TritonError, TritonModelException, code_of, describe
 from ._monitoring import Logger
@@ -19,7 +19,7 @@ from ._response import InferenceResponse
 from ._tensor import Tensor, View
 
 if TYPE_CHECKING:
-    from .._loop_thread import LoopThread
+    from .._aio.loop_thread import LoopThread
 
 _CLASSES = InferenceRequest, Tensor, View
 
@@ -103,7 +103,7 @@ class Runner:
         # others, and deadlock when it called one of them.
         with self._loop_lock:
             if self._loop is None:
-                from .._loop_thread import LoopThread
+                from .._aio.loop_thread import LoopThread
 
                 self._loop = LoopThread(f"tritonbind-{self._place.model_name}")
             return self._loop

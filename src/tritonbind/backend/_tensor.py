@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
-from .. import _native, _tensor
-from .._dtypes import TRITON_TO_NUMPY_DTYPE, to_config_type, to_data_type
-from .._memory import bytes_of
+from .. import _native
+from .._tensor.dtypes import TRITON_TO_NUMPY_DTYPE, to_config_type, to_data_type
+from .._tensor.memory import bytes_of
+from .._tensor.tensor import Tensor as View
 from ..capi import DataType, InvalidArgumentError, MemoryType
 from ._errors import TritonModelException, as_model_exception
 from ._text import Text, to_str
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 
     from .._native import TensorSource
 
-View = _tensor.Tensor
 
 TRITON_STRING_TO_NUMPY: dict[str, type[Any]] = {
     **{to_config_type(data_type): kind for data_type, kind in TRITON_TO_NUMPY_DTYPE.items()},

@@ -1,0 +1,1 @@
+"""Event loops: waking them, and running one on a thread."""

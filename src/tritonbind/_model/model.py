@@ -1,0 +1,210 @@
+"""A model of a running server."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, SupportsIndex, cast
+
+from .. import _native, capi
+from .._arguments import to_version
+from .request import InferenceRequest, RequestOptions, shows_request_options
+from .sequence import Sequence
+from .signature import Signature
+from .streams import AsyncResponseIterator, ResponseIterator
+from .submit import submit
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from .._server.server import Server
+    from .._tensor.tensor import Tensor, TensorLike
+
+
+class Model:
+    """A model by name. With version -1 it follows whichever version is the latest."""
+
+    name: str
+    version: int
+    state: str | None
+    """The state when `Server.models` listed it, such as "READY"."""
+    reason: str | None
+    """Why it was not ready then."""
+
+    def __init__(
+        self,
+        server: Server,
+        name: str,
+        version: SupportsIndex | str = -1,
+        state: str | None = None,
+        reason: str | None = None,
+    ) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f"the model name must be a str, not {type(name).__name__}")
+        self._describe(name, to_version(version), state, reason)
+        self._owner: Server | None = server
+        self._server: capi.Server | None = server._running()
+
+    def _describe(self, name: str, version: int, state: str | None, reason: str | None) -> None:
+        self.name, self.version, self.state, self.reason = name, version, state, reason
+        self._versions: dict[int, Model] = {}
+        self._known: Signature | None = None
+
+    @shows_request_options
+    def create_request(
+        self, *, inputs: Mapping[str, TensorLike] | None = None, **options: Unpack[RequestOptions]
+    ) -> InferenceRequest:
+        """A request that can be filled in and submitted any number of times."""
+        self._require_own(cast(dict[str, Model], options).pop("model", self))
+        given: Any = {} if inputs is None else inputs
+        # Jedi finds the keywords by following `**options` from call to call, as far as here.
+        return InferenceRequest(self, inputs=given, **options)  # type: ignore[arg-type]
+
+    @shows_request_options
+    def infer(
+        self,
+        inference_request: InferenceRequest | None = None,
+        raise_on_error: bool = True,
+        *,
+        inputs: Mapping[str, TensorLike] | None = None,
+        **options: Unpack[RequestOptions],
+    ) -> ResponseIterator:
+        """Submit a request and return at once. Iterate over the responses, or take `.result()`.
+
+        The keywords are the fields of `InferenceRequest`, and override those of a given request.
+        With `raise_on_error=False`, a failure comes as a response whose `error` is set.
+        """
+        if inference_request is None and not options:
+            stream = self._submit_inputs(inputs)
+        else:
+            stream = self._submit(inference_request, inputs, **options)
+        return ResponseIterator(self, stream, raise_on_error)
+
+    @shows_request_options
+    def async_infer(
+        self,
+        inference_request: InferenceRequest | None = None,
+        raise_on_error: bool = True,
+        *,
+        inputs: Mapping[str, TensorLike] | None = None,
+        **options: Unpack[RequestOptions],
+    ) -> AsyncResponseIterator:
+        """Like `infer`, for asyncio: `await` the result, or use `async for`."""
+        if inference_request is None and not options:
+            stream = self._submit_inputs(inputs)
+        else:
+            stream = self._submit(inference_request, inputs, **options)
+        return AsyncResponseIterator(self, stream, raise_on_error)
+
+    def sequence(self, correlation_id: str | SupportsIndex | None = None) -> Sequence:
+        """Begin a sequence of requests to a stateful model. The default id is a new one."""
+        return Sequence(self, correlation_id)
+
+    def ready(self) -> bool:
+        """Whether the model can take requests."""
+        core = self._running()
+        is_loaded = core.model_is_ready(self.name, self.version)
+        return is_loaded and _native.instances_are_ready(core, self.name, self.version)
+
+    def metadata(self) -> dict[str, Any]:
+        """The model's versions, inputs and outputs."""
+        return _parse(self._running().model_metadata(self.name, self.version))
+
+    def config(self, config_version: int = 1) -> dict[str, Any]:
+        """The model's configuration, after auto-completion."""
+        return _parse(self._running().model_config(self.name, self.version, config_version))
+
+    def statistics(self) -> dict[str, Any]:
+        """Counts and durations of the model's requests."""
+        return _parse(self._running().model_statistics(self.name, self.version))
+
+    def batch_properties(self) -> capi.ModelBatchFlag:
+        """Whether the first dimension is a batch."""
+        return self._running().model_batch_properties(self.name, self.version)[0]
+
+    def transaction_properties(self) -> capi.ModelTxnPropertyFlag:
+        """Whether the model sends one response for each request, or is decoupled."""
+        return self._running().model_transaction_properties(self.name, self.version)[0]
+
+    def __repr__(self) -> str:
+        return str({"name": self.name, "version": self.version, "state": self.state})
+
+    def __getstate__(self) -> tuple[str, int, str | None, str | None]:
+        return self.name, self.version, self.state, self.reason
+
+    def __setstate__(self, state: tuple[str, int, str | None, str | None]) -> None:
+        self._describe(*state)
+        self._owner = self._server = None
+
+    def __copy__(self) -> Model:
+        return self._at_version(self.version, remember=False)
+
+    def __deepcopy__(self, memo: object) -> Model:
+        return self.__copy__()
+
+    def _running(self) -> capi.Server:
+        if self._server is None:
+            raise capi.UnavailableError(
+                f"model {self.name!r} was unpickled and has no server: use Server.model()"
+            )
+        return self._server
+
+    def _submit_inputs(self, inputs: Mapping[str, TensorLike] | None) -> _native.Stream:
+        if type(inputs) is dict and self._server is not None:
+            return _native.submit(self._server, self.name, self.version, inputs, self._convert)
+        return self._submit(None, inputs)
+
+    def _submit(
+        self,
+        request: InferenceRequest | None,
+        inputs: Mapping[str, TensorLike] | None,
+        /,
+        **options: Unpack[RequestOptions],
+    ) -> _native.Stream:
+        if request is None:
+            return submit(self.create_request(inputs=inputs, **options))
+        if not isinstance(request, InferenceRequest):
+            raise TypeError(
+                f"expected an InferenceRequest, not {type(request).__name__}; "
+                "inputs are passed as inputs=..."
+            )
+        self._require_own(request.model)
+        changes: dict[str, Any] = {**options, **({} if inputs is None else {"inputs": inputs})}
+        if request.model.version == -1 != self.version:
+            changes["model"] = self
+        return submit(dataclasses.replace(request, **changes) if changes else request)
+
+    def _require_own(self, other: Model) -> None:
+        same_version = self.version == other.version or -1 in (self.version, other.version)
+        if other.name != self.name or other._server is not self._server or not same_version:
+            raise capi.InvalidArgumentError(f"the request was made for {other}, not for {self}")
+
+    def _convert(self, name: str, value: TensorLike) -> Tensor:
+        return self._signature().convert(name, value)
+
+    def _signature(self) -> Signature:
+        server = self._running()
+        generation = server._generation
+        if self._known is None or self._known.generation != generation:
+            try:
+                config = self.config()
+            except capi.TritonError:
+                # A stopped server would only say that it does not know the model.
+                server.is_live()
+                raise
+            self._known = Signature.from_config(config, generation)
+        return self._known
+
+    def _at_version(self, version: int, *, remember: bool = True) -> Model:
+        model = object.__new__(Model)
+        model._describe(self.name, version, self.state, self.reason)
+        model._owner, model._server = self._owner, self._server
+        if remember:
+            self._versions[version] = model
+        return model
+
+
+def _parse(message: capi.Message) -> dict[str, Any]:
+    parsed: dict[str, Any] = json.loads(message.serialize_to_json())
+    return parsed

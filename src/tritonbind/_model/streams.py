@@ -1,0 +1,196 @@
+"""Reading the responses of one request, by iterating or as a single result."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Coroutine, Generator
+from typing import TYPE_CHECKING
+
+from .._tensor.tensor import Tensor
+from ..capi import InvalidArgumentError, ModelTxnPropertyFlag, TritonError
+from .response import Classification, InferenceResponse
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    from .._native import ResponseFields, Stream
+    from .model import Model
+
+# A reader that never has to wait would otherwise starve the rest of its event loop.
+_RESPONSES_BETWEEN_YIELDS = 128
+
+
+class _Responses:
+    __slots__ = ("__weakref__", "_model", "_raise_on_error", "_result", "_stream", "_unbroken")
+
+    def __init__(self, model: Model, stream: Stream, raise_on_error: bool) -> None:
+        self._model = model
+        self._stream = stream
+        self._raise_on_error = raise_on_error
+        self._result: ResponseFields[Tensor] | None = None
+        self._unbroken = 0
+
+    def cancel(self) -> None:
+        """Ask the model to stop. What it has sent can still be read, and then its verdict."""
+        self._stream.cancel()
+
+    def close(self) -> None:
+        """Cancel the request if it has not ended, and discard what is unread."""
+        self._stream.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stream.close()
+
+    def _response(self, fields: ResponseFields[Tensor]) -> InferenceResponse:
+        version, request_id, parameters, outputs, error, final, rankings = fields
+        if error is not None and self._raise_on_error:
+            # A new exception, so that its traceback and these fields form no cycle.
+            raise type(error)(*error.args)
+        model = self._model
+        model = model._versions.get(version) or model._at_version(version)
+        response = InferenceResponse(model, request_id, parameters, outputs, error, None, final, {})
+        if rankings:
+            for name, rows in rankings.items():
+                response.classifications[name] = [[Classification(*c) for c in row] for row in rows]
+            rows = [row for rows in rankings.values() for row in rows]
+            if len(rows) == 1 and rows[0]:
+                response.classification_label = rows[0][0][2]
+        return response
+
+    def _require_one_response(self, *, looks_decoupled: bool = False) -> None:
+        try:
+            is_decoupled = ModelTxnPropertyFlag.DECOUPLED in self._model.transaction_properties()
+        except TritonError:
+            # The model is gone, but its responses may be here.
+            is_decoupled = looks_decoupled
+        if is_decoupled:
+            raise InvalidArgumentError(
+                f"model {self._model.name!r} is decoupled and may send any number of responses: "
+                "iterate over them"
+            )
+
+    def _only(self, timeout: float | None) -> InferenceResponse:
+        if self._result is None:
+            if self._stream.finished:
+                raise InvalidArgumentError("the response was already read, or the stream closed")
+            raise TimeoutError(f"model {self._model.name!r} did not answer within {timeout} s")
+        response = self._response(self._result)
+        if not response.final:
+            self._require_one_response(looks_decoupled=True)
+        return response
+
+
+class ResponseIterator(_Responses):
+    """The responses of `Model.infer`. Any number of threads may read; each response comes once.
+
+    Closing it, or dropping it after reading from it, cancels a request that has not ended.
+    """
+
+    __slots__ = ()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> InferenceResponse:
+        fields = self._stream.take(Tensor, None)
+        if fields is None:
+            raise StopIteration
+        return self._response(fields)
+
+    def result(self, timeout: float | None = None) -> InferenceResponse:
+        """The one response of a model that is not decoupled.
+
+        After `timeout` seconds it raises `TimeoutError`; the request goes on and can be read later.
+        """
+        if self._result is None:
+            self._require_one_response()
+            self._result = self._stream.take(Tensor, timeout) or self._result
+        return self._only(timeout)
+
+
+class AsyncResponseIterator(_Responses):
+    """The responses of `Model.async_infer`. Awaiting it gives `result()`.
+
+    A read that is cancelled loses nothing. Closing the iterator, or dropping it after reading from
+    it, cancels a request that has not ended.
+    """
+
+    __slots__ = ()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> InferenceResponse:
+        try:
+            self._unbroken += 1
+            if self._unbroken > _RESPONSES_BETWEEN_YIELDS:
+                self._unbroken = 0
+                await _yield_to_loop()
+            while (fields := self._stream.take(Tensor, 0)) is None:
+                if self._stream.finished:
+                    raise StopAsyncIteration
+                self._unbroken = 0
+                await _readable()(self._stream)
+            return self._response(fields)
+        finally:
+            # A traceback would keep this object, and so put off cancelling the request.
+            del self
+
+    async def result(self, timeout: float | None = None) -> InferenceResponse:
+        """The one response of a model that is not decoupled.
+
+        After `timeout` seconds it raises `TimeoutError`; the request goes on and can be read later.
+        """
+        try:
+            if self._result is None:
+                self._require_one_response()
+                self._result = self._stream.take(Tensor, 0)
+            if self._result is None and timeout is not None:
+                await _readable_within(self._stream, timeout)
+            elif self._result is None:
+                await _readable()(self._stream)
+            self._result = self._result or self._stream.take(Tensor, 0)
+            return self._only(timeout)
+        finally:
+            del self
+
+    def __await__(self) -> Generator[object, None, InferenceResponse]:
+        return self.result().__await__()
+
+    async def aclose(self) -> None:
+        """The same as `close`, for `contextlib.aclosing`."""
+        self._stream.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._stream.close()
+
+
+# asyncio takes longer to import than this whole package, so only its users pay for it.
+@functools.cache
+def _readable() -> Callable[[Stream], Coroutine[object, None, None]]:
+    from .._aio.wakeup import readable
+
+    return readable
+
+
+async def _yield_to_loop() -> None:
+    import asyncio
+
+    await asyncio.sleep(0)
+
+
+async def _readable_within(stream: Stream, timeout: float) -> None:
+    import asyncio
+
+    waiting = asyncio.ensure_future(_readable()(stream))
+    del stream
+    try:
+        await asyncio.wait([waiting], timeout=timeout)
+    finally:
+        waiting.cancel()

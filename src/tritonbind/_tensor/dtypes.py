@@ -1,0 +1,79 @@
+"""Data types as Triton, a model configuration and NumPy spell them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy
+
+from ..capi import DataType, InvalidArgumentError
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+DataTypeLike: TypeAlias = "DataType | str | DTypeLike"
+
+# BF16 is absent so that ml_dtypes is imported only when it is needed.
+TRITON_TO_NUMPY_DTYPE: dict[DataType, type[numpy.generic]] = {
+    DataType.BOOL: numpy.bool_,
+    DataType.UINT8: numpy.uint8,
+    DataType.UINT16: numpy.uint16,
+    DataType.UINT32: numpy.uint32,
+    DataType.UINT64: numpy.uint64,
+    DataType.INT8: numpy.int8,
+    DataType.INT16: numpy.int16,
+    DataType.INT32: numpy.int32,
+    DataType.INT64: numpy.int64,
+    DataType.FP16: numpy.float16,
+    DataType.FP32: numpy.float32,
+    DataType.FP64: numpy.float64,
+    DataType.BYTES: numpy.object_,
+}
+
+_BY_NUMPY_NAME = {numpy.dtype(kind).name: each for each, kind in TRITON_TO_NUMPY_DTYPE.items()}
+_BY_NUMPY_NAME["bfloat16"] = DataType.BF16
+
+_BY_NAME = {
+    **_BY_NUMPY_NAME,
+    **{prefix + each.name: each for each in _BY_NUMPY_NAME.values() for prefix in ("", "TYPE_")},
+    "TYPE_STRING": DataType.BYTES,
+}
+
+
+def to_data_type(data_type: DataTypeLike) -> DataType:
+    """The Triton type for `"FP32"`, `"TYPE_FP32"`, `numpy.float32` and the like."""
+    if isinstance(data_type, DataType):
+        return data_type
+    if isinstance(data_type, str) and data_type in _BY_NAME:
+        return _BY_NAME[data_type]
+    try:
+        # NumPy would take None for float64.
+        dtype = None if data_type is None else numpy.dtype(data_type)
+    except TypeError:
+        dtype = None
+    if dtype is None:
+        raise InvalidArgumentError(f"{data_type!r} is not a data type")
+    if dtype.kind in "OSUT":
+        return DataType.BYTES
+    if dtype.name not in _BY_NUMPY_NAME:
+        raise InvalidArgumentError(f"Triton has no data type for {dtype}")
+    return _BY_NUMPY_NAME[dtype.name]
+
+
+def to_numpy_dtype(data_type: DataTypeLike) -> numpy.dtype[numpy.generic]:
+    """The NumPy type: `object` for BYTES, and `ml_dtypes.bfloat16` for BF16."""
+    known = to_data_type(data_type)
+    if known is DataType.BF16:
+        import ml_dtypes
+
+        bfloat16: type[numpy.generic] = ml_dtypes.bfloat16
+        return numpy.dtype(bfloat16)
+    if known not in TRITON_TO_NUMPY_DTYPE:
+        raise InvalidArgumentError(f"NumPy has no type for {known.name}")
+    return numpy.dtype(TRITON_TO_NUMPY_DTYPE[known])
+
+
+def to_config_type(data_type: DataTypeLike) -> str:
+    """The name in a model configuration, such as `"TYPE_FP32"`; BYTES is `"TYPE_STRING"`."""
+    known = to_data_type(data_type)
+    return "TYPE_STRING" if known is DataType.BYTES else f"TYPE_{known.name}"

@@ -1,0 +1,1 @@
+from tests.server.conftest import make_server, run_program, server  # noqa: F401

@@ -1,0 +1,1 @@
+from tests.model.conftest import inputs, round_trip, server  # noqa: F401

@@ -1,0 +1,203 @@
+"""Whatever is passed arrives with exactly its values, or is refused with the reason."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+import tritonbind
+from tests.tensor.test_tensor import NUMERIC, OnlyDLPack
+from tritonbind import DataType, InvalidArgumentError, Tensor
+
+seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
+
+GRID = np.arange(12, dtype=np.float32).reshape(3, 4)
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, memoryview])
+@pytest.mark.parametrize(
+    "value",
+    [
+        GRID.T,
+        GRID[::2],
+        GRID[::-1, ::-1],
+        np.broadcast_to(GRID[0], (2, 4)),
+        np.asfortranarray(GRID),
+        GRID.astype(">f4").T,
+        np.frombuffer(b"\0" + GRID.tobytes(), np.float32, offset=1).reshape(3, 4),
+        GRID[:0],
+    ],
+)
+def test_any_layout_arrives(round_trip, value, wrap):
+    assert np.array_equal(round_trip("identity_2d", wrap(value)), value)
+
+
+@st.composite
+def laid_out(draw, ranks):
+    dtype = tritonbind.to_numpy_dtype(draw(st.sampled_from(NUMERIC)))
+    shape = draw(arrays.array_shapes(min_dims=ranks[0], max_dims=ranks[1], min_side=0, max_side=4))
+    size = int(np.prod(shape)) * dtype.itemsize
+    raw = np.frombuffer(draw(st.binary(min_size=size, max_size=size)), np.uint8).copy()
+    value = (raw % 2 if dtype.kind == "b" else raw).view(dtype).reshape(shape)
+    if dtype.name != "bfloat16" and draw(st.booleans()):
+        value = value.byteswap().view(dtype.newbyteorder())
+    steps = [slice(None, None, draw(st.sampled_from([1, -1, 2, -3]))) for _ in shape]
+    return value[(*steps, ...)].transpose(draw(st.permutations(range(len(shape)))))
+
+
+def native_bytes(value):
+    if value.dtype.name != "bfloat16" and not value.dtype.isnative:
+        value = value.byteswap()
+    return value.tobytes()
+
+
+@seeded
+@given(laid_out((0, 4)), st.booleans())
+def test_any_type_shape_strides_and_byte_order_become_a_tensor(value, through_dlpack):
+    exportable = value.dtype.name != "bfloat16" and value.dtype.isnative
+    tensor = Tensor.from_object(OnlyDLPack(value) if through_dlpack and exportable else value)
+    assert tensor.shape == value.shape
+    assert tensor.as_numpy().dtype.name == value.dtype.name
+    assert tensor.as_numpy().tobytes() == native_bytes(value)
+
+
+@seeded
+@given(laid_out((1, 1)))
+def test_any_type_comes_back_from_the_model_bit_for_bit(server, value):
+    model = server.model(f"identity_{tritonbind.to_data_type(value.dtype).name.lower()}")
+    output = np.asarray(model.infer(inputs={"INPUT0": value}).result().outputs["OUTPUT0"])
+    assert (output.dtype.name, output.tobytes()) == (value.dtype.name, native_bytes(value))
+
+
+@seeded
+@given(st.lists(st.binary() | st.text()))
+def test_any_strings_come_back(server, elements):
+    response = server.model("identity_bytes").infer(inputs={"INPUT0": elements}).result()
+    expected = [each.encode() if isinstance(each, str) else each for each in elements]
+    assert response.outputs["OUTPUT0"].to_bytes_array().tolist() == expected
+
+
+@seeded
+@given(
+    st.lists(st.sampled_from([b"\0", b"\0\0\0", b"\1", b"\xff"]) | st.binary()), st.integers(0, 4)
+)
+def test_the_decoder_takes_any_bytes(pieces, count):
+    data = b"".join(pieces)
+    try:
+        elements = Tensor(DataType.BYTES, (count,), data).to_bytes_array().tolist()
+    except InvalidArgumentError as error:
+        assert "BYTES" in str(error)
+    else:
+        assert b"".join(len(each).to_bytes(4, "little") + each for each in elements) == data
+
+
+@seeded
+@given(
+    st.lists(st.integers(-(2**65), 2**65) | st.integers(-300, 300), min_size=1, max_size=3),
+    st.sampled_from(NUMERIC),
+)
+def test_integers_are_cast_exactly_or_refused(values, data_type):
+    dtype = tritonbind.to_numpy_dtype(data_type)
+
+    def fits(value):
+        if dtype.kind in "iu":
+            return np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
+        with np.errstate(over="ignore"):
+            return float(dtype.type(float(value))) == value
+
+    if all(map(fits, values)):
+        assert [int(each) for each in Tensor.from_object(values, data_type).as_numpy()] == values
+    else:
+        with pytest.raises(InvalidArgumentError, match="cannot hold"):
+            Tensor.from_object(values, data_type)
+
+
+@pytest.mark.parametrize(
+    ("model", "value", "expected"),
+    [
+        ("identity", [1.0, 2.5], [1.0, 2.5]),
+        ("identity", (1, 2), [1.0, 2.0]),
+        ("identity", 0.1, [np.float32(0.1)]),
+        ("identity", np.float64(3), [3.0]),
+        ("identity", np.array(3.0), [3.0]),
+        ("identity", [], []),
+        ("identity", [np.inf, 1e30], [np.inf, np.float32(1e30)]),
+        ("identity", np.array([1, 2.5], object), [1.0, 2.5]),
+        ("identity", np.ma.array([1, 2], np.float32), [1.0, 2.0]),
+        ("identity_2d", [np.ones(2), [2, 3]], [[1, 1], [2, 3]]),
+        ("identity_int32", np.array([1, 2, 3], ">i4"), [1, 2, 3]),
+        ("identity_int32", [1, 2.0, True], [1, 2, 1]),
+        ("identity_int32", range(3), [0, 1, 2]),
+        ("identity_int64", [2**62 + 1, 1.0], [2**62 + 1, 1]),
+        ("identity_uint64", [2**64 - 1, 0], [2**64 - 1, 0]),
+        ("identity_uint8", b"\1\2", [1, 2]),
+        ("identity_bool", [True, 0], [True, False]),
+        ("identity_bf16", [1.5, -2], [1.5, -2]),
+        ("identity_bf16", np.array([1.5, 3, 7], ml_dtypes.bfloat16)[::2], [1.5, 7]),
+        ("identity_bytes", [b"a\0\0", b"\0"], [b"a\0\0", b"\0"]),
+        ("identity_bytes", "héllo", ["héllo".encode()]),
+        ("identity_bytes", b"raw", [b"raw"]),
+        ("identity_bytes", (bytearray(b"a"), np.str_("b")), [b"a", b"b"]),
+        ("identity_bytes", np.array(["é", "bc"])[::-1], [b"bc", "é".encode()]),
+        ("identity_bytes", np.array([b"a", b"bc"]), [b"a", b"bc"]),
+        ("identity_bytes", np.array([], object), []),
+        ("identity_bytes", [], []),
+    ],
+)
+def test_plain_values_take_the_models_type(round_trip, model, value, expected):
+    assert round_trip(model, value).as_numpy().tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("model", "value", "reason"),
+    [
+        ("identity_bytes", ["a", None], "element 1 must be str or bytes, not NoneType"),
+        ("identity_bytes", np.array(["a", 1], object), "element 1"),
+        ("identity_bytes", [1], "element 0"),
+        ("identity_bytes", ["\ud800"], "surrogate"),
+        ("identity_bytes", [["a"], ["b", "c"]], "length"),
+        ("identity_int32", [1, 2.5], "element 1 is 2.5"),
+        ("identity_int32", [2**31], "INT32 cannot hold"),
+        ("identity_int64", [float("nan")], "cannot hold"),
+        ("identity_int64", [2.0**63], "cannot hold"),
+        ("identity_uint8", [-1], "cannot hold"),
+        ("identity_bool", [2], "cannot hold"),
+        ("identity_fp16", [70000.0], "cannot hold"),
+        ("identity", [1e300], "cannot hold"),
+        ("identity", [1e-60], "cannot hold"),
+        ("identity", [2**24 + 1], "cannot hold"),
+        ("identity", [10**400], "cannot hold"),
+        ("identity", ["1.5"], "not str"),
+        ("identity", [1j], "not complex"),
+        ("identity", [None], "NoneType"),
+        ("identity", None, "NoneType"),
+        ("identity", np.zeros(2, np.complex64), "complex64"),
+        ("identity", np.zeros(2), "FP64"),
+        ("identity", np.ma.array([1, 2], np.float32, mask=[0, 1]), "masked"),
+        ("identity_2d", [[1], [2, 3]], "length"),
+    ],
+)
+def test_what_does_not_fit_is_refused_by_name(round_trip, model, value, reason):
+    with pytest.raises(InvalidArgumentError, match=f"INPUT0.*{reason}"):
+        round_trip(model, value)
+
+
+def test_a_list_that_contains_itself_is_refused(round_trip):
+    value = []
+    value.append(value)
+    with pytest.raises(InvalidArgumentError, match="nested"):
+        round_trip("identity", value)
+
+
+def test_an_unknown_input_is_named(server):
+    with pytest.raises(InvalidArgumentError, match=r"'IN'.*'INPUT0'"):
+        server.model("identity").infer(inputs={"IN": [1]})
+
+
+def test_the_model_reads_the_callers_array(server, inputs):
+    response = server.model("echo").infer(inputs=inputs).result()
+    assert response.parameters["input_address"] == inputs["INPUT0"].ctypes.data
+    output = response.outputs["OUTPUT0"]
+    assert np.asarray(output).ctypes.data == output.data_ptr
