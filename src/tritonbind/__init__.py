@@ -1,6 +1,6 @@
 """NVIDIA Triton Inference Server inside your Python process."""
 
-from . import _exit, _hooks  # noqa: F401 (they register themselves)
+from . import _exit, _hooks, _public  # noqa: F401 (the first two register themselves)
 from ._logging.router import log
 from ._model.model import Model
 from ._model.request import InferenceRequest, RequestOptions
@@ -95,3 +95,5 @@ __all__ = [
     "to_data_type",
     "to_numpy_dtype",
 ]
+
+_public.adopt_classes(__name__, "tritonbind._response")

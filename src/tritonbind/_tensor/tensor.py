@@ -42,7 +42,6 @@ class Tensor(_native.TensorView):
     also after the server has stopped.
     """
 
-    __module__ = "tritonbind"
     __slots__ = ("__weakref__",)
 
     def __init__(

@@ -9,7 +9,7 @@ import numpy
 from .. import _native
 from .._tensor.dtypes import TRITON_TO_NUMPY_DTYPE, to_config_type, to_data_type
 from .._tensor.memory import bytes_of
-from .._tensor.tensor import Tensor as View
+from .._tensor.tensor import Tensor as _View
 from ..capi import DataType, InvalidArgumentError, MemoryType
 from ._errors import TritonModelException, as_model_exception
 from ._text import Text, to_str
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
     from .._native import TensorSource
 
+
+View = _View
 
 TRITON_STRING_TO_NUMPY: dict[str, type[Any]] = {
     **{to_config_type(data_type): kind for data_type, kind in TRITON_TO_NUMPY_DTYPE.items()},

@@ -1,5 +1,6 @@
 """What a model imports as `triton_python_backend_utils`."""
 
+from .._public import adopt_classes
 from ._calls import ResponseIterator, get_model_dir, is_model_ready, load_model, unload_model
 from ._config import (
     ModelConfig,
@@ -74,3 +75,5 @@ __all__ = [
     "unload_model",
     "using_decoupled_model_transaction_policy",
 ]
+
+adopt_classes(__name__)

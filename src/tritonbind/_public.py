@@ -1,0 +1,17 @@
+"""Keeps private paths out of reprs and pickles, so that files can move."""
+
+import sys
+
+
+def adopt_classes(module_name: str, *former_modules: str) -> None:
+    """Make the classes in a module's `__all__` report that module.
+
+    Stored pickles find the same classes in `former_modules`.
+    """
+    module = sys.modules[module_name]
+    for name in module.__all__:
+        value = getattr(module, name)
+        is_class = isinstance(value, type) and value.__name__ == name
+        if is_class and value.__module__.startswith("tritonbind.") and "._" in value.__module__:
+            value.__module__ = module_name
+    sys.modules.update(dict.fromkeys(former_modules, module))
