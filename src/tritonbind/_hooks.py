@@ -8,7 +8,7 @@ def _host_model(
     config: str, version: int, directory: bytes, backend_directory: bytes, server: int
 ) -> object:
     # Only a program that serves a model of ours pays for importing the backend.
-    from .backend._host import HostedModel
+    from .backend._kinds.source.model import HostedModel
 
     return HostedModel(config, version, directory, backend_directory, server)
 

@@ -35,7 +35,7 @@ from .options import (
 )
 
 if TYPE_CHECKING:
-    from ..backend._functions import FunctionRepository, TensorSpecs
+    from ..backend._kinds.function.repository import FunctionRepository, TensorSpecs
 
 _Result = TypeVar("_Result")
 
@@ -269,7 +269,7 @@ class Server:
         any length. The function gets arrays by keyword and returns a dict, or its one output. A
         generator streams. With `max_batch_size`, it gets the rows of several requests at once.
         """
-        from ..backend._functions import FunctionRepository
+        from ..backend._kinds.function.repository import FunctionRepository
 
         with self._lock:
             core, run = self._running(), self._run

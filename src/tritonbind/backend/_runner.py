@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _native, capi
 from .._tensor.dtypes import to_data_type
-from ._config import using_decoupled_model_transaction_policy
-from ._errors import TritonError, TritonModelException, code_of, describe
-from ._monitoring import Logger
-from ._place import Place, current_place, running_in
-from ._request import InferenceRequest
-from ._response import InferenceResponse
-from ._tensor import Tensor, View
+from ._api.config import using_decoupled_model_transaction_policy
+from ._api.errors import TritonError, TritonModelException, code_of, describe
+from ._api.monitoring import Logger
+from ._api.place import Place, current_place, running_in
+from ._api.request import InferenceRequest
+from ._api.response import InferenceResponse
+from ._api.tensor import Tensor, View
 
 if TYPE_CHECKING:
     from .._aio.loop_thread import LoopThread

@@ -1,16 +1,16 @@
 """What a model imports as `triton_python_backend_utils`."""
 
 from .._public import adopt_classes
-from ._calls import ResponseIterator, get_model_dir, is_model_ready, load_model, unload_model
-from ._config import (
+from ._api.calls import ResponseIterator, get_model_dir, is_model_ready, load_model, unload_model
+from ._api.config import (
     ModelConfig,
     get_input_config_by_name,
     get_output_config_by_name,
     using_decoupled_model_transaction_policy,
 )
-from ._errors import TritonError, TritonModelException
-from ._monitoring import Logger, Metric, MetricFamily
-from ._request import (
+from ._api.errors import TritonError, TritonModelException
+from ._api.monitoring import Logger, Metric, MetricFamily
+from ._api.request import (
     TRITONSERVER_MEMORY_CPU,
     TRITONSERVER_MEMORY_GPU,
     TRITONSERVER_REQUEST_FLAG_SEQUENCE_END,
@@ -22,13 +22,13 @@ from ._request import (
     PreferredMemory,
     get_input_tensor_by_name,
 )
-from ._response import (
+from ._api.response import (
     TRITONSERVER_RESPONSE_COMPLETE_FINAL,
     InferenceResponse,
     InferenceResponseSender,
     get_output_tensor_by_name,
 )
-from ._tensor import (
+from ._api.tensor import (
     TRITON_STRING_TO_NUMPY,
     Tensor,
     deserialize_bytes_tensor,

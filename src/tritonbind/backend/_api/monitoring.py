@@ -7,10 +7,10 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Final
 
-from .. import capi
-from .._telemetry import metrics
-from ._errors import as_model_exception
-from ._text import Text, to_str
+from ... import capi
+from ..._telemetry import metrics
+from .errors import as_model_exception
+from .text import Text, to_str
 
 
 class Logger:

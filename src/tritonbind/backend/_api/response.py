@@ -6,9 +6,9 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Final, TypeAlias
 
-from .. import _native, capi
-from ._errors import TritonError, TritonModelException
-from ._tensor import Tensor, require_tensors
+from ... import _native, capi
+from .errors import TritonError, TritonModelException
+from .tensor import Tensor, require_tensors
 
 Parameters: TypeAlias = Mapping[str, str | int | float | bool]
 

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, NoReturn
 
 from typing_extensions import Self
 
-from .. import _native, capi
-from .._server import control
-from .._tensor import cuda
-from .._tensor.memory import allocate
-from ._errors import TritonError, TritonModelException, as_model_exception, code_of
-from ._place import Place, find_place
-from ._response import InferenceResponse
-from ._tensor import Tensor, View, named
-from ._text import Text, to_str
+from ... import _native, capi
+from ..._server import control
+from ..._tensor import cuda
+from ..._tensor.memory import allocate
+from .errors import TritonError, TritonModelException, as_model_exception, code_of
+from .place import Place, find_place
+from .response import InferenceResponse
+from .tensor import Tensor, View, named
+from .text import Text, to_str
 
 if TYPE_CHECKING:
-    from .._native import ResponseFields
+    from ..._native import ResponseFields
 
 
 @dataclasses.dataclass
@@ -89,7 +89,7 @@ class ResponseIterator:
 
     async def _started(self) -> Self:
         """Wait until `next` would not block."""
-        from .._aio.wakeup import readable
+        from ..._aio.wakeup import readable
 
         while self._position == len(self._responses) and not self._is_finished():
             if self._stream is not None and not self._fetch(0):

@@ -5,9 +5,9 @@ import traceback
 from collections.abc import Iterator
 from typing import Final
 
-from .. import capi
-from ..capi import ErrorCode
-from ._text import Text, to_str
+from ... import capi
+from ...capi import ErrorCode
+from .text import Text, to_str
 
 _CODES = {
     capi.UnknownError: ErrorCode.UNKNOWN,

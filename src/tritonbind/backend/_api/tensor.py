@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
-from .. import _native
-from .._tensor.dtypes import TRITON_TO_NUMPY_DTYPE, to_config_type, to_data_type
-from .._tensor.memory import bytes_of
-from .._tensor.tensor import Tensor as _View
-from ..capi import DataType, InvalidArgumentError, MemoryType
-from ._errors import TritonModelException, as_model_exception
-from ._text import Text, to_str
+from ... import _native
+from ..._tensor.dtypes import TRITON_TO_NUMPY_DTYPE, to_config_type, to_data_type
+from ..._tensor.memory import bytes_of
+from ..._tensor.tensor import Tensor as _View
+from ...capi import DataType, InvalidArgumentError, MemoryType
+from .errors import TritonModelException, as_model_exception
+from .text import Text, to_str
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
     from typing_extensions import Buffer, CapsuleType
 
-    from .._native import TensorSource
+    from ..._native import TensorSource
 
 
 View = _View

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy
 
-from .._tensor.tensor import has_own_type
-from ..capi import DataType, InvalidArgumentError
-from ._errors import TritonError, TritonModelException
-from ._request import InferenceRequest
-from ._response import TRITONSERVER_RESPONSE_COMPLETE_FINAL as FINAL
-from ._response import InferenceResponse
-from ._tensor import Tensor, View, named
+from ...._tensor.tensor import has_own_type
+from ....capi import DataType, InvalidArgumentError
+from ..._api.errors import TritonError, TritonModelException
+from ..._api.request import InferenceRequest
+from ..._api.response import TRITONSERVER_RESPONSE_COMPLETE_FINAL as FINAL
+from ..._api.response import InferenceResponse
+from ..._api.tensor import Tensor, View, named
 
 
 class FunctionModel:

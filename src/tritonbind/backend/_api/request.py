@@ -8,14 +8,14 @@ import operator
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Final, Literal, overload
 
-from .. import _native, capi
-from ..capi import MemoryType
-from ._calls import Call, ResponseIterator, start_call
-from ._errors import TritonModelException
-from ._place import Place, find_place
-from ._response import InferenceResponse, InferenceResponseSender, Parameters, checked_parameters
-from ._tensor import Tensor, require_tensors
-from ._text import Text, to_str
+from ... import _native, capi
+from ...capi import MemoryType
+from .calls import Call, ResponseIterator, start_call
+from .errors import TritonModelException
+from .place import Place, find_place
+from .response import InferenceResponse, InferenceResponseSender, Parameters, checked_parameters
+from .tensor import Tensor, require_tensors
+from .text import Text, to_str
 
 if TYPE_CHECKING:
     import asyncio

@@ -6,7 +6,8 @@ import pytest
 import tritonbind
 from tests import support
 from tests.backend.writing import write_python_model
-from tritonbind.backend import _tensor, pb_utils
+from tritonbind.backend import pb_utils
+from tritonbind.backend._api import tensor as _tensor
 
 STREAMS = """
     def execute(self, requests):

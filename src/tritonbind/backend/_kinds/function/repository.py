@@ -19,11 +19,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from .. import _native, capi
-from .._arguments import to_integer
-from .._server import control
-from .._tensor.dtypes import DataTypeLike, to_config_type, to_data_type
-from ._function_model import FunctionModel
+from .... import _native, capi
+from ...._arguments import to_integer
+from ...._server import control
+from ...._tensor.dtypes import DataTypeLike, to_config_type, to_data_type
+from .model import FunctionModel
 
 TensorSpecs: TypeAlias = "Mapping[str, DataTypeLike | tuple[DataTypeLike, Sequence[int]]]"
 

@@ -18,7 +18,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from ._place import PLACE_KEY, Place, find_place
+from ..._api.place import PLACE_KEY, Place, find_place
 
 _scopes: dict[str, Scope] = {}
 _numbers = itertools.count(1)

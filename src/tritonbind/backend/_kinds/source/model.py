@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .. import _native, capi
-from . import _functions, install
-from ._config import ModelConfig
-from ._errors import describe
-from ._imports import Scope
-from ._place import Place, running_in
-from ._runner import Runner
+from .... import _native, capi
+from ... import install
+from ..._api.config import ModelConfig
+from ..._api.errors import describe
+from ..._api.place import Place, running_in
+from ..._runner import Runner
+from ..function import repository as _functions
+from .imports import Scope
 
 _SOURCE_NAME = "model.py"
 

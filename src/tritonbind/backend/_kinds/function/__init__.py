@@ -1,0 +1,1 @@
+"""A function given to `Server.add_model`."""
