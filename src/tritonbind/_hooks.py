@@ -8,9 +8,9 @@ def _host_model(
     config: str, version: int, directory: bytes, backend_directory: bytes, server: int
 ) -> object:
     # Only a program that serves a model of ours pays for importing the backend.
-    from .backend._kinds.source.model import HostedModel
+    from .backend._host import open_model
 
-    return HostedModel(config, version, directory, backend_directory, server)
+    return open_model(config, version, directory, backend_directory, server)
 
 
 _native.set_hooks(

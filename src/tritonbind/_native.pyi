@@ -20,7 +20,6 @@ from tritonbind.capi import (
 
 capi: ModuleType
 
-_Request = TypeVar("_Request")
 _View = TypeVar("_View", bound=TensorView)
 
 @type_check_only
@@ -160,24 +159,16 @@ RequestDetails: TypeAlias = tuple[
 
 @final
 class BackendRequest(TraceParent):
-    """A request that the in-process backend serves. Dropped while open, it ends with an error."""
+    """A request that the extension serves as a backend: see `Served` in backend/_port.py."""
 
     wants_reschedule: bool
     def details(self) -> RequestDetails: ...
-    def answer(self, response: object, /) -> None:
-        """End with a `pb_utils.InferenceResponse`. Within `execute`, it is sent afterwards."""
-    def send(self, response: object, is_final: bool) -> None: ...
+    def take_inputs(self, type: type[_View], /) -> list[tuple[str, _View]]: ...
+    def answer(self, reply: object, /) -> None: ...
+    def send(self, reply: object, is_final: bool, /) -> None: ...
     def is_cancelled(self) -> bool: ...
     @property
     def is_open(self) -> bool: ...
-
-def wrap_requests(
-    batch: list[BackendRequest],
-    classes: tuple[type[_Request], type[object], type[TensorView]],
-    place: object,
-    /,
-) -> list[_Request]:
-    """Move the inputs into new objects of `pb_utils.InferenceRequest` and `pb_utils.Tensor`."""
 
 def instances_are_ready(server: Server, name: str, version: int, /) -> bool:
     """False if the `is_ready` of an in-process instance of the model says no."""

@@ -109,7 +109,7 @@ def observe(server):
 def main(repository):
     options = {"model_control_mode": "explicit", "startup_models": write_models(repository)}
     with tritonbind.Server(model_repository=repository, log_error=False, **options) as server:
-        print(json.dumps(observe(server)))
+        print(json.dumps(observe(server)), flush=True)
 
 
 if __name__ == "__main__":

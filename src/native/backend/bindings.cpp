@@ -1,5 +1,4 @@
-#include <nanobind/stl/pair.h>
-#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/variant.h>
 
 #include "backend/backend.h"
@@ -13,58 +12,14 @@ namespace {
 
 bool bound = false;
 
-// The slots of pb_utils' classes. Looking up by a C string would make a new Python string each
-// time.
-struct Slots {
-  static nb::handle intern(const char* name) { return PyUnicode_InternFromString(name); }
-  const nb::handle name = intern("_name"), view = intern("_view"), array = intern("_array"),
-                   tensors = intern("_tensors"), error = intern("_error"),
-                   parameters = intern("_parameters"), served = intern("_served"),
-                   place = intern("_place"), known_call = intern("_known_call"),
-                   inputs = intern("_inputs");
-};
-
-const Slots& slots() {
-  static const Slots interned;
-  return interned;
-}
-
-// An instance of a Python class, with no call of its __init__.
-nb::object blank(nb::handle type) {
-  PyObject* instance = PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(type.ptr()), 0);
-  if (!instance) throw nb::python_error();
-  return nb::steal(instance);
-}
-
 // Moves the inputs out, so that a sender which outlives them does not keep their memory.
-nb::list take_inputs(Exchange& exchange, nb::handle tensor_type, nb::handle view_type) {
+nb::list take_inputs(const BackendRequest& self, nb::type_object_t<TensorView> view_type) {
   nb::list inputs;
-  for (auto& [name, tensor] : std::exchange(exchange.data.inputs, {})) {
-    const nb::object input = blank(tensor_type);
-    nb::setattr(input, slots().name, to_str(name));
-    nb::setattr(input, slots().view, make_instance<TensorView>(view_type, std::move(tensor)));
-    nb::setattr(input, slots().array, nb::none());
-    inputs.append(input);
+  for (auto& [name, tensor] : std::exchange(self.exchange->data.inputs, {})) {
+    inputs.append(
+        nb::make_tuple(to_str(name), make_instance<TensorView>(view_type, std::move(tensor))));
   }
   return inputs;
-}
-
-nb::list wrap_requests(
-    nb::list batch,
-    std::tuple<nb::type_object, nb::type_object, nb::type_object_t<TensorView>> classes,
-    nb::handle place) {
-  const auto& [request_type, tensor_type, view_type] = classes;
-  nb::list requests;
-  for (nb::handle served : batch) {
-    const nb::object request = blank(request_type);
-    Exchange& exchange = *nb::cast<const BackendRequest&>(served).exchange;
-    nb::setattr(request, slots().served, served);
-    nb::setattr(request, slots().place, place);
-    nb::setattr(request, slots().known_call, nb::none());
-    nb::setattr(request, slots().inputs, take_inputs(exchange, tensor_type, view_type));
-    requests.append(request);
-  }
-  return requests;
 }
 
 nb::tuple details(const BackendRequest& self) {
@@ -80,19 +35,18 @@ nb::tuple details(const BackendRequest& self) {
                         outputs, to_str(data.trace_context));
 }
 
-// From a pb_utils.InferenceResponse.
-Reply to_reply(nb::handle response) {
+// From a `Reply` of backend/_port.py.
+Reply to_reply(const nb::tuple& fields) {
   Reply reply;
-  for (nb::handle tensor : nb::cast<nb::list>(nb::getattr(response, slots().tensors))) {
-    reply.add_output(to_text(nb::getattr(tensor, slots().name), "an output name"),
-                     import_tensor(nb::getattr(tensor, slots().view)));
+  for (nb::handle output : fields[0]) {
+    const auto pair = nb::cast<nb::tuple>(output);
+    reply.add_output(to_text(pair[0], "an output name"), import_tensor(pair[1]));
   }
-  if (const nb::object failure = nb::getattr(response, slots().error); !failure.is_none()) {
-    const auto message =
-        nb::cast<nb::bytes>(failure.attr("message")().attr("encode")("utf-8", "backslashreplace"));
-    reply.error.emplace(nb::cast<TRITONSERVER_Error_Code>(failure.attr("code")()), message.c_str());
+  if (const nb::object error = fields[1]; !error.is_none()) {
+    const auto message = nb::cast<nb::bytes>(error[1].attr("encode")("utf-8", "backslashreplace"));
+    reply.error.emplace(TRITONSERVER_Error_Code(nb::cast<int>(error[0])), message.c_str());
   }
-  if (const nb::object values = nb::getattr(response, slots().parameters); !values.is_none()) {
+  if (const nb::object values = fields[2]; !values.is_none()) {
     for (const auto [key, value] : nb::cast<nb::dict>(values)) {
       const std::string text = to_text(key, "a parameter name");
       reply.parameters.emplace_back(text, to_parameter_value(value, text));
@@ -101,8 +55,8 @@ Reply to_reply(nb::handle response) {
   return reply;
 }
 
-void send(const BackendRequest& self, nb::handle response, bool is_final) {
-  const auto reply = response.is_none() ? std::nullopt : std::optional(to_reply(response));
+void send(const BackendRequest& self, std::optional<nb::tuple> fields, bool is_final) {
+  const auto reply = fields ? std::optional(to_reply(*fields)) : std::nullopt;
   without_gil([&] { self.exchange->send(reply ? &*reply : nullptr, is_final); });
 }
 
@@ -130,14 +84,14 @@ void bind_backend(nb::module_& module) {
   using Self = const BackendRequest&;
   nb::class_<BackendRequest, TraceParent>(module, "BackendRequest", nb::is_final())
       .def("details", details)
-      .def("answer", [](Self self, nb::handle reply) { self.exchange->answer(to_reply(reply)); })
-      .def("send", send, "response"_a.none(), "is_final"_a)
+      .def("take_inputs", take_inputs)
+      .def("answer", [](Self self, nb::tuple reply) { self.exchange->answer(to_reply(reply)); })
+      .def("send", send, "reply"_a.none(), "is_final"_a)
       .def("is_cancelled", [](Self self) { return self.exchange->is_cancelled(); })
       .def_prop_ro("is_open", [](Self self) { return self.exchange->is_open(); })
       .def_prop_rw(
           "wants_reschedule", [](Self self) { return self.exchange->wants_reschedule.load(); },
           [](Self self, bool wanted) { self.exchange->wants_reschedule = wanted; });
-  module.def("wrap_requests", wrap_requests);
   module.def("instances_are_ready", instances_are_ready);
   bound = true;
 }

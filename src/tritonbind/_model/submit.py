@@ -32,6 +32,8 @@ def submit(request: InferenceRequest) -> _native.Stream:
         from .response_queue import feeder
 
         feed = feeder(request.response_queue, model)
+    # A model that calls another gives the request that it serves, whose trace becomes the parent.
+    parent = request.trace if isinstance(request.trace, _native.TraceParent) else None
     stream, second = _native.submit_with(
         server,
         model.name,
@@ -41,8 +43,9 @@ def submit(request: InferenceRequest) -> _native.Stream:
         settings,
         allocator,
         None,
-        None if request.trace is None else begin_trace(request.trace),
+        None if request.trace is None or parent else begin_trace(request.trace),
         feed is not None,
+        parent,
     )
     if feed and second:
         feed(second)

@@ -2,29 +2,53 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import inspect
+import itertools
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .. import _native, capi
-from .._tensor.dtypes import to_data_type
 from ._api.config import using_decoupled_model_transaction_policy
-from ._api.errors import TritonError, TritonModelException, code_of, describe
+from ._api.errors import TritonModelException, code_of, describe
 from ._api.monitoring import Logger
 from ._api.place import Place, current_place, running_in
-from ._api.request import InferenceRequest
+from ._api.request import to_request
 from ._api.response import InferenceResponse
-from ._api.tensor import Tensor, View
+from ._platform import Failure, UnavailableError, open_loop, to_data_type
+from ._port import Served
 
 if TYPE_CHECKING:
     from .._aio.loop_thread import LoopThread
 
-_CLASSES = InferenceRequest, Tensor, View
+
+class Instance(abc.ABC):
+    """What the native backend reads and calls."""
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        self.is_decoupled = using_decoupled_model_transaction_policy(config)
+        self.is_batched = config["max_batch_size"] > 0
+        self.has_sequences = "sequence_batching" in config
+        self.outputs = [
+            (output["name"], to_data_type(output["data_type"]), _shapes(output, self.is_batched))
+            for output in config["output"]
+        ]
+
+    @abc.abstractmethod
+    def execute(self, batch: Sequence[Served]) -> None:
+        """Run a batch. Whatever goes wrong becomes the error of its requests."""
+
+    @abc.abstractmethod
+    def require_ready(self) -> None:
+        """Raise unless the instance can take requests."""
+
+    @abc.abstractmethod
+    def finalize(self) -> None:
+        """Let go of the model."""
 
 
-class Runner:
+class Runner(Instance):
     """Calls the methods of an initialised `TritonPythonModel`."""
 
     def __init__(
@@ -37,29 +61,22 @@ class Runner:
         overlaps: bool = False,
     ) -> None:
         """With `overlaps`, or if decoupled, the next batch does not wait for an async one."""
-        self.is_decoupled = using_decoupled_model_transaction_policy(config)
-        self.is_batched = config["max_batch_size"] > 0
-        self.has_sequences = "sequence_batching" in config
-        self.outputs = [
-            (output["name"], to_data_type(output["data_type"]), _shapes(output, self.is_batched))
-            for output in config["output"]
-        ]
+        super().__init__(config)
         self._model = model
         self._place = place
+        self._places = itertools.repeat(place)
         self._on_finalized = on_finalized
         self._overlaps = overlaps or self.is_decoupled
         self._loop: LoopThread | None = None
         self._loop_lock = threading.Lock()
         place.is_serving = True
 
-    def execute(self, batch: list[_native.BackendRequest]) -> None:
-        """Run a batch. Whatever goes wrong becomes the error of its requests."""
-        place = self._place
+    def execute(self, batch: Sequence[Served]) -> None:
         # It stays set: the thread does nothing but run instances.
-        if current_place.get() is not place:
-            current_place.set(place)
+        if current_place.get() is not self._place:
+            current_place.set(self._place)
         try:
-            result = self._model.execute(_native.wrap_requests(batch, _CLASSES, place))
+            result = self._model.execute([*map(to_request, batch, self._places)])
             if type(result) is not list and inspect.isawaitable(result):
                 self._await(batch, result)
             else:
@@ -82,7 +99,7 @@ class Runner:
                 is_ready = False
                 Logger.log_error(describe(f"is_ready of {self._place.model_name!r} failed", error))
         if not is_ready:
-            raise capi.UnavailableError(f"model {self._place.model_name!r} says it is not ready")
+            raise UnavailableError(f"model {self._place.model_name!r} says it is not ready")
 
     def finalize(self) -> None:
         """Call the model's `finalize`, and let go of it."""
@@ -99,28 +116,24 @@ class Runner:
         self._on_finalized()
 
     def _running_loop(self) -> LoopThread:
-        # Models block inside `async def` all the time, so on a shared loop one would stall the
-        # others, and deadlock when it called one of them.
         with self._loop_lock:
             if self._loop is None:
-                from .._aio.loop_thread import LoopThread
-
-                self._loop = LoopThread(f"tritonbind-{self._place.model_name}")
+                self._loop = open_loop(f"tritonbind-{self._place.model_name}")
             return self._loop
 
-    def _await(self, batch: list[_native.BackendRequest], result: Awaitable[object]) -> None:
+    def _await(self, batch: Sequence[Served], result: Awaitable[object]) -> None:
         if self._overlaps:
             self._running_loop().start(self._finish(batch, result))
         else:
             self._answer(batch, self._running_loop().run(result))
 
-    async def _finish(self, batch: list[_native.BackendRequest], result: Awaitable[object]) -> None:
+    async def _finish(self, batch: Sequence[Served], result: Awaitable[object]) -> None:
         try:
             self._answer(batch, await result)
         except BaseException as error:
             self._fail(batch, error)
 
-    def _answer(self, batch: list[_native.BackendRequest], responses: object) -> None:
+    def _answer(self, batch: Sequence[Served], responses: object) -> None:
         if responses is None:
             return
         if self.is_decoupled:
@@ -138,7 +151,7 @@ class Runner:
                 if isinstance(response, InferenceResponse):
                     if served.wants_reschedule:
                         raise TritonModelException("a rescheduled request's response must be None")
-                    served.answer(response)
+                    served.answer(response._reply())
                 elif response is not None:
                     raise TritonModelException(
                         f"execute returned a {type(response).__name__}, not an InferenceResponse"
@@ -146,17 +159,20 @@ class Runner:
             except Exception as error:
                 self._fail([served], error)
 
-    def _fail(self, batch: list[_native.BackendRequest], error: BaseException) -> None:
+    def _fail(self, batch: Sequence[Served], error: BaseException) -> None:
         message = describe(f"model {self._place.model_name!r} failed", error)
-        response = InferenceResponse(error=TritonError(message, code_of(error)))
-        was_told = False
-        for served in batch:
-            # The request may have ended already.
-            with contextlib.suppress(capi.TritonError):
-                served.answer(response)
-                was_told = True
-        if not was_told and not all(served.is_cancelled() for served in batch):
-            Logger.log_error(message)
+        fail(batch, code_of(error), message)
+
+
+def fail(batch: Sequence[Served], code: int, message: str) -> None:
+    """End the requests that are still open with an error. If none is, log it."""
+    was_told = False
+    for served in batch:
+        with contextlib.suppress(Failure):
+            served.answer(((), (int(code), message), None))
+            was_told = True
+    if not was_told and not all(served.is_cancelled() for served in batch):
+        Logger.log_error(message)
 
 
 def _shapes(output: dict[str, Any], is_batched: bool) -> list[list[int]]:

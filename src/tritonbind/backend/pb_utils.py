@@ -76,4 +76,4 @@ __all__ = [
     "using_decoupled_model_transaction_policy",
 ]
 
-adopt_classes(__name__)
+adopt_classes(__name__, *(f"{__package__}._{name}" for name in ("errors", "response", "tensor")))

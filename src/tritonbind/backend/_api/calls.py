@@ -2,40 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
 import threading
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
-from typing_extensions import Self
-
-from ... import _native, capi
-from ..._server import control
-from ..._tensor import cuda
-from ..._tensor.memory import allocate
+from .._platform import ErrorCode, Failure, InvalidArgumentError
+from .._port import Call, Replies, Reply, Served
 from .errors import TritonError, TritonModelException, as_model_exception, code_of
 from .place import Place, find_place
 from .response import InferenceResponse
-from .tensor import Tensor, View, named
+from .tensor import Tensor, name_and_view, named
 from .text import Text, to_str
 
 if TYPE_CHECKING:
-    from ..._native import ResponseFields
-
-
-@dataclasses.dataclass
-class Call:
-    """A request without its inputs."""
-
-    model_name: str
-    model_version: int
-    request_id: str
-    correlation_id: int | str
-    flags: int
-    timeout: int
-    parameters: dict[str, str | int | float | bool]
-    outputs: set[str]
-    output_memory: tuple[capi.MemoryType, int] | None = None
+    from typing_extensions import Self
 
 
 class ResponseIterator:
@@ -45,20 +25,20 @@ class ResponseIterator:
     read, the next loop starts over. Dropping a half-read iterator cancels the call.
     """
 
-    def __init__(self, source: _native.Stream | InferenceResponse) -> None:
-        self._stream = source if isinstance(source, _native.Stream) else None
+    def __init__(self, source: Replies | InferenceResponse) -> None:
+        self._source = None if isinstance(source, InferenceResponse) else source
         self._responses = [source] if isinstance(source, InferenceResponse) else []
         self._position = 0
         self._lock = threading.Lock()
 
     def __iter__(self) -> Self:
-        if self._is_finished() and self._position == len(self._responses):
+        if self._source is None and self._position == len(self._responses):
             self._position = 0
         return self
 
     def __next__(self) -> InferenceResponse:
         with self._lock:
-            if self._position == len(self._responses) and not self._fetch(None):
+            if self._position == len(self._responses) and not self._fetch():
                 raise StopIteration
             self._position += 1
             return self._responses[self._position - 1]
@@ -75,30 +55,27 @@ class ResponseIterator:
 
     def cancel(self) -> None:
         """Ask the model to stop. Its remaining responses can still be read."""
-        if self._stream is not None:
-            self._stream.cancel()
+        if source := self._source:
+            source.cancel()
 
-    def _is_finished(self) -> bool:
-        return self._stream is None or self._stream.finished
-
-    def _fetch(self, timeout: float | None) -> bool:
-        fields = None if self._stream is None else self._stream.take(View, timeout)
-        if fields is not None:
-            self._responses.append(_to_response(fields))
-        return fields is not None
+    def _fetch(self) -> bool:
+        reply, is_last = self._source.take() if self._source else (None, True)
+        if is_last:
+            self._source = None
+        if reply is not None:
+            self._responses.append(_to_response(reply))
+        return reply is not None
 
     async def _started(self) -> Self:
         """Wait until `next` would not block."""
-        from ..._aio.wakeup import readable
-
-        while self._position == len(self._responses) and not self._is_finished():
-            if self._stream is not None and not self._fetch(0):
-                await readable(self._stream)
+        if self._position == len(self._responses) and self._source:
+            await self._source.wait()
+            self._fetch()
         return self
 
     def _only(self) -> InferenceResponse:
         """The answer of a model that is not decoupled, which may send FINAL apart from it."""
-        while self._fetch(None):
+        while self._fetch():
             pass
         return self._responses[-1 if self._responses[-1].has_error() else 0]
 
@@ -108,84 +85,33 @@ class ResponseIterator:
         return self._only()
 
 
-def _to_response(fields: ResponseFields[View]) -> InferenceResponse:
-    _, _, parameters, outputs, error, _, _ = fields
+def _to_response(reply: Reply) -> InferenceResponse:
+    outputs, error, parameters = reply
     if error is not None:
-        return _to_failure(error)
-    return InferenceResponse([named(*output) for output in outputs.items()], None, parameters)
-
-
-def _to_failure(error: capi.TritonError) -> InferenceResponse:
-    return InferenceResponse(error=TritonError(str(error), code_of(error)))
+        return InferenceResponse(error=TritonError(error[1], ErrorCode(error[0])))
+    return InferenceResponse([named(*output) for output in outputs], None, parameters)
 
 
 def start_call(
-    place: Place | None,
-    call: Call,
-    inputs: list[Tensor],
-    parent: _native.TraceParent | None,
-    decoupled: bool,
+    place: Place | None, call: Call, inputs: list[Tensor], parent: Served | None, decoupled: bool
 ) -> ResponseIterator:
     """Submit a request. If Triton refuses it, its one response has the error."""
-    if not _required(place).is_serving:
+    place = _required(place)
+    if not place.is_serving:
         raise TritonModelException("other models cannot be called during initialize or finalize")
-    views = {tensor._name: tensor._view for tensor in inputs}
-    model = call.model_name, call.model_version
+    views = dict(map(name_and_view, inputs))
     try:
-        server = _server_of(place)
         if len(views) < len(inputs):
-            raise capi.InvalidArgumentError("two inputs have the same name")
-        policy, _ = server.model_transaction_properties(*model)
-        if policy & capi.ModelTxnPropertyFlag.DECOUPLED and not decoupled:
-            raise capi.InvalidArgumentError(
-                f"model {call.model_name!r} is decoupled: call it with decoupled=True"
-            )
-        settings = _native.RequestSettings(
-            request_id=call.request_id,
-            flags=call.flags,
-            correlation_id=call.correlation_id,
-            timeout=call.timeout,
-            parameters=call.parameters,
-            outputs=call.outputs,
-        )
-        allocator = call.output_memory and _allocator_for(*call.output_memory)
-        stream, _ = _native.submit_with(
-            server, *model, views, _never_converted, settings, allocator, parent=parent
-        )
-    except capi.TritonError as error:
-        return ResponseIterator(_to_failure(error))
-    return ResponseIterator(stream)
-
-
-def _allocator_for(memory_type: capi.MemoryType, device: int) -> capi.ResponseAllocator | None:
-    """Only a preference: without that GPU, the outputs go to host memory."""
-    if memory_type != capi.MemoryType.GPU or device >= cuda.device_count():
-        return None
-
-    def alloc_fn(
-        allocator: capi.ResponseAllocator, name: str, size: int, *_: object
-    ) -> tuple[View, None, capi.MemoryType, int]:
-        buffer = allocate(size, capi.MemoryType.GPU, device)
-        return View(capi.DataType.UINT8, (size,), buffer), None, buffer.memory_type, device
-
-    return capi.ResponseAllocator(alloc_fn)
-
-
-def _never_converted(name: str, value: object) -> NoReturn:
-    raise TypeError(f"input {name!r} is not a tensor")
+            raise InvalidArgumentError("two inputs have the same name")
+        return ResponseIterator(place.host.call(call, views.items(), parent, decoupled))
+    except Failure as error:
+        return ResponseIterator(InferenceResponse(error=TritonError(str(error), code_of(error))))
 
 
 def _required(place: Place | None) -> Place:
     if place is None:
         raise TritonModelException("this works only in a model that a server has loaded")
     return place
-
-
-def _server_of(place: Place | None) -> capi.Server:
-    server = _native.server_at(_required(place).server_address)
-    if server is None:
-        raise capi.UnavailableError("the server is still starting, or has been closed")
-    return server
 
 
 def get_model_dir() -> str:
@@ -198,19 +124,15 @@ def load_model(
 ) -> None:
     """Load a model, in explicit mode. `config` is JSON; `files` has keys like `file:1/model.py`."""
     with as_model_exception():
-        parameters = control.load_parameters(files, to_str(config, "config") or None, None)
-        control.load(_server_of(find_place()), to_str(model_name, "model_name"), parameters)
+        host = _required(find_place()).host
+        host.load(to_str(model_name, "model_name"), to_str(config, "config"), files)
 
 
 def unload_model(model_name: Text, unload_dependents: bool = False) -> None:
     """Start to unload a model, in explicit mode."""
-    model_name = to_str(model_name, "model_name")
     with as_model_exception():
-        server = _server_of(find_place())
-        if unload_dependents:
-            server.unload_model_and_dependents(model_name)
-        else:
-            server.unload_model(model_name)
+        host = _required(find_place()).host
+        host.unload(to_str(model_name, "model_name"), bool(unload_dependents))
 
 
 def is_model_ready(model_name: Text, model_version: Text | int = "") -> bool:
@@ -221,6 +143,4 @@ def is_model_ready(model_name: Text, model_version: Text | int = "") -> bool:
     except ValueError:
         raise TritonModelException(f"{model_version!r} is not a model version") from None
     with as_model_exception():
-        server = _server_of(find_place())
-        is_loaded = server.model_is_ready(model_name, version)
-        return is_loaded and _native.instances_are_ready(server, model_name, version)
+        return _required(find_place()).host.is_ready(model_name, version)

@@ -5,18 +5,19 @@ import traceback
 from collections.abc import Iterator
 from typing import Final
 
-from ... import capi
-from ...capi import ErrorCode
+from .._platform import ErrorCode, Failure
 from .text import Text, to_str
 
-_CODES = {
-    capi.UnknownError: ErrorCode.UNKNOWN,
-    capi.NotFoundError: ErrorCode.NOT_FOUND,
-    capi.InvalidArgumentError: ErrorCode.INVALID_ARG,
-    capi.UnavailableError: ErrorCode.UNAVAILABLE,
-    capi.UnsupportedError: ErrorCode.UNSUPPORTED,
-    capi.AlreadyExistsError: ErrorCode.ALREADY_EXISTS,
-    capi.CancelledError: ErrorCode.CANCELLED,
+# By name: a function in a worker may raise tritonbind's own classes, which this cannot import.
+ERROR_CODES = {
+    "UnknownError": ErrorCode.UNKNOWN,
+    "InternalError": ErrorCode.INTERNAL,
+    "NotFoundError": ErrorCode.NOT_FOUND,
+    "InvalidArgumentError": ErrorCode.INVALID_ARG,
+    "UnavailableError": ErrorCode.UNAVAILABLE,
+    "UnsupportedError": ErrorCode.UNSUPPORTED,
+    "AlreadyExistsError": ErrorCode.ALREADY_EXISTS,
+    "CancelledError": ErrorCode.CANCELLED,
 }
 
 
@@ -54,7 +55,8 @@ class TritonError:
 
 def code_of(error: BaseException) -> ErrorCode:
     """The code of one of tritonbind's exceptions; INTERNAL for any other."""
-    codes = (code for kind, code in _CODES.items() if isinstance(error, kind))
+    ours = (kind for kind in type(error).__mro__ if kind.__module__.startswith("tritonbind"))
+    codes = (ERROR_CODES[kind.__name__] for kind in ours if kind.__name__ in ERROR_CODES)
     return next(codes, ErrorCode.INTERNAL)
 
 
@@ -73,5 +75,5 @@ def as_model_exception() -> Iterator[None]:
     """Raise Triton's errors as the one class that models catch."""
     try:
         yield
-    except capi.TritonError as error:
+    except Failure as error:
         raise TritonModelException(str(error)) from None

@@ -7,8 +7,9 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Final
 
-from ... import capi
-from ..._telemetry import metrics
+from .. import _platform
+from .._platform import LogLevel as _Level
+from .._platform import MetricKind, log_message
 from .errors import as_model_exception
 from .text import Text, to_str
 
@@ -19,10 +20,10 @@ class Logger:
     class LogLevel(enum.IntEnum):
         """The levels of `Logger.log`."""
 
-        INFO = capi.LogLevel.INFO.value
-        WARNING = capi.LogLevel.WARN.value
-        ERROR = capi.LogLevel.ERROR.value
-        VERBOSE = capi.LogLevel.VERBOSE.value
+        INFO = _Level.INFO.value
+        WARNING = _Level.WARN.value
+        ERROR = _Level.ERROR.value
+        VERBOSE = _Level.VERBOSE.value
 
     INFO: Final = LogLevel.INFO
     WARNING: Final = LogLevel.WARNING
@@ -59,13 +60,13 @@ def _log(level: Logger.LogLevel, message: Text) -> None:
     caller = sys._getframe(2)
     message = to_str(message, "message").replace("\0", "\\0")
     with as_model_exception():
-        capi.log_message(capi.LogLevel(level), caller.f_code.co_filename, caller.f_lineno, message)
+        log_message(_Level(level), caller.f_code.co_filename, caller.f_lineno, message)
 
 
 class Metric:
     """One labelled series, made by `MetricFamily.Metric`. It is published while it is kept."""
 
-    def __init__(self, metric: metrics.Metric) -> None:
+    def __init__(self, metric: _platform.Metric) -> None:
         self._metric = metric
 
     def increment(self, value: float) -> None:
@@ -95,17 +96,17 @@ _Series = Metric
 class MetricFamily:
     """Metrics that share a name. Families of the same name and kind are one family."""
 
-    COUNTER: Final = capi.MetricKind.COUNTER
-    GAUGE: Final = capi.MetricKind.GAUGE
-    HISTOGRAM: Final = capi.MetricKind.HISTOGRAM
+    COUNTER: Final = MetricKind.COUNTER
+    GAUGE: Final = MetricKind.GAUGE
+    HISTOGRAM: Final = MetricKind.HISTOGRAM
 
-    def __init__(self, name: str, description: str, kind: capi.MetricKind) -> None:
+    def __init__(self, name: str, description: str, kind: MetricKind) -> None:
         with as_model_exception():
-            self._family = capi.MetricFamily(kind, name, description)
+            self._family = _platform.MetricFamily(kind, name, description)
 
     def Metric(
         self, labels: Mapping[str, str] | None = None, buckets: Iterable[float] | None = None
     ) -> _Series:
         """The series with these labels. A histogram needs `buckets`, in rising order."""
         with as_model_exception():
-            return _Series(metrics.Metric(self._family, labels, buckets=buckets))
+            return _Series(_platform.Metric(self._family, labels, buckets=buckets))

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterator
 from types import FrameType
 
+from .._port import Host
+
 # Each model's code has builtins of its own, which hold its place under this key.
 PLACE_KEY = "__tritonbind_place__"
 
@@ -15,7 +17,7 @@ PLACE_KEY = "__tritonbind_place__"
 class Place:
     """Where a model instance runs. It holds nothing that keeps a server or a model alive."""
 
-    server_address: int
+    host: Host
     model_name: str
     model_version: int
     version_directory: str

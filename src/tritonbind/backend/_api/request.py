@@ -8,22 +8,22 @@ import operator
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Final, Literal, overload
 
-from ... import _native, capi
-from ...capi import MemoryType
-from .calls import Call, ResponseIterator, start_call
+from .._platform import MemoryType, View
+from .._port import Call, Served
+from .calls import ResponseIterator, start_call
 from .errors import TritonModelException
 from .place import Place, find_place
 from .response import InferenceResponse, InferenceResponseSender, Parameters, checked_parameters
-from .tensor import Tensor, require_tensors
+from .tensor import Tensor, named, require_tensors
 from .text import Text, to_str
 
 if TYPE_CHECKING:
     import asyncio
 
-TRITONSERVER_REQUEST_FLAG_SEQUENCE_START: Final = int(capi.RequestFlag.SEQUENCE_START)
-TRITONSERVER_REQUEST_FLAG_SEQUENCE_END: Final = int(capi.RequestFlag.SEQUENCE_END)
-TRITONSERVER_REQUEST_RELEASE_ALL: Final = int(capi.RequestReleaseFlag.ALL)
-TRITONSERVER_REQUEST_RELEASE_RESCHEDULE: Final = int(capi.RequestReleaseFlag.RESCHEDULE)
+TRITONSERVER_REQUEST_FLAG_SEQUENCE_START: Final = 1
+TRITONSERVER_REQUEST_FLAG_SEQUENCE_END: Final = 2
+TRITONSERVER_REQUEST_RELEASE_ALL: Final = 1
+TRITONSERVER_REQUEST_RELEASE_RESCHEDULE: Final = 2
 TRITONSERVER_MEMORY_CPU: Final = MemoryType.CPU
 TRITONSERVER_MEMORY_GPU: Final = MemoryType.GPU
 
@@ -42,7 +42,7 @@ class PreferredMemory:
 class InferenceTrace:
     """A request's trace. Give it to a call to another model, to trace that call as its child."""
 
-    def __init__(self, parent: _native.TraceParent | None = None, context: str = "") -> None:
+    def __init__(self, parent: Served | None = None, context: str = "") -> None:
         self._parent = parent
         self._context = context
 
@@ -54,12 +54,12 @@ class InferenceTrace:
 class InferenceRequest:
     """A request given to `execute`, or one built to call another model or to test this one."""
 
-    # The native code sets these. All but the inputs is read when it is first asked for.
+    # `to_request` sets these too. All but the inputs is read when it is first asked for.
     __slots__ = ("__dict__", "__weakref__", "_inputs", "_known_call", "_place", "_served")
     _inputs: list[Tensor]
     _known_call: Call | None
     _place: Place | None
-    _served: _native.BackendRequest | None
+    _served: Served | None
     _sender: InferenceResponseSender | None = None
     _trace: InferenceTrace | None = None
 
@@ -202,6 +202,18 @@ class InferenceRequest:
 
     def __repr__(self) -> str:
         return f"InferenceRequest({self._call.model_name!r}, {self._inputs})"
+
+
+def to_request(served: Served, place: Place) -> InferenceRequest:
+    """A request as `execute` gets it."""
+    request = object.__new__(InferenceRequest)
+    request._served = served
+    request._place = place
+    request._known_call = None
+    request._inputs = inputs = []
+    for name, view in served.take_inputs(View):
+        inputs.append(named(name, view))
+    return request
 
 
 def get_input_tensor_by_name(inference_request: InferenceRequest, name: str) -> Tensor | None:

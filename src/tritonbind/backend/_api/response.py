@@ -6,19 +6,19 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Final, TypeAlias
 
-from ... import _native, capi
+from .._platform import Failure
+from .._port import ParameterValues, Reply, Served
 from .errors import TritonError, TritonModelException
-from .tensor import Tensor, require_tensors
+from .tensor import Tensor, name_and_view, require_tensors
 
 Parameters: TypeAlias = Mapping[str, str | int | float | bool]
 
-TRITONSERVER_RESPONSE_COMPLETE_FINAL: Final = int(capi.ResponseCompleteFlag.FINAL)
+TRITONSERVER_RESPONSE_COMPLETE_FINAL: Final = 1
 
 
 class InferenceResponse:
     """Output tensors, or an error."""
 
-    # The native code reads these.
     __slots__ = ("__weakref__", "_error", "_parameters", "_tensors")
 
     def __init__(
@@ -51,6 +51,10 @@ class InferenceResponse:
         """The parameters, as JSON."""
         return json.dumps(self._parameters or {})
 
+    def _reply(self) -> Reply:
+        error = None if self._error is None else (int(self._error._code), self._error._message)
+        return map(name_and_view, self._tensors), error, self._parameters
+
     def __repr__(self) -> str:
         return f"InferenceResponse({self._error or self._tensors})"
 
@@ -61,7 +65,7 @@ class InferenceResponseSender:
     The sender of a request that a unit test built collects them in `responses` instead.
     """
 
-    def __init__(self, served: _native.BackendRequest | None = None) -> None:
+    def __init__(self, served: Served | None = None) -> None:
         self._served = served
         self._is_closed = False
         self.responses: list[InferenceResponse] = []
@@ -84,8 +88,8 @@ class InferenceResponseSender:
             self._collect(response, bool(flags))
             return
         try:
-            self._served.send(response, bool(flags))
-        except capi.TritonError as error:
+            self._served.send(None if response is None else response._reply(), bool(flags))
+        except Failure as error:
             raise TritonModelException(str(error)) from None
 
     def is_cancelled(self) -> bool:
@@ -100,7 +104,7 @@ class InferenceResponseSender:
         self._is_closed = is_final
 
 
-def checked_parameters(parameters: Parameters) -> dict[str, str | int | float | bool]:
+def checked_parameters(parameters: Parameters) -> ParameterValues:
     """A copy of the parameters of a request or a response."""
     if not isinstance(parameters, Mapping):
         raise TritonModelException(f"parameters must be a dict, not {type(parameters).__name__}")

@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy
 
-from ... import _native
-from ..._tensor.dtypes import TRITON_TO_NUMPY_DTYPE, to_config_type, to_data_type
-from ..._tensor.memory import bytes_of
-from ..._tensor.tensor import Tensor as _View
-from ...capi import DataType, InvalidArgumentError, MemoryType
+from .._platform import (
+    TRITON_TO_NUMPY_DTYPE,
+    DataType,
+    InvalidArgumentError,
+    MemoryType,
+    View,
+    array_over,
+    bytes_of,
+    decode_bytes,
+    encode_bytes,
+    import_tensor,
+    lend_array,
+    to_config_type,
+    to_data_type,
+)
 from .errors import TritonModelException, as_model_exception
 from .text import Text, to_str
 
@@ -21,8 +32,6 @@ if TYPE_CHECKING:
     from ..._native import TensorSource
 
 
-View = _View
-
 TRITON_STRING_TO_NUMPY: dict[str, type[Any]] = {
     **{to_config_type(data_type): kind for data_type, kind in TRITON_TO_NUMPY_DTYPE.items()},
     "TYPE_BOOL": bool,
@@ -32,7 +41,6 @@ TRITON_STRING_TO_NUMPY: dict[str, type[Any]] = {
 class Tensor:
     """A named input or output. It shares the memory of a contiguous numeric array."""
 
-    # The native code reads and sets these.
     __slots__ = ("__weakref__", "_array", "_name", "_view")
 
     def __init__(self, name: Text, array: NDArray[Any]) -> None:
@@ -40,7 +48,7 @@ class Tensor:
             name = _checked_name(name)
         self._name = name
         self._array: NDArray[Any] | None = array
-        if (view := _native.lend_array(View, array)) is not None:
+        if (view := lend_array(View, array)) is not None:
             self._view = view
             return
         if not isinstance(array, numpy.ndarray):
@@ -64,7 +72,7 @@ class Tensor:
         """The data, valid for as long as it is referenced. BYTES gives an array of `bytes`."""
         array = self._array
         if array is None:
-            array = self._array = _native.array_over(self._view)
+            array = self._array = array_over(self._view)
         if array is None:
             if not self.is_cpu():
                 raise TritonModelException(
@@ -84,7 +92,7 @@ class Tensor:
 
     def is_cpu(self) -> bool:
         """Whether the data is in host memory."""
-        return self._view.memory_type is not MemoryType.GPU
+        return self._view.memory_type != MemoryType.GPU
 
     def to_dlpack(self) -> CapsuleType:
         """A DLPack capsule that shares the data."""
@@ -98,7 +106,7 @@ class Tensor:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> CapsuleType:
-        if self._view.data_type is DataType.BYTES:
+        if self._view.data_type == DataType.BYTES:
             raise TritonModelException(f"tensor {self._name!r} is BYTES, which DLPack lacks")
         return self._view.__dlpack__(
             stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
@@ -111,9 +119,13 @@ class Tensor:
         return f"Tensor({self._name!r}, {self.triton_dtype().name}, shape={self.shape()})"
 
 
+_blank = object.__new__
+name_and_view = operator.attrgetter("_name", "_view")
+
+
 def named(name: str, view: View) -> Tensor:
     """Give a name to one of tritonbind's own tensors."""
-    tensor = Tensor.__new__(Tensor)
+    tensor = _blank(Tensor)
     tensor._name = name
     tensor._view = view
     tensor._array = None
@@ -138,7 +150,7 @@ def _checked_name(name: Text) -> str:
 
 def _encoded(array: NDArray[Any]) -> View:
     elements = [item if isinstance(item, bytes) else str(item) for item in array.ravel().tolist()]
-    return _native.encode_bytes(View, elements, array.shape)
+    return encode_bytes(View, elements, array.shape)
 
 
 def serialize_byte_tensor(input_tensor: NDArray[Any]) -> bytes | tuple[()] | None:
@@ -153,7 +165,7 @@ def serialize_byte_tensor(input_tensor: NDArray[Any]) -> bytes | tuple[()] | Non
 def deserialize_bytes_tensor(encoded_tensor: Buffer) -> NDArray[numpy.object_]:
     """The flat array of `bytes` that `serialize_byte_tensor` encoded."""
     with as_model_exception():
-        elements = _native.decode_bytes(_native.import_tensor(View, encoded_tensor))
+        elements = decode_bytes(import_tensor(View, encoded_tensor))
     return numpy.fromiter(elements, numpy.object_, len(elements))
 
 

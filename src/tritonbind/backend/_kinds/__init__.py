@@ -1,1 +1,45 @@
-"""Kinds of model."""
+"""Kinds of model. `_host` picks one for each model, and Triton's threads then call it."""
+
+import dataclasses
+import os
+from typing import Any, Protocol
+
+from .._api.place import Place
+from .._port import Host
+from .._runner import Instance
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelSpec:
+    """One version of a model that is being loaded."""
+
+    config_text: str
+    config: dict[str, Any]
+    version: int
+    directory: str
+    backend_directory: str
+    host: Host
+
+    @property
+    def name(self) -> str:
+        return str(self.config["name"])
+
+    def parameter(self, key: str) -> str | None:
+        """An entry of the configuration's `parameters`."""
+        value: str | None = self.config["parameters"].get(key, {}).get("string_value")
+        return value
+
+    def new_place(self) -> Place:
+        folder = os.path.join(self.directory, str(self.version))
+        return Place(self.host, self.name, self.version, folder)
+
+
+class Kind(Protocol):
+    """Makes the instances of one model."""
+
+    def complete_config(self) -> str | None:
+        """The completed configuration, as JSON; None if there is nothing to add."""
+
+    def start_instance(self, config: str, name: str, kind: str, device: int) -> Instance: ...
+    def close(self) -> None:
+        """Called once every instance has been finalised."""

@@ -207,7 +207,7 @@ def test_a_plain_server_and_one_that_cannot_load(tmp_path):
     finished = support.run_script(
         """
         import os, tritonbind
-        from tests.backend.test_functions import ONE_TO_ONE, ask
+        from tests.backend.kinds.function.test_functions import ONE_TO_ONE, ask
 
         with tritonbind.Server() as server:
             print(ask(server.add_model("double", lambda IN: 2 * IN, **ONE_TO_ONE), 2))
@@ -229,7 +229,7 @@ def test_the_default_mode_takes_functions_but_loads_nothing_else(tmp_path):
     support.run_script(
         """
         import sys, pytest, tritonbind, tritonbind.compat
-        from tests.backend.test_functions import ONE_TO_ONE, ask
+        from tests.backend.kinds.function.test_functions import ONE_TO_ONE, ask
 
         with tritonbind.Server(model_repository=sys.argv[1]) as server:
             assert ask(server.add_model("double", lambda IN: 2 * IN, **ONE_TO_ONE), 2) == [4]
@@ -258,7 +258,7 @@ def test_beside_nvidias_backend(tmp_path):
     support.run_script(
         """
         import os, sys, tritonbind
-        from tests.backend.test_functions import ONE_TO_ONE, ask
+        from tests.backend.kinds.function.test_functions import ONE_TO_ONE, ask
 
         options = {"model_repository": sys.argv[1], "model_control_mode": "explicit"}
         with tritonbind.Server(**options) as server:

@@ -4,18 +4,40 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import json
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping
 from typing import Any
 
 import numpy
 
+from ...._tensor.tensor import Tensor as View
 from ...._tensor.tensor import has_own_type
 from ....capi import DataType, InvalidArgumentError
 from ..._api.errors import TritonError, TritonModelException
 from ..._api.request import InferenceRequest
 from ..._api.response import TRITONSERVER_RESPONSE_COMPLETE_FINAL as FINAL
 from ..._api.response import InferenceResponse
-from ..._api.tensor import Tensor, View, named
+from ..._api.tensor import Tensor, named
+from ..._runner import Runner
+from .. import ModelSpec
+
+
+class FunctionKind:
+    """Makes the instances of a function."""
+
+    def __init__(self, spec: ModelSpec, model: FunctionModel) -> None:
+        self._spec = spec
+        self._model = model
+
+    def complete_config(self) -> None:
+        return None
+
+    def start_instance(self, config: str, name: str, kind: str, device: int) -> Runner:
+        overlaps = not self._spec.config["max_batch_size"]
+        return Runner(self._model, json.loads(config), self._spec.new_place(), overlaps=overlaps)
+
+    def close(self) -> None:
+        pass
 
 
 class FunctionModel:

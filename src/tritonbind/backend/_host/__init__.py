@@ -1,0 +1,37 @@
+"""Where the native backend enters Python."""
+
+import json
+import os
+
+from ... import capi
+from .. import install
+from .._kinds import Kind, ModelSpec
+from .._kinds.function import repository
+from .._kinds.function.model import FunctionKind
+from .._kinds.source.imports import Scope
+from .._kinds.source.model import SourceModel
+from .server import ServerHost
+
+
+def open_model(
+    config: str, version: int, directory: bytes, backend_directory: bytes, server: int
+) -> Kind:
+    """Pick the kind of a model that Triton has begun to load."""
+    folders = os.fsdecode(directory), os.fsdecode(backend_directory)
+    spec = ModelSpec(config, json.loads(config), version, *folders, ServerHost(server))
+    install()
+    if function := repository.find(spec.config):
+        return FunctionKind(spec, function)
+    _refuse_own_environment(spec)
+    return SourceModel(spec, Scope)
+
+
+def _refuse_own_environment(spec: ModelSpec) -> None:
+    has_stub = os.path.exists(os.path.join(spec.directory, "triton_python_backend_stub"))
+    if has_stub or spec.parameter("EXECUTION_ENV_PATH") is not None:
+        cause = "a triton_python_backend_stub" if has_stub else "EXECUTION_ENV_PATH"
+        raise capi.UnsupportedError(
+            f"model {spec.name!r} has {cause}, but a model that runs in this process cannot "
+            "have a Python environment of its own: remove it and install the model's packages "
+            "here, or use python_backend='subprocess'"
+        )

@@ -1,0 +1,103 @@
+"""The `Host` of models in this process: tritonbind's own client, in the port's terms."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+from ... import _native, capi
+from ..._model.model import Model
+from ..._model.request import InferenceRequest
+from ..._model.signature import Signature
+from ..._model.streams import ResponseIterator
+from ..._server import control
+from ..._tensor import cuda
+from .._api.errors import code_of
+from .._port import Call, NamedViews, Reply, Served
+
+
+class ServerHost:
+    """Knows its server by address, since a model must not keep its server alive."""
+
+    def __init__(self, address: int) -> None:
+        self._address = address
+        self._signatures: dict[tuple[str, int], Signature] = {}
+
+    def call(
+        self, call: Call, inputs: NamedViews, parent: Served | None, decoupled: bool
+    ) -> _Replies:
+        key = call.model_name, call.model_version
+        model = self._model(*key)
+        model._known = self._signatures.get(key)
+        signature = self._signatures[key] = model._signature()
+        if signature.is_decoupled and not decoupled:
+            raise capi.InvalidArgumentError(
+                f"model {call.model_name!r} is decoupled: call it with decoupled=True"
+            )
+        request = InferenceRequest(
+            model,
+            call.request_id,
+            call.flags,
+            call.correlation_id,
+            timeout=call.timeout,
+            inputs=dict(inputs),
+            parameters=dict(call.parameters),
+            output_memory_type=_gpu_or_none(call.output_memory),
+            requested_outputs=call.outputs or None,
+            trace=cast(Any, parent),
+        )
+        return _Replies(model.infer(request, raise_on_error=False))
+
+    def load(self, name: str, config: str, files: Mapping[str, bytes] | None) -> None:
+        control.load(self._running(), name, control.load_parameters(files, config or None, None))
+
+    def unload(self, name: str, with_dependents: bool) -> None:
+        core = self._running()
+        (core.unload_model_and_dependents if with_dependents else core.unload_model)(name)
+
+    def is_ready(self, name: str, version: int) -> bool:
+        return self._model(name, version).ready()
+
+    def is_stopping(self) -> bool:
+        core = _native.server_at(self._address)
+        try:
+            return core is not None and not core.is_live()
+        except capi.TritonError:
+            return True
+
+    def _model(self, name: str, version: int) -> Model:
+        return Model(cast(Any, self), name, version)
+
+    def _running(self) -> capi.Server:
+        core = _native.server_at(self._address)
+        if core is None:
+            raise capi.UnavailableError("the server is still starting, or has been closed")
+        return core
+
+
+class _Replies:
+    def __init__(self, responses: ResponseIterator) -> None:
+        self._responses = responses
+
+    def take(self) -> tuple[Reply | None, bool]:
+        response = next(self._responses, None)
+        if response is None:
+            return None, True
+        failure = response.error
+        error = None if failure is None else (int(code_of(failure)), str(failure))
+        return (response.outputs.items(), error, response.parameters), response.final
+
+    async def wait(self) -> None:
+        from ..._aio.wakeup import readable
+
+        await readable(self._responses._stream)
+
+    def cancel(self) -> None:
+        self._responses.cancel()
+
+
+def _gpu_or_none(preferred: tuple[int, int] | None) -> str | None:
+    """Only a preference: without that GPU, the outputs go to host memory."""
+    memory_type, device = preferred or (capi.MemoryType.CPU, 0)
+    is_there = memory_type == capi.MemoryType.GPU and device < cuda.device_count()
+    return f"gpu:{device}" if is_there else None

@@ -1,0 +1,68 @@
+"""All that `_api` and `Runner` take from the rest of tritonbind.
+
+A worker may have nothing but NumPy, so there `_kinds/worker/numpy_platform.py` takes this module's
+place. A name that is added here has to be added there.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from .._native import array_over, decode_bytes, encode_bytes, import_tensor, lend_array
+from .._telemetry.metrics import Metric
+from .._tensor.dtypes import TRITON_TO_NUMPY_DTYPE, to_config_type, to_data_type
+from .._tensor.memory import bytes_of
+from .._tensor.tensor import Tensor as View
+from ..capi import (
+    DataType,
+    ErrorCode,
+    InternalError,
+    InvalidArgumentError,
+    LogLevel,
+    MemoryType,
+    MetricFamily,
+    MetricKind,
+    NotFoundError,
+    UnavailableError,
+    log_message,
+)
+from ..capi import TritonError as Failure
+
+if TYPE_CHECKING:
+    from .._aio.loop_thread import LoopThread
+
+__all__ = [
+    "TRITON_TO_NUMPY_DTYPE",
+    "DataType",
+    "ErrorCode",
+    "Failure",
+    "InternalError",
+    "InvalidArgumentError",
+    "LogLevel",
+    "MemoryType",
+    "Metric",
+    "MetricFamily",
+    "MetricKind",
+    "NotFoundError",
+    "UnavailableError",
+    "View",
+    "array_over",
+    "bytes_of",
+    "decode_bytes",
+    "encode_bytes",
+    "import_tensor",
+    "lend_array",
+    "log_message",
+    "open_loop",
+    "to_config_type",
+    "to_data_type",
+]
+
+
+def open_loop(name: str) -> LoopThread:
+    """The event loop for the async methods of one instance."""
+    # Models block inside `async def` all the time, so on a shared loop one would stall the others,
+    # and deadlock when it called one of them.
+    from .._aio.loop_thread import LoopThread
+
+    return LoopThread(name)
