@@ -9,16 +9,25 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from . import tree
-from .checkout import Checkout, load_snapshots
+from .checkout import Checkout
 from .drift import history, report
-from .drift.compare import compare
+from .drift.compare import compare, dotted
 from .errors import CodegenError
-from .facts import snapshot
-from .facts.snapshot import Header, Snapshot
+from .facts import store
+from .facts.source import Facts, Source
+from .parse.sources import expand, parse
 
 _PACKAGE = Path(__file__).resolve().parent
-_OPTIONAL_MODULES = {"clang": "libclang", "jinja2": "jinja2", "tomli": "tomli"}
-_DRIFT_HELP = "compare a header with the binding; exit 0 if the same, 1 on drift, 2 on error"
+_OPTIONAL_MODULES = {
+    "clang": "libclang",
+    "grpc_tools": "grpcio-tools",
+    "jinja2": "jinja2",
+    "tomli": "tomli",
+    "tomlkit": "tomlkit",
+}
+_DRIFT_HELP = "compare files with the binding; exit 0 if the same, 1 on drift, 2 on error"
+_PATHS_HELP = "Triton's headers and .proto files, or folders that hold them"
+_OLDEST_CORE = (1, 25)
 
 _Command = Callable[[argparse.Namespace], int]
 
@@ -26,7 +35,7 @@ _Command = Callable[[argparse.Namespace], int]
 def main(argv: Sequence[str] | None = None) -> int:
     """Run `python -m codegen` and return its exit status."""
     parser = argparse.ArgumentParser(
-        prog="python -m codegen", description="Generate tritonbind from Triton's C headers."
+        prog="python -m codegen", description="Generate tritonbind from Triton's interfaces."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -42,18 +51,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
         return command
 
-    update = add("update", _update, "parse headers, then rewrite their snapshots and generated/")
+    update = add("update", _update, "parse files, then rewrite their snapshots and generated/")
+    update.add_argument("paths", nargs="+", type=Path, metavar="PATH", help=_PATHS_HELP)
     update.add_argument(
-        "headers", nargs="+", type=Path, metavar="HEADER", help="tritonserver.h, tritonbackend.h"
-    )
-    update.add_argument(
-        "--release", type=_release, help="the release of the headers, recorded for new functions"
+        "--release", type=_release, help="the release of the files, recorded for what is new"
     )
     add("generate", _generate, "rewrite generated/ from the snapshots and the rules")
     add("check", _check, "exit 1 if generated/ differs from what generate would write")
     _add_drift_arguments(add("drift", _drift, _DRIFT_HELP))
-    add("history", _history, "record the release that added each function").add_argument(
-        "clone", type=Path, metavar="CLONE", help="a git clone of triton-inference-server/core"
+    add("history", _history, "record the release that added each declaration").add_argument(
+        "clones",
+        nargs="+",
+        type=Path,
+        metavar="CLONE",
+        help="git clones of triton-inference-server/core and /common",
     )
     return _run(parser, argv)
 
@@ -67,18 +78,14 @@ def drift_main(argv: Sequence[str], prog: str) -> int:
 
 
 def _add_drift_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "header", type=Path, metavar="HEADER", help="a tritonserver.h or tritonbackend.h"
-    )
+    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help=_PATHS_HELP)
     parser.add_argument(
         "--against",
         type=Path,
         metavar="BASELINE",
-        help="compare with this header or .json snapshot instead of the binding",
+        help="compare with this file, .json snapshot or folder instead of the binding",
     )
-    parser.add_argument(
-        "--format", choices=list(report.FORMATS), default="text", help="default: text"
-    )
+    parser.add_argument("--format", choices=report.FORMATS, default="text", help="default: text")
     parser.add_argument(
         "--fail-on",
         choices=["any", "breaking"],
@@ -117,38 +124,47 @@ def _explain(error: Exception) -> str | None:
     return str(error) if isinstance(error, CodegenError | OSError) else None
 
 
-def _parse(path: Path) -> Header:
-    from .parse.header import parse  # generate and check must work without libclang
+def _baseline(known: Mapping[str, Source], source: Source, path: Path) -> Source:
+    name = source.snapshot.header
+    if name not in known:
+        raise CodegenError(f"{path}: {name} is not bound; expected one of {', '.join(known)}")
+    return known[name]
 
-    return parse(path)
 
-
-def _stored(snapshots: Mapping[str, Snapshot], header: Header, path: Path) -> Snapshot:
-    name = header.snapshot.header
-    if name not in snapshots:
-        raise CodegenError(f"{path}: {name} is not bound; expected {' or '.join(snapshots)}")
-    return snapshots[name]
+def _as_sources(snapshots: Mapping[str, Facts]) -> dict[str, Source]:
+    return {name: Source(facts) for name, facts in snapshots.items()}
 
 
 def _update(arguments: argparse.Namespace) -> int:
     checkout = Checkout(arguments.root)
     snapshots = checkout.snapshots()
+    known = _as_sources(snapshots)
     reports = {}
-    for path in arguments.headers:
-        header = _parse(path)
-        previous = _stored(snapshots, header, path)
-        if previous.header in reports:
-            raise CodegenError(f"{path}: {previous.header} was given twice")
-        if header.unsupported:
-            names = "; ".join(f"{it.name} ({it.place}) is {it.reason}" for it in header.unsupported)
+    for path in expand(arguments.paths, known):
+        source = parse(path)
+        name = source.snapshot.header
+        if (checkout.rules / name).with_suffix(".toml").exists():
+            known.setdefault(name, source)  # Writing its rules is how a new file is taken in.
+        previous = _baseline(known, source, path)
+        if name in reports:
+            raise CodegenError(f"{path}: {name} was given twice")
+        if history.is_older(source.snapshot, previous.snapshot, arguments.release):
+            print(_nothing_to_update(path, source.snapshot))
+            return 0
+        if source.unsupported:
+            names = "; ".join(f"{it.name} ({it.place}) is {it.reason}" for it in source.unsupported)
             raise CodegenError(
                 f"{names}. No rule covers this: extend codegen/parse and codegen/facts"
             )
-        reports[previous.header] = report.as_text(compare(Header(previous), header))
-        snapshots[previous.header] = history.carry_over(
-            previous, header.snapshot, arguments.release
-        )
+        reports[name] = report.as_text(compare(previous, source))
+        snapshots[name] = history.carry_over(previous.snapshot, source.snapshot, arguments.release)
     return _write(checkout, snapshots.values(), reports.values())
+
+
+def _nothing_to_update(path: Path, older: Facts) -> str:
+    is_loaded = older.header != "tritonserver.h" or (older.api_version or ()) >= _OLDEST_CORE
+    cores = "such a core" if is_loaded else f"any core from API {dotted(_OLDEST_CORE)} on"
+    return f"{path} is older than the binding, which already loads {cores}, so nothing was changed."
 
 
 def _generate(arguments: argparse.Namespace) -> int:
@@ -160,13 +176,16 @@ def _history(arguments: argparse.Namespace) -> int:
     checkout = Checkout(arguments.root)
     snapshots, reports = [], []
     for name, stored in checkout.snapshots().items():
-        releases = dict(history.read_releases(arguments.clone, name, _parse))
-        snapshots.append(history.date_functions(stored, releases))
-        reports.append(f"{name}: read {len(releases)} releases, {min(releases)} to {max(releases)}")
+        releases: dict[str, Facts] = {}
+        for clone in arguments.clones:
+            releases.update(history.read_releases(clone, name, parse))
+        snapshots.append(history.date(stored, releases))
+        span = f", {min(releases)} to {max(releases)}" if releases else ""
+        reports.append(f"{name}: read {len(releases)} releases{span}")
     return _write(checkout, snapshots, reports)
 
 
-def _write(checkout: Checkout, snapshots: Iterable[Snapshot], reports: Iterable[str] = ()) -> int:
+def _write(checkout: Checkout, snapshots: Iterable[Facts], reports: Iterable[str] = ()) -> int:
     written = tree.synchronise(checkout.generated, checkout.render(snapshots))
     actions = [
         f"{'removed' if state == 'stale' else 'wrote'} generated/{name}"
@@ -186,19 +205,24 @@ def _check(arguments: argparse.Namespace) -> int:
 
 
 def _drift(arguments: argparse.Namespace) -> int:
-    header = _parse(arguments.header)
-    if arguments.against is None:
-        # A wheel carries the snapshots inside this package.
-        shipped = _PACKAGE / "snapshots"
-        stored = (
-            load_snapshots(shipped) if shipped.is_dir() else Checkout(arguments.root).snapshots()
-        )
-        baseline = Header(_stored(stored, header, arguments.header))
-    elif arguments.against.suffix == ".json":
-        baseline = Header(snapshot.load(arguments.against))
-    else:
-        baseline = _parse(arguments.against)
-    result = compare(baseline, header)
-    print(report.FORMATS[arguments.format](result))
-    failures = result.count("breaking") if arguments.fail_on == "breaking" else len(result.changes)
-    return 1 if failures else 0
+    # A wheel carries the snapshots inside this package.
+    shipped = _PACKAGE / "snapshots"
+    stored = store.load_all(shipped) if shipped.is_dir() else Checkout(arguments.root).snapshots()
+    known, against = _as_sources(stored), arguments.against
+    if against is not None:
+        others = [_read_baseline(path) for path in expand([against], stored)]
+        known = {each.snapshot.header: each for each in others}
+    drifts = []
+    for path in expand(arguments.paths, known):
+        source = parse(path)
+        if against is not None and source.snapshot.header not in known:
+            raise CodegenError(f"cannot compare a {source.snapshot.header} with a {min(known)}")
+        drifts.append(compare(_baseline(known, source, path), source))
+    several = len(arguments.paths) > 1 or arguments.paths[0].is_dir()
+    print(report.write(arguments.format, drifts, several=several))
+    is_strict = arguments.fail_on == "any"
+    return int(any(each.changes if is_strict else each.count("breaking") for each in drifts))
+
+
+def _read_baseline(path: Path) -> Source:
+    return Source(store.load(path)) if path.suffix == ".json" else parse(path)

@@ -1,4 +1,4 @@
-"""Compare a header with a baseline, and class each difference as additive or breaking."""
+"""Compare a file with a baseline, and class each difference as additive or breaking."""
 
 from __future__ import annotations
 
@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 from ..errors import CodegenError
-from ..facts.snapshot import Enum, Enumerator, Function, Header, Snapshot
+from ..facts.schema import Field, Message, Method, Schema, Service
+from ..facts.snapshot import Enum, Enumerator, Function, Snapshot
+from ..facts.source import Facts, Source
 
 Severity = Literal["additive", "breaking"]
-_Declaration = TypeVar("_Declaration", str, Enum, Enumerator, Function)
+_Any = str | Enum | Enumerator | Function | Message | Field | Service | Method
+_Declaration = TypeVar("_Declaration", bound=_Any)
 
 
 @dataclass(frozen=True)
@@ -27,11 +30,14 @@ class Change:
 
 @dataclass(frozen=True)
 class Drift:
-    """Every difference between two versions of one header, breaking ones first."""
+    """Every difference between two versions of one file, breaking ones first.
+
+    A .proto file has no version.
+    """
 
     header: str
-    old_version: tuple[int, int]
-    new_version: tuple[int, int]
+    old_version: tuple[int, int] | None
+    new_version: tuple[int, int] | None
     changes: tuple[Change, ...]
 
     def count(self, severity: Severity) -> int:
@@ -41,12 +47,11 @@ class Drift:
     @property
     def version_not_bumped(self) -> bool:
         """Whether the API changed and its version did not. Parameter names are not API."""
-        return self.old_version == self.new_version and any(
-            change.kind != "parameter_renamed" for change in self.changes
-        )
+        changed = any(change.kind != "parameter_renamed" for change in self.changes)
+        return changed and self.old_version is not None and self.old_version == self.new_version
 
 
-def compare(baseline: Header, header: Header) -> Drift:
+def compare(baseline: Source, header: Source) -> Drift:
     """List what changed from `baseline` to `header`."""
     old, new = baseline.snapshot, header.snapshot
     if old.header != new.header:
@@ -89,8 +94,8 @@ def match_parameters(old: Function, new: Function) -> dict[int, int]:
     return matches
 
 
-def _compare_versions(old: Snapshot, new: Snapshot) -> Iterator[Change]:
-    if old.api_version != new.api_version:
+def _compare_versions(old: Facts, new: Facts) -> Iterator[Change]:
+    if old.api_version and isinstance(new, Snapshot) and old.api_version != new.api_version:
         compatible = old.api_version[0] == new.api_version[0] and old.api_version < new.api_version
         yield _changed(
             "additive" if compatible else "breaking",
@@ -102,11 +107,19 @@ def _compare_versions(old: Snapshot, new: Snapshot) -> Iterator[Change]:
         )
 
 
-def _compare_declarations(old: Snapshot, new: Snapshot) -> Iterator[Change]:
-    yield from _compare_lists("handle", old.handles, new.handles, lambda *_: iter(()))
-    yield from _compare_lists("enum", old.enums, new.enums, _compare_enums)
-    yield from _compare_lists("callback", old.callbacks, new.callbacks, _compare_functions)
-    yield from _compare_lists("function", old.functions, new.functions, _compare_functions)
+def _compare_declarations(old: Facts, new: Facts) -> Iterator[Change]:
+    if isinstance(old, Snapshot) and isinstance(new, Snapshot):
+        yield from _compare_lists("handle", old.handles, new.handles, lambda *_: iter(()))
+        yield from _compare_lists("enum", old.enums, new.enums, _compare_enums)
+        yield from _compare_lists("callback", old.callbacks, new.callbacks, _compare_functions)
+        yield from _compare_lists("function", old.functions, new.functions, _compare_functions)
+    elif isinstance(old, Schema) and isinstance(new, Schema):
+        if old.package != new.package:
+            names = old.package, new.package
+            yield _changed("breaking", "package_changed", new.header, "package", *names)
+        yield from _compare_lists("enum", old.enums, new.enums, _compare_enums)
+        yield from _compare_lists("message", old.messages, new.messages, _compare_messages)
+        yield from _compare_lists("service", old.services, new.services, _compare_services)
 
 
 def _compare_lists(
@@ -114,9 +127,10 @@ def _compare_lists(
     old: Sequence[_Declaration],
     new: Sequence[_Declaration],
     compare_pair: Callable[[_Declaration, _Declaration], Iterator[Change]],
+    scope: str = "",
 ) -> Iterator[Change]:
-    before = {_name(each): each for each in old}
-    after = {_name(each): each for each in new}
+    before = {scope + _name(each): each for each in old}
+    after = {scope + _name(each): each for each in new}
     for name, declaration in before.items():
         if name in after:
             yield from compare_pair(declaration, after[name])
@@ -162,10 +176,34 @@ def _compare_functions(old: Function, new: Function) -> Iterator[Change]:
             yield _changed("additive", "parameter_renamed", name, subject, before.name, after.name)
 
 
-def _compare_unsupported(baseline: Header, header: Header) -> Iterator[Change]:
+def _compare_messages(old: Message, new: Message) -> Iterator[Change]:
+    def compare_fields(before: Field, after: Field) -> Iterator[Change]:
+        name = f"{new.name}.{after.name}"
+        for subject, was, now in (
+            ("number", before.number, after.number),
+            ("type", before.declared_type, after.declared_type),
+            ("oneof", before.oneof or "none", after.oneof or "none"),
+        ):
+            if was != now:
+                yield _changed("breaking", f"field_{subject}_changed", name, subject, was, now)
+
+    return _compare_lists("field", old.fields, new.fields, compare_fields, f"{new.name}.")
+
+
+def _compare_services(old: Service, new: Service) -> Iterator[Change]:
+    def compare_methods(before: Method, after: Method) -> Iterator[Change]:
+        name, was, now = f"{new.name}.{after.name}", before.signature, after.signature
+        if was != now:
+            yield _changed("breaking", "method_changed", name, "signature", was, now)
+
+    return _compare_lists("method", old.methods, new.methods, compare_methods, f"{new.name}.")
+
+
+def _compare_unsupported(baseline: Source, header: Source) -> Iterator[Change]:
     old = baseline.snapshot
-    known = {*old.handles, *(each.name for each in (*old.callbacks, *old.functions))}
-    known.update(enum.name for enum in old.enums)
+    known = {enum.name for enum in old.enums}
+    if isinstance(old, Snapshot):
+        known.update(old.handles, (each.name for each in (*old.callbacks, *old.functions)))
     known.update(each.name for enum in old.enums for each in enum.enumerators)
     for each in header.unsupported:
         severity: Severity = "breaking" if each.name in known else "additive"
@@ -183,11 +221,15 @@ def _changed(
     return Change(severity, kind, name, f"{subject} changed from {old} to {new}", old, new)
 
 
-def _name(declaration: str | Enum | Enumerator | Function) -> str:
+def _name(declaration: _Any) -> str:
     return declaration if isinstance(declaration, str) else declaration.name
 
 
-def _content(declaration: str | Enum | Enumerator | Function) -> str | int | None:
+def _content(declaration: _Any) -> str | int | None:
+    if isinstance(declaration, Field):
+        return f"{declaration.declared_type} = {declaration.number}"
+    if isinstance(declaration, Method):
+        return declaration.signature
     if isinstance(declaration, Function):
         return f"{declaration.returns} {_parameter_list(declaration)}"
     if isinstance(declaration, Enum):

@@ -1,4 +1,4 @@
-"""What one header cannot tell: the release that added a function, and former parameter names."""
+"""What one file cannot tell: the release that added a declaration, and former parameter names."""
 
 from __future__ import annotations
 
@@ -7,72 +7,109 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
 
 from ..errors import CodegenError
-from ..facts.snapshot import Function, Header, Snapshot
+from ..facts.schema import Field, Method, Schema
+from ..facts.snapshot import Function, Snapshot
+from ..facts.source import Facts, Source
 from .compare import match_parameters
 
 RELEASE = re.compile(r"r[0-9]{2}\.[0-9]{2}")
 FIRST_RELEASE = "r21.02"
-_HEADER_DIRECTORY = "include/triton/core"
+_DIRECTORIES = {".h": "include/triton/core", ".proto": "protobuf"}
+
+_Dated = TypeVar("_Dated", Function, Field, Method)
 
 
-def carry_over(previous: Snapshot, parsed: Snapshot, release: str | None) -> Snapshot:
-    """Copy `since` and former names into a fresh snapshot; new functions date from `release`."""
-    known = {each.name: each for each in (*previous.callbacks, *previous.functions)}
-
-    def inherit(function: Function) -> Function:
-        old = known.get(function.name)
-        if old is None:
-            return replace(function, since=release)
-        parameters = list(function.parameters)
-        for index, old_index in match_parameters(old, function).items():
-            before, after = old.parameters[old_index], parameters[index]
-            names = (*before.former_names, before.name, after.name)
-            # Cutting at the first use of the name forgets a renaming that was undone.
-            parameters[index] = replace(after, former_names=names[: names.index(after.name)])
-        return replace(function, parameters=tuple(parameters), since=old.since or release)
-
-    return _map_functions(parsed, inherit)
+def dates(facts: Facts) -> dict[str, str | None]:
+    """The release that added each function, callback, field and method."""
+    if isinstance(facts, Snapshot):
+        return {each.name: each.since for each in (*facts.callbacks, *facts.functions)}
+    fields = {f"{m.name}.{each.name}": each.since for m in facts.messages for each in m.fields}
+    methods = {f"{s.name}.{each.name}": each.since for s in facts.services for each in s.methods}
+    return fields | methods
 
 
-def date_functions(snapshot: Snapshot, releases: Mapping[str, Snapshot]) -> Snapshot:
-    """Set each `since` to the first of `releases` that declares the function."""
-    first: dict[str, str] = {}
-    for release in sorted(releases):
-        for function in (*releases[release].callbacks, *releases[release].functions):
-            first.setdefault(function.name, release)
-    return _map_functions(
-        snapshot, lambda each: replace(each, since=first.get(each.name, each.since))
-    )
+def carry_over(previous: Facts, parsed: Facts, release: str | None) -> Facts:
+    """Copy `since` and former names into fresh facts; new declarations date from `release`."""
+    if isinstance(previous, Snapshot) and isinstance(parsed, Snapshot):
+        known = {each.name: each for each in (*previous.callbacks, *previous.functions)}
+        parsed = replace(
+            parsed,
+            callbacks=tuple(_renamed(known.get(f.name, f), f) for f in parsed.callbacks),
+            functions=tuple(_renamed(known.get(f.name, f), f) for f in parsed.functions),
+        )
+    before = dates(previous)
+    return _with_dates(parsed, {name: before.get(name) or release for name in dates(parsed)})
+
+
+def date(facts: Facts, releases: Mapping[str, Facts]) -> Facts:
+    """Set each `since` to the first of `releases` that has the declaration."""
+    first = dates(facts)
+    for release in sorted(releases, reverse=True):
+        first |= dict.fromkeys(dates(releases[release]), release)
+    return _with_dates(facts, first)
+
+
+def is_older(parsed: Facts, stored: Facts, release: str | None) -> bool:
+    """Whether a file comes from a release before the one that the snapshot was taken from."""
+    if parsed.api_version and stored.api_version and parsed.api_version != stored.api_version:
+        return parsed.api_version < stored.api_version
+    # Versions are often not raised, and a .proto file has none: it lacks just the latest additions.
+    known, present = {name: since or "" for name, since in dates(stored).items()}, dates(parsed)
+    lacking = [since for name, since in known.items() if name not in present]
+    if not lacking or present.keys() - known.keys() or (release and release >= max(lacking)):
+        return False
+    return min(lacking) > max((known[name] for name in present), default="")
 
 
 def read_releases(
-    clone: Path, header: str, parse: Callable[[Path], Header]
-) -> Iterator[tuple[str, Snapshot]]:
-    """Parse `header` on every release branch of a clone of Triton's core, oldest first."""
-    parsed: dict[bytes, Snapshot] = {}
+    clone: Path, name: str, parse: Callable[[Path], Source]
+) -> Iterator[tuple[str, Facts]]:
+    """Parse a file on each release branch of a clone that has it, oldest first."""
+    suffix = PurePosixPath(name).suffix
+    parsed: dict[bytes, Facts] = {}
     for release, ref in _release_branches(clone):
-        tree = _git(clone, "rev-parse", f"{ref}:{_HEADER_DIRECTORY}")
-        if tree not in parsed:
+        listing = _git(clone, "ls-tree", ref, f"{_DIRECTORIES[suffix]}/")
+        blobs = {
+            PurePosixPath(path).name: blob
+            for blob, path in re.findall(r"blob (\w+)\t(.+)", listing.decode(errors="replace"))
+            if path.endswith(suffix)
+        }
+        if name not in blobs:
+            continue
+        if listing not in parsed:
             with tempfile.TemporaryDirectory() as directory:
-                for name in {header, "tritonserver.h"}:  # the others include tritonserver.h
-                    source = _git(clone, "cat-file", "blob", f"{ref}:{_HEADER_DIRECTORY}/{name}")
-                    Path(directory, name).write_bytes(source)
+                for each, blob in blobs.items():  # the files include one another
+                    Path(directory, each).write_bytes(_git(clone, "cat-file", "blob", blob))
                 try:
-                    parsed[tree] = parse(Path(directory, header)).snapshot
+                    parsed[listing] = parse(Path(directory, name)).snapshot
                 except CodegenError as error:
                     raise CodegenError(str(error).replace(directory, release)) from error
-        yield release, parsed[tree]
+        yield release, parsed[listing]
 
 
-def _map_functions(snapshot: Snapshot, change: Callable[[Function], Function]) -> Snapshot:
-    return replace(
-        snapshot,
-        callbacks=tuple(map(change, snapshot.callbacks)),
-        functions=tuple(map(change, snapshot.functions)),
-    )
+def _renamed(old: Function, function: Function) -> Function:
+    parameters = list(function.parameters)
+    for index, old_index in match_parameters(old, function).items():
+        before, after = old.parameters[old_index], parameters[index]
+        names = (*before.former_names, before.name, after.name)
+        # Cutting at the first use of the name forgets a renaming that was undone.
+        parameters[index] = replace(after, former_names=names[: names.index(after.name)])
+    return replace(function, parameters=tuple(parameters))
+
+
+def _with_dates(facts: Facts, since: Mapping[str, str | None]) -> Facts:
+    def dated(items: tuple[_Dated, ...], scope: str = "") -> tuple[_Dated, ...]:
+        return tuple(replace(each, since=since[scope + each.name]) for each in items)
+
+    if isinstance(facts, Schema):
+        messages = (replace(m, fields=dated(m.fields, f"{m.name}.")) for m in facts.messages)
+        services = (replace(s, methods=dated(s.methods, f"{s.name}.")) for s in facts.services)
+        return replace(facts, messages=tuple(messages), services=tuple(services))
+    return replace(facts, callbacks=dated(facts.callbacks), functions=dated(facts.functions))
 
 
 def _release_branches(clone: Path) -> list[tuple[str, str]]:
@@ -86,7 +123,7 @@ def _release_branches(clone: Path) -> list[tuple[str, str]]:
     if FIRST_RELEASE not in branches:
         raise CodegenError(
             f"{clone}: no branch {FIRST_RELEASE}; give a clone of triton-inference-server/core"
-            " that has all its release branches"
+            " or /common that has all its release branches"
         )
     return sorted(branches.items())
 

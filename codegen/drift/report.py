@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import asdict
 
 from .compare import Drift, dotted
 
+FORMATS = ("text", "markdown", "json")
 JSON_FORMAT = 1
 
 
@@ -32,38 +33,37 @@ def as_markdown(drift: Drift) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def as_json(drift: Drift) -> str:
-    """One object, for programs."""
-    document = {
+def write(form: str, drifts: Sequence[Drift], *, several: bool) -> str:
+    """The report in one of `FORMATS`. If `several` files were asked for, JSON is an array."""
+    if form == "json":
+        objects = [_as_object(drift) for drift in drifts]
+        return json.dumps(objects if several else objects[0], indent=2)
+    return "\n".join(map(as_markdown if form == "markdown" else as_text, drifts))
+
+
+def _as_object(drift: Drift) -> dict[str, object]:
+    return {
         "format": JSON_FORMAT,
         "header": drift.header,
-        "old_api_version": dotted(drift.old_version),
-        "new_api_version": dotted(drift.new_version),
+        "old_api_version": drift.old_version and dotted(drift.old_version),
+        "new_api_version": drift.new_version and dotted(drift.new_version),
         "version_not_bumped": drift.version_not_bumped,
         "breaking": drift.count("breaking"),
         "additive": drift.count("additive"),
         "changes": [asdict(change) for change in drift.changes],
     }
-    return json.dumps(document, indent=2)
-
-
-FORMATS: dict[str, Callable[[Drift], str]] = {
-    "text": as_text,
-    "markdown": as_markdown,
-    "json": as_json,
-}
 
 
 def _summary(drift: Drift) -> str:
-    version = dotted(drift.new_version)
-    if not drift.changes:
-        return f"no drift (API {version})"
-    if drift.old_version != drift.new_version:
-        version = f"{dotted(drift.old_version)} to {version}"
-    return f"{drift.count('breaking')} breaking, {drift.count('additive')} additive (API {version})"
+    counts = f"{drift.count('breaking')} breaking, {drift.count('additive')} additive"
+    versions = dict.fromkeys(map(dotted, filter(None, (drift.old_version, drift.new_version))))
+    api = f" (API {' to '.join(versions)})" if versions else ""
+    return (counts if drift.changes else "no drift") + api
 
 
 def _notices(drift: Drift) -> list[str]:
+    if not (drift.old_version and drift.new_version):
+        return []
     if drift.version_not_bumped:
         return [f"The API changed but its version did not: both say {dotted(drift.new_version)}."]
     if drift.new_version < drift.old_version:

@@ -14,17 +14,20 @@ from ..bind.model import Keyword, Member
 from ..bind.naming import unprefixed
 from ..errors import CodegenError
 from ..facts.snapshot import Function, Snapshot
+from ..facts.source import Facts
 from ..rules.rule_file import load_rules
 
 _CPP_DEFAULTS = {"None": "nb::none()", "True": "true", "False": "false", "()": "nb::tuple()"}
 
 
-def render(snapshots: Sequence[Snapshot], rules_directory: Path) -> dict[str, str]:
+def render(snapshots: Sequence[Facts], rules_directory: Path) -> dict[str, str]:
     """Render all generated files in memory, by their path under `generated/`."""
     environment = _environment()
     files: dict[str, str] = {}
     reports = []
     for snapshot in sorted(snapshots, key=lambda each: each.header, reverse=True):
+        if not isinstance(snapshot, Snapshot):
+            continue
         stem = Path(snapshot.header).stem
         rules = load_rules(rules_directory / f"{stem}.toml")
         binding = annotate(snapshot, rules)

@@ -21,7 +21,8 @@ from clang.cindex import (  # type: ignore[import-untyped]
 )
 
 from ..errors import CodegenError
-from ..facts.snapshot import Enum, Enumerator, Function, Header, Parameter, Snapshot, Unsupported
+from ..facts.snapshot import Enum, Enumerator, Function, Parameter, Snapshot
+from ..facts.source import Source, Unsupported
 
 _SHIMS = Path(__file__).resolve().parent / "shims"
 
@@ -62,7 +63,7 @@ class _InexpressibleError(Exception):
     """A declaration has a shape that a snapshot cannot hold; the message says which."""
 
 
-def parse(path: str | Path) -> Header:
+def parse(path: str | Path) -> Source:
     """Parse a header. Any clang error raises `CodegenError` with the file and line."""
     path = Path(path)
     try:
@@ -175,7 +176,7 @@ class _Collector:
         except _InexpressibleError as error:
             self._refuse(cursor, cursor.spelling or "(unnamed)", str(error))
 
-    def finish(self, api_version: tuple[int, int]) -> Header:
+    def finish(self, api_version: tuple[int, int]) -> Source:
         for enum in self._enums_without_typedef.values():
             if re.fullmatch(r"\w+", enum.spelling):
                 self._refuse(enum, enum.spelling, "an enum without a typedef")
@@ -192,7 +193,7 @@ class _Collector:
             callbacks=tuple(self._callbacks.values()),
             functions=tuple(each for each in self._functions.values() if each.name not in refused),
         )
-        return Header(snapshot, tuple(refused.values()))
+        return Source(snapshot, tuple(refused.values()))
 
     def _refuse(self, cursor: Cursor, name: str, reason: str) -> None:
         place = f"{os.path.basename(cursor.location.file.name)}:{cursor.location.line}"

@@ -11,7 +11,7 @@ from codegen.parse.header import parse
 ROOT = Path(__file__).resolve().parents[2]
 GENERATED_HEADERS = ROOT / "generated/include/triton/core"
 SNAPSHOTS = ROOT / "generated/snapshots"
-STEMS = ["tritonserver", "tritonbackend"]
+STEMS = ["tritonserver", "tritonbackend", "tritoncache", "tritonrepoagent"]
 FIRST_BODY_LINE = 10
 
 

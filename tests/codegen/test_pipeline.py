@@ -10,7 +10,7 @@ import sysconfig
 import nanobind
 import pytest
 
-from codegen.facts import snapshot
+from codegen.facts import store
 from tests.codegen.headers import GENERATED_HEADERS, ROOT, STEMS, expand, run_python
 
 
@@ -103,9 +103,9 @@ def test_check_finds_what_generate_repairs(copy):
 def test_the_report_lists_every_declaration_and_most_are_generated(copy):
     report = copy.files()["report.md"]
     fates = dict(re.findall(r"^\| `(\w+)` \|.*\| ([a-z -]+) \|[^|]*\|$", report, re.MULTILINE))
-    server, backend = (snapshot.load(copy.root / f"generated/snapshots/{s}.json") for s in STEMS)
+    server, *others = (store.load(copy.root / f"generated/snapshots/{s}.json") for s in STEMS)
     names = set()
-    for each in (server, backend):
+    for each in (server, *others):
         names.update(each.handles, (d.name for d in each.enums + each.callbacks + each.functions))
     assert set(fates) == names
     assert sum(fates[function.name] == "generated" for function in server.functions) >= 140

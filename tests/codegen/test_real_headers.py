@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from codegen.facts import snapshot
-from codegen.facts.snapshot import Header
+from codegen.facts import store
+from codegen.facts.source import Source
 from codegen.parse.header import parse
 from tests.codegen.headers import SNAPSHOTS, STEMS, without_history
 
@@ -26,5 +26,5 @@ def test_the_real_header_has_no_drift(codegen, stem):
 
 @pytest.mark.parametrize("stem", STEMS)
 def test_the_real_header_parses_into_the_snapshot(stem):
-    stored = snapshot.load(SNAPSHOTS / f"{stem}.json")
-    assert parse(real_header(stem)) == Header(without_history(stored))
+    stored = store.load(SNAPSHOTS / f"{stem}.json")
+    assert parse(real_header(stem)) == Source(without_history(stored))

@@ -125,11 +125,11 @@ def test_our_declarations_have_no_drift(codegen, stem):
     ("prepare", "message"),
     [
         (lambda path: None, "No such file"),
-        (lambda path: path.mkdir(), "Is a directory"),
+        (lambda path: path.mkdir(), "the folder has none of"),
         (lambda path: path.write_text("\n"), "empty"),
         (lambda path: path.write_text("<html>404</html>"), "not a Triton API header"),
         (lambda path: path.write_bytes(bytes(range(256))), "not a Triton API header"),
-        (lambda path: write_header(path, "", prefix="TRITONCACHE"), "tritoncache.h is not bound"),
+        (lambda path: write_header(path, "", prefix="TRITONTOY"), "tritontoy.h is not bound"),
         (lambda path: write_header(path, "", version=(1, "NEXT")), "MINOR is not a number"),
         (lambda path: write_header(path, "oops;"), f"input.h:{FIRST_BODY_LINE}: "),
     ],

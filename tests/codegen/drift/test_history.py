@@ -33,7 +33,7 @@ def test_functions_date_from_the_first_release_branch_that_has_them(tmp_path):
     branches = {"r20.12": a, "r21.02": a, "r21.03": a, "r21.03-fix": a + b + c, "r22.01": a + b}
     releases = dict(history.read_releases(make_clone(tmp_path, branches), "tritonserver.h", parse))
     assert list(releases) == ["r21.02", "r21.03", "r22.01"]
-    dated = history.date_functions(parse_body(tmp_path, a + b + c).snapshot, releases)
+    dated = history.date(parse_body(tmp_path, a + b + c).snapshot, releases)
     assert [function.since for function in dated.functions] == ["r21.02", "r22.01", None]
 
 

@@ -4,29 +4,21 @@ import subprocess
 
 import pytest
 
-from codegen.facts import snapshot
-from tests.codegen.headers import SNAPSHOTS
+from codegen.facts import store
+from codegen.rules.rule_file import load_rules
+from tests.codegen.headers import ROOT, SNAPSHOTS, STEMS
 from tritonbind import _runtime
 
-# A backend defines these, and the core calls them.
-BACKEND_ENTRY_POINTS = {
-    f"TRITONBACKEND_{name}"
-    for name in [
-        *("Initialize", "Finalize", "GetBackendAttribute", "ModelInitialize", "ModelFinalize"),
-        *(f"ModelInstance{step}" for step in ["Initialize", "Finalize", "Execute", "Ready"]),
-        *(f"ModelBatcher{step}" for step in ["Initialize", "Finalize"]),
-        *(f"ModelBatch{step}" for step in ["Initialize", "Finalize", "IncludeRequest"]),
-    ]
-}
+# The core exports these, and no header declares them.
+UNDECLARED = {"TRITONCACHE_CacheEntryNew", "TRITONCACHE_CacheEntryDelete"}
 
 
-@pytest.mark.parametrize(
-    ("stem", "not_in_core"), [("tritonserver", set()), ("tritonbackend", BACKEND_ENTRY_POINTS)]
-)
-def test_the_library_exports_exactly_the_functions_of_the_snapshot(stem, not_in_core):
-    stored = snapshot.load(SNAPSHOTS / f"{stem}.json")
+@pytest.mark.parametrize("stem", STEMS)
+def test_the_library_exports_exactly_the_functions_that_plugins_do_not_define(stem):
+    stored = store.load(SNAPSHOTS / f"{stem}.json")
+    not_in_core = set(load_rules(ROOT / f"codegen/rules/{stem}.toml").entry_points)
     command = ["nm", "--dynamic", "--defined-only", "--portability", _runtime.locate().library]
     listing = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     symbols = (line.split()[0].partition("@")[0] for line in listing.splitlines())
     exported = {name for name in symbols if name.startswith(f"{stored.prefix}_")}
-    assert exported == {function.name for function in stored.functions} - not_in_core
+    assert exported - UNDECLARED == {function.name for function in stored.functions} - not_in_core
