@@ -14,7 +14,7 @@ from .. import capi
 from .._arguments import items_of, to_json
 from .._logging.records import Record
 from .._logging.router import router
-from ..config._syntax import syntax_error
+from ..config._forms import syntax_error
 from .options import Options, StrPath, startup_model_names
 
 LoadParameters: TypeAlias = Mapping[str, str | int | float | bool | bytes]
