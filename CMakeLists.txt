@@ -28,3 +28,15 @@ set_source_files_properties(${generated_sources} PROPERTIES COMPILE_OPTIONS -Os)
 target_link_libraries(_native PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
 install(TARGETS _native LIBRARY DESTINATION tritonbind)
+
+# Triton opens a backend as NAME/libtriton_NAME.so, and may refuse a link that leaves that folder.
+# Each of these libraries is empty, and depends on the extension, where dlsym finds the entry points.
+file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+foreach(backend python onnxruntime)
+  add_library(triton_${backend} MODULE ${CMAKE_BINARY_DIR}/empty.cpp)
+  add_dependencies(triton_${backend} _native)
+  target_link_options(triton_${backend} PRIVATE
+                      -L$<TARGET_FILE_DIR:_native> LINKER:--no-as-needed -l:$<TARGET_FILE_NAME:_native>)
+  set_target_properties(triton_${backend} PROPERTIES INSTALL_RPATH $ORIGIN/../..)
+  install(TARGETS triton_${backend} LIBRARY DESTINATION tritonbind/_backends/${backend})
+endforeach()

@@ -129,8 +129,11 @@ def test_the_wheel_holds_the_package_and_nothing_else(wheel):
     folders = {name.split("/")[0] for name in names if ".dist-info/" not in name}
     assert folders == {"tritonbind", "triton_python_backend_utils-stubs"}
     assert {"tritonbind/py.typed", "tritonbind/_codegen/snapshots/tritonserver.json"} <= set(names)
-    (library,) = [name for name in names if name.endswith(".so")]
-    assert library.startswith("tritonbind/_native.")
+    *backends, extension = sorted(name for name in names if name.endswith(".so"))
+    assert extension.startswith("tritonbind/_native.")
+    assert backends == [
+        f"tritonbind/_backends/{name}/libtriton_{name}.so" for name in ("onnxruntime", "python")
+    ]
     assert not [name for name in names if "fixture" in name or "__pycache__" in name]
 
 

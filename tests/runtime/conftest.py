@@ -27,7 +27,8 @@ def full_installation(tmp_path_factory):
     root = tmp_path_factory.mktemp("tritonserver")
     (root / "lib").mkdir()
     shutil.copy(pip_core(), root / "lib/libtritonserver.so")
-    for name in "python/libtriton_python.so", "python/triton_python_backend_stub", "onnx/library":
+    python = "python/libtriton_python.so", "python/triton_python_backend_stub"
+    for name in *python, "onnxruntime/library":
         (root / "backends" / name).parent.mkdir(parents=True, exist_ok=True)
         (root / "backends" / name).touch()
     search_path = filter(None, [str(pip_core().parent), os.environ.get("LD_LIBRARY_PATH")])

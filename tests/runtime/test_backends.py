@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pytest
 
 from tests.support import nvidia_backend_env, pip_core, run_script, write_repository
 from tests.support.inference import run_inference
-from tritonbind import _native, _runtime
+from tritonbind import _runtime
 from tritonbind._runtime.backends import is_in_process
 from tritonbind._runtime.compose import File, compose
 
@@ -43,10 +44,10 @@ def own_cache(tmp_path, monkeypatch):
     monkeypatch.delenv("TRITONBIND_PYTHON_BACKEND", raising=False)
 
 
-def test_in_process_links_the_extension_beside_the_other_backends(tmp_path):
+def test_in_process_goes_beside_the_other_backends(tmp_path):
     base = make_base(tmp_path / "mön base", "onnx/lib.so", "python/libtriton_python.so")
     directory = _runtime.backend_directory("in_process", base)
-    assert (directory / "python/libtriton_python.so").samefile(_native.__file__)
+    assert is_in_process(directory)
     assert (directory / "onnx/lib.so").read_text() == "onnx/lib.so"
 
     make_base(base, "added/lib.so")
@@ -55,14 +56,23 @@ def test_in_process_links_the_extension_beside_the_other_backends(tmp_path):
 
 def test_auto_keeps_the_python_backend_of_a_base(tmp_path):
     base = make_base(tmp_path / "base", "python/libtriton_python.so")
+    assert (_runtime.backend_directory(base=base) / "python").samefile(base / "python")
+
+
+def test_our_onnx_backend_is_added_only_where_there_is_none(tmp_path):
+    base = make_base(tmp_path / "base", "python/libtriton_python.so")
+    library = "onnxruntime/libtriton_onnxruntime.so"
+    assert (_runtime.backend_directory(base=base) / library).read_bytes().startswith(b"\x7fELF")
+    make_base(base, library)
     assert _runtime.backend_directory(base=base) == base
+    assert (_runtime.backend_directory("in_process", base) / library).read_text() == library
 
 
 def test_the_argument_overrides_the_variable(tmp_path, monkeypatch):
     base = make_base(tmp_path / "base", "python/libtriton_python.so")
     monkeypatch.setenv("TRITONBIND_PYTHON_BACKEND", "in_process")
     assert is_in_process(_runtime.backend_directory(base=base))
-    assert _runtime.backend_directory("auto", base) == base
+    assert not is_in_process(_runtime.backend_directory("auto", base))
 
 
 def test_a_bad_choice_names_where_it_came_from(monkeypatch):
@@ -82,7 +92,25 @@ def test_auto_changes_nothing_on_a_full_installation(full_installation):
     assert directory_in_child(env=env) == root / "backends"
     ours = directory_in_child("in_process", env=env)
     assert is_in_process(ours)
-    assert (ours / "onnx/library").exists()
+    assert (ours / "onnxruntime/library").exists()
+
+
+@pytest.mark.parametrize("version", ["1.26.4", "2.0.0"])
+@pytest.mark.parametrize("is_first_on_path", [True, False])
+def test_an_old_installed_worker_is_refused_with_numpy_2(
+    tmp_path, monkeypatch, version, is_first_on_path
+):
+    base = make_base(tmp_path / "base", "python/libtriton_python.so")
+    workers = (pip_core().parents[1] / "pytriton/tritonserver/python_backend_stubs").glob("*/*")
+    shutil.copy(min(workers), base / "python")
+    monkeypatch.setattr(numpy, "__version__", version)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent if is_first_on_path else tmp_path))
+    if version == "2.0.0" and is_first_on_path:
+        with pytest.raises(_runtime.RuntimeSetupError, match=r"empty outputs with NumPy 2\.0"):
+            _runtime.backend_directory("auto", base)
+    else:
+        assert not is_in_process(_runtime.backend_directory("auto", base))
+    assert is_in_process(_runtime.backend_directory("in_process", base))
 
 
 def test_subprocess_is_refused_with_numpy_2(pip_env):
@@ -104,17 +132,20 @@ def test_nvidia_backend_sees_our_packages_from_a_home_with_spaces(tmp_path, pip_
     assert run_inference(repository, "add_one", env={**env, "TMPDIR": tmp_path}) == [2, 3, 4]
 
 
-@pytest.mark.nvidia_python_backend
-def test_a_backend_written_in_python_keeps_working(tmp_path, pip_env):
+@pytest.mark.parametrize(
+    "choice", ["in_process", pytest.param("subprocess", marks=pytest.mark.nvidia_python_backend)]
+)
+def test_a_backend_written_in_python_needs_no_hard_link(tmp_path, pip_env, choice):
+    """Linux refuses one to another user's file, such as a library in the system's packages."""
     repository = write_repository(tmp_path / "models", "add_one")
     (tmp_path / "base/adder").mkdir(parents=True)
     (repository / "add_one/1/model.py").rename(tmp_path / "base/adder/model.py")
     config = repository / "add_one/config.pbtxt"
     config.write_text(config.read_text().replace('"python"', '"adder"'))
-    if tmp_path.stat().st_dev != pip_core().stat().st_dev:
-        pip_env["XDG_CACHE_HOME"] = pip_core().parents[5]  # A hard link needs one file system.
-    env = {**pip_env, **nvidia_backend_env()}
-    backends = directory_in_child("", tmp_path / "base", env=env)
+    env = {**pip_env, **(nvidia_backend_env() if choice == "subprocess" else {})}
+    backends = directory_in_child(choice, tmp_path / "base", env=env)
+    files = [Path(folder, name) for folder, _, names in os.walk(backends) for name in names]
+    assert not [file for file in files if file.lstat().st_nlink > 1]
     assert run_inference(repository, "add_one", backends, env=env) == [2, 3, 4]
 
 

@@ -1,16 +1,17 @@
-"""Chooses the Python backend, and the directories that a server starts with."""
+"""Chooses the Python and ONNX backends, and the directories that a server starts with."""
 
 import importlib.util
 import os
 from pathlib import Path
 
-from .compose import Entry, File, HardLink, compose
+from .compose import Copy, Entry, File, compose
 from .errors import RuntimeSetupError
 from .layout import PYTHON_LIBRARY, PYTHON_WORKER, Runtime
 from .loader import current
 
 PYTHON_BACKEND_VARIABLE = "TRITONBIND_PYTHON_BACKEND"
 PYTHON_BACKENDS = ("auto", "in_process", "subprocess")
+_ONNX = "onnxruntime"
 
 
 def default_directories() -> dict[str, str]:
@@ -24,30 +25,19 @@ def default_directories() -> dict[str, str]:
 
 
 def backend_directory(python_backend: str | None = None, base: Path | None = None) -> Path:
-    """Return the directory to hand Triton: the backends of `base`, with the chosen Python backend.
+    """Return the directory to hand Triton: the backends of `base`, with the chosen Python backend,
+    and with tritonbind's ONNX backend if `base` has none.
 
     `python_backend` defaults to TRITONBIND_PYTHON_BACKEND, then to `auto`; `base` to the runtime's
     backends. As in Triton, a `base` that does not exist holds no backends.
     """
-    choice = _checked_choice(python_backend)
     runtime = current()
     base = Path(runtime.backend_directory if base is None else base).resolve()
-    if choice == "auto":
-        if (base / "python" / PYTHON_LIBRARY).exists() and not _is_from_wheel(runtime, base):
-            return base
-        choice = "subprocess" if _has_worker(runtime.backend_directory) else "in_process"
-    if choice == "subprocess" and _has_worker(base):
-        return base
-
-    others = [path for path in base.glob("*") if path.name != "python"]
-    # For a backend written in Python, Triton refuses a library that resolves outside its folder.
-    must_stay_inside = any(os.path.exists(path / "model.py") for path in others)
-    entries: dict[str, Entry] = {path.name: path for path in others}
-    if choice == "in_process":
-        entries |= _library_entry(_extension_file(), must_stay_inside)
-    else:
-        entries |= _nvidia_entries(runtime, must_stay_inside)
-    return compose(entries)
+    present: dict[str, Entry] = {path.name: path for path in base.glob("*")}
+    entries = {_ONNX: _own_backend(_ONNX), **present}
+    entries.pop("python", None)
+    entries |= _python_entries(_checked_choice(python_backend), runtime, base)
+    return base if entries == present else compose(entries)
 
 
 def empty_repository() -> Path:
@@ -56,9 +46,8 @@ def empty_repository() -> Path:
 
 
 def is_in_process(directory: Path) -> bool:
-    """Tell whether a backend directory runs Python models in this process."""
-    library = directory / "python" / PYTHON_LIBRARY
-    return library.exists() and library.samefile(_extension_file())
+    """Tell whether a backend directory has tritonbind's own Python backend."""
+    return (directory / "python").resolve() == _own_backend("python")
 
 
 def _checked_choice(python_backend: str | None) -> str:
@@ -72,6 +61,19 @@ def _checked_choice(python_backend: str | None) -> str:
     return python_backend
 
 
+def _python_entries(choice: str, runtime: Runtime, base: Path) -> dict[str, Entry]:
+    if choice == "auto":
+        if (base / "python" / PYTHON_LIBRARY).exists() and not _is_from_wheel(runtime, base):
+            return _installed_entries(base)
+        choice = "subprocess" if _has_worker(runtime.backend_directory) else "in_process"
+    if choice != "subprocess":
+        return {"python": _own_backend("python")}
+    for backends in base, runtime.backend_directory:
+        if _has_worker(backends):
+            return _installed_entries(backends)
+    return _wheel_entries(runtime)
+
+
 def _has_worker(backends: Path) -> bool:
     return (backends / "python" / PYTHON_WORKER).exists()
 
@@ -80,22 +82,24 @@ def _is_from_wheel(runtime: Runtime, backends: Path) -> bool:
     return runtime.is_pip and (backends / "python").resolve().is_relative_to(runtime.root)
 
 
-def _extension_file() -> Path:
+def _own_backend(name: str) -> Path:
+    """A folder beside the extension, whose library gives Triton the extension's entry points."""
     spec = importlib.util.find_spec("tritonbind._native")
     if spec is None or spec.origin is None:
         raise RuntimeSetupError("tritonbind's extension module is not built; reinstall tritonbind")
-    return Path(spec.origin).resolve()
+    return Path(spec.origin).with_name("_backends").joinpath(name).resolve()
 
 
-def _library_entry(library: Path, must_stay_inside: bool) -> dict[str, Entry]:
-    entry = HardLink(library, library.stat().st_ino) if must_stay_inside else library
-    return {f"python/{PYTHON_LIBRARY}": entry}
+def _installed_entries(backends: Path) -> dict[str, Entry]:
+    if _has_worker(backends):
+        from .nvidia_worker import require_matching_numpy
+
+        require_matching_numpy(backends / "python" / PYTHON_WORKER)
+    return {"python": backends / "python"}
 
 
-def _nvidia_entries(runtime: Runtime, must_stay_inside: bool) -> dict[str, Entry]:
+def _wheel_entries(runtime: Runtime) -> dict[str, Entry]:
     folder = runtime.backend_directory / "python"
-    if _has_worker(runtime.backend_directory):
-        return {"python": folder}
     if not runtime.is_pip:
         raise RuntimeSetupError(
             f"the 'subprocess' Python backend is not installed in {folder}. "
@@ -103,8 +107,10 @@ def _nvidia_entries(runtime: Runtime, must_stay_inside: bool) -> dict[str, Entry
         )
     from .nvidia_worker import worker_entries
 
+    library = folder / PYTHON_LIBRARY
     return {
         **{f"python/{path.name}": path for path in folder.glob("*.py")},
-        **_library_entry(folder / PYTHON_LIBRARY, must_stay_inside),
+        # For a backend written in Python, Triton refuses a link that leaves the folder.
+        f"python/{PYTHON_LIBRARY}": Copy(library, library.stat().st_mtime_ns),
         **{f"python/{name}": entry for name, entry in worker_entries(runtime).items()},
     }

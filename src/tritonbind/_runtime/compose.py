@@ -27,14 +27,14 @@ class File(NamedTuple):
     text: str
 
 
-class HardLink(NamedTuple):
-    """A hard link where the file system allows one, else a symbolic link."""
+class Copy(NamedTuple):
+    """A copy of a file. Its time tells one version of the file from the next."""
 
-    target: Path
-    inode: int
+    source: Path
+    modified_ns: int
 
 
-Entry = Path | File | HardLink
+Entry = Path | File | Copy
 """A plain path is the target of a symbolic link."""
 
 
@@ -76,16 +76,12 @@ def _fill(directory: Path, entries: Mapping[str, Entry]) -> Path:
 
 
 def _create(path: Path, entry: Entry) -> None:
-    if isinstance(entry, File):
-        descriptor, draft = tempfile.mkstemp(dir=path.parent)
-        with open(descriptor, "wb") as file:
-            file.write(os.fsencode(entry.text))
-        os.chmod(draft, 0o755)
-        os.replace(draft, path)
-    elif isinstance(entry, HardLink):
-        try:
-            path.hardlink_to(entry.target)
-        except OSError:
-            path.symlink_to(entry.target)
-    else:
+    if isinstance(entry, Path):
         path.symlink_to(entry)
+        return
+    content = os.fsencode(entry.text) if isinstance(entry, File) else entry.source.read_bytes()
+    descriptor, draft = tempfile.mkstemp(dir=path.parent)
+    with open(descriptor, "wb") as file:
+        file.write(content)
+    os.chmod(draft, 0o755)
+    os.replace(draft, path)

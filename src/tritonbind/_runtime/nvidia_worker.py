@@ -1,8 +1,9 @@
-"""Starts the worker of NVIDIA's Python backend, from the wheel, in this Python environment."""
+"""Makes sure that the worker of NVIDIA's Python backend runs correctly in this environment."""
 
 import ctypes.util
 import os
 import shlex
+import shutil
 import site
 import sys
 import sysconfig
@@ -38,6 +39,21 @@ def worker_entries(runtime: Runtime) -> dict[str, Entry]:
         ),
         f"environment/lib/python{version}/site-packages/host.pth": File(_path_configuration()),
     }
+
+
+def require_matching_numpy(worker: Path) -> None:
+    """Raise if the worker of a full installation would run with a NumPy that it cannot use."""
+    # It takes its packages from the first python3 on PATH, which need not be this one.
+    its_python = Path(shutil.which("python3") or "")
+    if numpy.__version__.startswith("1.") or its_python.parent != Path(sys.executable).parent:
+        return
+    # Before r24.11 it was built with a pybind11 that knows only NumPy 1's module names.
+    program = worker.read_bytes()
+    if b"numpy.core.multiarray" in program and b"numpy._core" not in program:
+        raise RuntimeSetupError(
+            f"NVIDIA's Python backend in {worker.parent} returns empty outputs with NumPy "
+            f"{numpy.__version__}. Use the 'in_process' Python backend, or install 'numpy<2'."
+        )
 
 
 def _launcher(worker: Path, library_directory: str) -> str:
