@@ -6,7 +6,7 @@ set(TRITONBIND_SANITIZE "" CACHE STRING "Sanitizers to build with, such as addre
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy ${SKBUILD_SABI_COMPONENT})
 find_package(Threads REQUIRED)
 find_package(nanobind CONFIG REQUIRED)
 
@@ -25,7 +25,7 @@ target_include_directories(_native PRIVATE src/native generated/native generated
 target_compile_options(_native PRIVATE -Wall -Wextra -O2)
 # Glue gains nothing from speed, and compiles faster for size.
 set_source_files_properties(${generated_sources} PROPERTIES COMPILE_OPTIONS -Os)
-target_link_libraries(_native PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(_native PRIVATE Python::NumPy Threads::Threads ${CMAKE_DL_LIBS})
 
 install(TARGETS _native LIBRARY DESTINATION tritonbind)
 

@@ -1,7 +1,7 @@
 """Gives the extension the Python functions that it calls, so that C++ names no module."""
 
 from . import _native, _runtime
-from ._tensor import cuda
+from ._tensor import cuda, exchange
 
 
 def _host_model(
@@ -16,6 +16,8 @@ def _host_model(
 _native.set_hooks(
     open_library=_runtime.open_library,
     default_directories=_runtime.default_directories,
+    export_of=exchange.export_of,
+    allocate_gpu_memory=cuda.Allocation,
     synchronize_gpu=cuda.synchronize,
     copy_gpu_memory=cuda.copy,
     host_model=_host_model,

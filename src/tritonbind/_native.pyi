@@ -30,7 +30,12 @@ class SupportsDLPack(Protocol):
     @property
     def __dlpack__(self) -> Callable[..., object]: ...
 
-TensorSource: TypeAlias = Buffer | SupportsDLPack | CapsuleType
+@type_check_only
+class SupportsCudaArray(Protocol):
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]: ...
+
+TensorSource: TypeAlias = Buffer | SupportsDLPack | SupportsCudaArray | CapsuleType
 
 # Version, request id, parameters, outputs, error, final, and the top classes of each output.
 ResponseFields: TypeAlias = tuple[
@@ -219,6 +224,8 @@ def set_hooks(
     *,
     open_library: Callable[[], int],
     default_directories: Callable[[], dict[str, str]],
+    export_of: Callable[[Any], object],
+    allocate_gpu_memory: Callable[[int, int], object],
     synchronize_gpu: Callable[[int], None],
     copy_gpu_memory: Callable[[int, int, int, int], None],
     host_model: Callable[[str, int, bytes, bytes, int], object],

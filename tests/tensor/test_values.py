@@ -1,5 +1,8 @@
 """Whatever is passed arrives with exactly its values, or is refused with the reason."""
 
+import sys
+from collections import deque
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -10,10 +13,20 @@ from hypothesis.extra import numpy as arrays
 import tritonbind
 from tests.tensor.test_tensor import NUMERIC, OnlyDLPack
 from tritonbind import DataType, InvalidArgumentError, Tensor
+from tritonbind.backend import pb_utils
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 
 GRID = np.arange(12, dtype=np.float32).reshape(3, 4)
+MASKED = np.ma.array([1, 2], np.float32, mask=[0, 1])
+
+
+class GivesArray:
+    def __init__(self, array):
+        self.array = array
+
+    def __array__(self, dtype=None, copy=None):
+        return self.array
 
 
 @pytest.mark.parametrize("wrap", [lambda x: x, memoryview])
@@ -127,6 +140,11 @@ def test_integers_are_cast_exactly_or_refused(values, data_type):
         ("identity", np.array([1, 2.5], object), [1.0, 2.5]),
         ("identity", np.ma.array([1, 2], np.float32), [1.0, 2.0]),
         ("identity_2d", [np.ones(2), [2, 3]], [[1, 1], [2, 3]]),
+        ("identity_2d", [Tensor.from_object([1.0]), GivesArray(np.ones(1, "i1"))], [[1], [1]]),
+        ("identity_2d", [memoryview(GRID[0, :2]), deque([2, 0.5])], [[0, 1], [2, 0.5]]),
+        ("identity_2d", [[], []], [[], []]),
+        ("identity", [np.array(1), ml_dtypes.bfloat16(2), 2**100], [1, 2, 2**100]),
+        ("identity_int64", np.array([1, 2], np.longlong), [1, 2]),
         ("identity_int32", np.array([1, 2, 3], ">i4"), [1, 2, 3]),
         ("identity_int32", [1, 2.0, True], [1, 2, 1]),
         ("identity_int32", range(3), [0, 1, 2]),
@@ -177,11 +195,104 @@ def test_plain_values_take_the_models_type(round_trip, model, value, expected):
         ("identity", np.zeros(2), "FP64"),
         ("identity", np.ma.array([1, 2], np.float32, mask=[0, 1]), "masked"),
         ("identity_2d", [[1], [2, 3]], "length"),
+        ("identity_2d", [np.ones(1), np.ones(2)], "length"),
+        ("identity_2d", [[1], 2], "length"),
+        ("identity_2d", [MASKED, MASKED], "masked"),
+        ("identity_2d", ([1, 2], MASKED), "masked"),
+        ("identity_2d", [GivesArray(MASKED)], "masked"),
+        ("identity", GivesArray(MASKED), "masked"),
+        ("identity", list(MASKED), "masked"),
+        ("identity", np.array([1, np.ma.masked], object), "masked"),
+        ("identity_bytes", [np.ma.array(["a", "b"], mask=[0, 1])], "masked"),
+        ("identity", [2**24 + 1, 0.5], "element 0 is 16777217"),
+        ("identity_2d", [np.ones(1), np.array([2**24 + 1])], "element 1 is 16777217"),
+        pytest.param("identity", [10**5000], "cannot hold", id="5000 digits"),
+        ("identity_int64", [np.timedelta64(1, "s")], "not timedelta"),
     ],
 )
 def test_what_does_not_fit_is_refused_by_name(round_trip, model, value, reason):
     with pytest.raises(InvalidArgumentError, match=f"INPUT0.*{reason}"):
         round_trip(model, value)
+
+
+NUMBERS = st.one_of(
+    st.booleans(),
+    st.floats(),
+    st.sampled_from([257, 2049, 2**24 + 1, 2**53 + 1, 2**63, 2**64, -(2**63) - 1, 2**100]),
+    st.integers(-3, 3),
+    st.integers(0, 2**64 - 1).map(np.uint64),
+    st.floats(width=32).map(np.float32),
+)
+
+
+@settings(seeded, max_examples=400)
+@given(st.lists(NUMBERS, min_size=2, max_size=3), st.sampled_from(NUMERIC))
+def test_a_values_fate_does_not_depend_on_its_neighbours(values, data_type):
+    def fate(values):
+        try:
+            return Tensor.from_object(values, data_type).as_numpy().tobytes()
+        except InvalidArgumentError:
+            return None
+
+    alone = [fate([value]) for value in values]
+    assert fate(values) == (None if None in alone else b"".join(alone))
+
+
+@pytest.mark.parametrize("odd_one", [-np.inf, 1e30, 2**70, np.float32(1)])
+def test_one_unusual_value_does_not_send_a_list_through_python(odd_one):
+    values, calls = [0.5] * 10_000 + [odd_one], []
+    sys.setprofile(lambda *event: calls.append(event[1]))
+    try:
+        tensor = Tensor.from_object(values, "FP32")
+    finally:
+        sys.setprofile(None)
+    assert tensor.as_numpy()[-1] == np.float32(odd_one)
+    assert len(calls) < 1000
+
+
+@pytest.mark.parametrize(
+    ("values", "data_type"),
+    [
+        ([], "FP64"),
+        ([True], "BOOL"),
+        ([True, 2], "INT64"),
+        ([1, 0.5], "FP64"),
+        ([2**63], "UINT64"),
+        ([np.uint64(1), -1], "INT64"),
+        ([np.ones(1, np.float32)] * 2, "FP32"),
+    ],
+)
+def test_a_list_with_no_type_gets_one_that_holds_it(values, data_type):
+    assert Tensor.from_object(values).data_type.name == data_type
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in dir(ml_dtypes) if name.startswith(("float", "int", "uint"))]
+)
+def test_a_foreign_type_is_not_taken_for_one_with_its_letter(server, name):
+    value = np.ones(4, getattr(ml_dtypes, name))
+    with pytest.raises(InvalidArgumentError, match=f"no data type for {name}"):
+        server.model("identity_uint64").infer(inputs={"INPUT0": value})
+    with pytest.raises((pb_utils.TritonModelException, InvalidArgumentError), match=name):
+        pb_utils.Tensor("x", value)
+
+
+def test_the_addresses_in_an_array_are_not_its_values():
+    with pytest.raises(InvalidArgumentError, match="object array"):
+        Tensor("UINT64", (1,), np.zeros(1, [("name", object)]))
+
+
+@pytest.mark.parametrize("lend", [lambda x: x, lambda x: x[1:], memoryview, Tensor.from_object])
+def test_a_lent_array_cannot_be_resized(server, gate, lend):
+    array = np.ones(1000, np.float32)
+    lent = {"INPUT0": lend(array)}
+    responses = server.model("identity").infer(inputs=lent, parameters={"gate": gate.name})
+    del lent
+    # This is all that stands in the way where NumPy miscounts references.
+    with pytest.raises(ValueError, match="cannot resize"):
+        array.resize(1, refcheck=False)
+    gate.open()
+    assert responses.result(10).outputs["OUTPUT0"].as_numpy().min() == 1
 
 
 def test_a_list_that_contains_itself_is_refused(round_trip):

@@ -17,16 +17,18 @@ void bind_hooks(nb::module_& module) {
   using Function = nb::callable;
   module.def(
       "set_hooks",
-      [](Function library, Function directories, Function synchronize, Function copy,
-         Function host) {
+      [](Function library, Function directories, Function exporter, Function allocate,
+         Function synchronize, Function copy, Function host) {
         open_library.set(library);
         default_directories.set(directories);
+        export_of.set(exporter);
+        allocate_gpu_memory.set(allocate);
         synchronize_gpu.set(synchronize);
         copy_gpu_memory.set(copy);
         host_model.set(host);
       },
-      nb::kw_only(), "open_library"_a, "default_directories"_a, "synchronize_gpu"_a,
-      "copy_gpu_memory"_a, "host_model"_a);
+      nb::kw_only(), "open_library"_a, "default_directories"_a, "export_of"_a,
+      "allocate_gpu_memory"_a, "synchronize_gpu"_a, "copy_gpu_memory"_a, "host_model"_a);
 }
 
 }  // namespace tb::hooks

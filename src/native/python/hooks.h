@@ -21,7 +21,8 @@ class Hook {
 };
 
 // Their signatures are those of `set_hooks` in _native.pyi.
-inline Hook open_library, default_directories, synchronize_gpu, copy_gpu_memory, host_model;
+inline Hook open_library, default_directories, export_of, allocate_gpu_memory, synchronize_gpu,
+    copy_gpu_memory, host_model;
 
 void bind_hooks(nb::module_& module);
 

@@ -74,13 +74,6 @@ const ElementType* element_type(TRITONSERVER_DataType data_type) {
   return nullptr;
 }
 
-const ElementType* element_type_of_format(char format) {
-  for (const ElementType& type : kElementTypes) {
-    if (type.buffer_format && *type.buffer_format == format) return &type;
-  }
-  return nullptr;
-}
-
 TRITONSERVER_DataType data_type_of(uint8_t dlpack_code, size_t size) {
   for (const ElementType& type : kElementTypes) {
     if (type.dlpack_code == dlpack_code && type.size == size) return type.data_type;

@@ -16,9 +16,12 @@ struct Memory {
   bool read_only = false;
   std::shared_ptr<void> block;
   PyRef owner;
+  PyRef resize_lock{};  // See prevent_resize().
 
   // Needs the GIL.
-  Memory share() const { return {data, size, type, type_id, read_only, block, owner.share()}; }
+  Memory share() const {
+    return {data, size, type, type_id, read_only, block, owner.share(), resize_lock.share()};
+  }
   bool on_host() const { return type != TRITONSERVER_MEMORY_GPU; }
 };
 
@@ -38,8 +41,6 @@ struct ElementType {
 };
 // Null for BYTES and unknown types.
 const ElementType* element_type(TRITONSERVER_DataType data_type);
-// Null for any other character, even one that NumPy takes for the same type.
-const ElementType* element_type_of_format(char format);
 // INVALID if Triton has no such type.
 TRITONSERVER_DataType data_type_of(uint8_t dlpack_code, size_t size);
 

@@ -1,78 +1,70 @@
 #include "tensor/ndarray.h"
 
+#define NPY_NO_DEPRECATED_API NPY_1_25_API_VERSION
+#define NPY_TARGET_VERSION NPY_1_25_API_VERSION  // Which NumPy 1.26 shares.
+#include <numpy/ndarrayobject.h>
+
+#include "tensor/dlpack.h"
 #include "tensor/tensor_view.h"
+
+static_assert(NPY_ABI_VERSION >= 0x02000000, "only a build with NumPy 2 runs on both 1.26 and 2");
 
 namespace tb {
 namespace {
 
-// The leading fields, flags and function numbers that NumPy 1 and 2 have in common.
-struct Descriptor {
-  PyObject head;
-  PyTypeObject* scalar_type;
-  char kind, code, byte_order;
-};
-
-struct Array {
-  PyObject head;
-  char* data;
-  int rank;
-  int64_t* shape;
-  int64_t* strides;
-  PyObject* base;
-  Descriptor* descriptor;
-  int flags;
-  PyObject* weak_references;
-};
-
-constexpr int kRowMajor = 0x1, kOwnsData = 0x4, kAligned = 0x100, kWritable = 0x400;
-constexpr int kAbiVersion = 0, kArrayType = 2, kDescrFromType = 45, kNewFromDescr = 94,
-              kSetBaseObject = 282;
-constexpr unsigned kLatestKnownAbi = 0x02000000;
-
-struct Api {
-  template <class Function>
-  Function* function(int number) const {
-    return reinterpret_cast<Function*>(table[number]);
-  }
-  void** table = nullptr;
-  // With a later NumPy, nothing here applies and callers use the buffer protocol.
-  bool is_known = false;
-};
-
-const Api& api() {
-  // Not a guarded static: importing releases the GIL, and another thread could wait holding it.
-  static Api loaded;
-  if (loaded.table) return loaded;
-  const auto version = nb::cast<std::string>(nb::module_::import_("numpy").attr("__version__"));
-  const bool is_numpy_1 = version.rfind("1.", 0) == 0;
-  const char* module =
-      is_numpy_1 ? "numpy.core._multiarray_umath" : "numpy._core._multiarray_umath";
-  Api found{
-      static_cast<void**>(nb::capsule(nb::module_::import_(module).attr("_ARRAY_API")).data())};
-  found.is_known = found.function<unsigned()>(kAbiVersion)() <= kLatestKnownAbi;
-  return loaded = found;
+PyArrayObject* as_array(nb::handle object) {
+  return object && is_plain_array(object) ? reinterpret_cast<PyArrayObject*>(object.ptr())
+                                          : nullptr;
 }
 
-const Array* as_array(nb::handle object) {
-  if (!object || Py_TYPE(object.ptr()) != ndarray_type() || !api().is_known) return nullptr;
-  return reinterpret_cast<const Array*>(object.ptr());
+// By number, since the types of other packages reuse the letters of NumPy's own.
+TRITONSERVER_DataType data_type_of_array(PyArrayObject* array) {
+  const size_t size = PyArray_ITEMSIZE(array);
+  if (PyArray_ISFLOAT(array)) return data_type_of(dlpack::kFloat, size);
+  if (PyArray_ISSIGNED(array)) return data_type_of(dlpack::kInt, size);
+  if (PyArray_ISUNSIGNED(array)) return data_type_of(dlpack::kUInt, size);
+  return PyArray_ISBOOL(array) ? TRITONSERVER_TYPE_BOOL : TRITONSERVER_TYPE_INVALID;
 }
 
 }  // namespace
 
-PyTypeObject* ndarray_type() { return static_cast<PyTypeObject*>(api().table[kArrayType]); }
+void import_numpy() {
+  if (PyArray_ImportNumPyAPI() != 0) throw nb::python_error();
+}
+
+bool is_array(nb::handle object) { return PyArray_Check(object.ptr()); }
+
+bool is_plain_array(nb::handle object) { return PyArray_CheckExact(object.ptr()); }
+
+bool holds_references(nb::handle object) {
+  return is_array(object) &&
+         PyDataType_REFCHK(PyArray_DESCR(reinterpret_cast<PyArrayObject*>(object.ptr())));
+}
+
+// resize() refuses an array that has a weak reference. A strong one it may overlook: on request,
+// and with CPython 3.14 before NumPy 2.4.
+PyRef prevent_resize(nb::handle object) {
+  while (object && is_array(object)) {
+    auto* array = reinterpret_cast<PyArrayObject*>(object.ptr());
+    if (PyArray_CHKFLAGS(array, NPY_ARRAY_OWNDATA)) return PyRef(nb::weakref(object));
+    object = PyArray_BASE(array);
+  }
+  return {};
+}
 
 std::optional<TensorData> lend_array(nb::handle object) {
-  const Array* array = as_array(object);
-  if (!array || (~array->flags & (kRowMajor | kAligned))) return std::nullopt;
-  const ElementType* type = element_type_of_format(array->descriptor->code);
-  if (!type || array->descriptor->byte_order == '>') return std::nullopt;
-  TensorData tensor{type->data_type, Shape(array->shape, array->shape + array->rank), {}};
+  PyArrayObject* array = as_array(object);
+  if (!array || !PyArray_ISCARRAY_RO(array)) return std::nullopt;
+  const TRITONSERVER_DataType data_type = data_type_of_array(array);
+  if (data_type == TRITONSERVER_TYPE_INVALID) return std::nullopt;
+  const npy_intp* shape = PyArray_SHAPE(array);
+  TensorData tensor{data_type, Shape(shape, shape + PyArray_NDIM(array)), {}};
   require_shape(tensor.shape, "shape");
-  tensor.memory.data = array->data;
-  tensor.memory.size = tensor.element_count() * type->size;
-  tensor.memory.read_only = !(array->flags & kWritable);
+  tensor.memory.data = PyArray_DATA(array);
+  tensor.memory.size = tensor.element_count() * PyArray_ITEMSIZE(array);
+  tensor.memory.read_only = !PyArray_ISWRITEABLE(array);
   tensor.memory.owner = PyRef(object);
+  tensor.memory.resize_lock = prevent_resize(object);
   return tensor;
 }
 
@@ -81,38 +73,40 @@ nb::object array_over(nb::handle view) {
   const ElementType* type = element_type(tensor.data_type);
   if (!type || !type->buffer_format || !tensor.memory.on_host()) return nb::none();
   tensor.require_consistent();
-  const Api& numpy = api();
-  if (!numpy.is_known) {
-    return nb::module_::import_("numpy").attr("asarray")(
-        nb::steal(PyMemoryView_FromObject(view.ptr())));
+  nb::object array = nb::steal(PyArray_NewFromDescr(
+      &PyArray_Type, PyArray_DescrFromType(*type->buffer_format), tensor.shape.size(),
+      tensor.shape.data(), nullptr, exported_address(tensor.memory),
+      tensor.memory.read_only ? 0 : NPY_ARRAY_WRITEABLE, nullptr));
+  if (!array || PyArray_SetBaseObject(as_array(array), view.inc_ref().ptr()) != 0) {
+    throw nb::python_error();
   }
-  using New = PyObject*(PyTypeObject*, PyObject*, int, const int64_t*, const int64_t*, void*, int,
-                        PyObject*);
-  PyObject* descriptor = numpy.function<PyObject*(int)>(kDescrFromType)(*type->buffer_format);
-  nb::object array = nb::steal(numpy.function<New>(kNewFromDescr)(
-      ndarray_type(), descriptor, tensor.shape.size(), tensor.shape.data(), nullptr,
-      exported_address(tensor.memory), tensor.memory.read_only ? 0 : kWritable, nullptr));
-  const auto set_base = numpy.function<int(PyObject*, PyObject*)>(kSetBaseObject);
-  if (!array || set_base(array.ptr(), view.inc_ref().ptr()) != 0) throw nb::python_error();
   return array;
 }
 
 void hold_by_base(Memory& memory) {
-  while (const Array* array = as_array(memory.owner.get())) {
-    if (!array->base) return;
-    std::optional<TensorData> base = lend_array(array->base);
-    if (!base && nb::isinstance<TensorView>(array->base)) {
-      base = nb::cast<const TensorView&>(nb::handle(array->base)).tensor.share();
+  while (PyArrayObject* array = as_array(memory.owner.get())) {
+    const nb::handle holder = PyArray_BASE(array);
+    if (!holder) return;
+    std::optional<TensorData> base = lend_array(holder);
+    if (!base && nb::isinstance<TensorView>(holder)) {
+      base = nb::cast<const TensorView&>(holder).tensor.share();
     }
     if (!base || base->memory.data != memory.data || base->memory.size != memory.size) return;
     memory = std::move(base->memory);
   }
 }
 
-bool is_unshared_array(const Memory& memory) {
-  const Array* array = as_array(memory.owner.get());
-  return array && array->data == memory.data && (array->flags & kOwnsData) && !array->base &&
-         !array->weak_references && Py_REFCNT(memory.owner.get().ptr()) == 1;
+bool is_unshared_array(Memory& memory) {
+  PyArrayObject* array = as_array(memory.owner.get());
+  if (!array || PyArray_DATA(array) != memory.data || Py_REFCNT(memory.owner.get().ptr()) != 1 ||
+      !PyArray_CHKFLAGS(array, NPY_ARRAY_OWNDATA) || PyArray_BASE(array)) {
+    return false;
+  }
+  // Our own weak reference does not count.
+  memory.resize_lock = {};
+  if (!reinterpret_cast<PyArrayObject_fields*>(array)->weakreflist) return true;
+  memory.resize_lock = prevent_resize(memory.owner.get());
+  return false;
 }
 
 }  // namespace tb

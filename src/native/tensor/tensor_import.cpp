@@ -21,8 +21,6 @@ struct Layout {
   bool is_swapped;
 };
 
-bool is_ndarray(nb::handle object) { return PyObject_TypeCheck(object.ptr(), ndarray_type()); }
-
 bool is_row_major(const Shape& shape, const Layout& layout) {
   if (!layout.strides) return true;
   int64_t expected = layout.item_size;
@@ -112,12 +110,16 @@ struct BufferExport : Py_buffer {
 
   TRITONSERVER_DataType data_type() const { return data_type_of_format(format, itemsize); }
 
-  TensorData to_tensor(bool in_place) const {
-    if (format && std::strcmp(format, "O") == 0) refuse("an object array has no bytes to send");
+  // `source` is the object whose memory this is.
+  TensorData to_tensor(nb::handle source, bool in_place) const {
+    if (holds_references(source) || (format && std::strcmp(format, "O") == 0)) {
+      refuse("an object array has no bytes to send");
+    }
     TensorData tensor{data_type(), Shape(shape, shape + ndim), {}};
     tensor.memory.data = buf;
     tensor.memory.read_only = readonly;
     tensor.memory.owner = PyRef(obj);
+    tensor.memory.resize_lock = prevent_resize(source);
     const bool is_swapped =
         tensor.data_type != TRITONSERVER_TYPE_INVALID && (*format == '>' || *format == '!');
     normalize(tensor, {static_cast<size_t>(itemsize), strides, 1, is_swapped}, in_place);
@@ -125,11 +127,11 @@ struct BufferExport : Py_buffer {
   }
 };
 
-// Unlike an array, which a reference pins, other exporters can be resized unless a view is held.
+// Exporters other than arrays can be resized unless a view is held.
 TensorData import_buffer(nb::handle object, bool in_place) {
   nb::object view = nb::steal(PyMemoryView_FromObject(object.ptr()));
   if (!view) throw nb::python_error();
-  return BufferExport(view).to_tensor(in_place);
+  return BufferExport(view).to_tensor(view.attr("obj"), in_place);
 }
 
 TRITONSERVER_MemoryType memory_type_of(int32_t device_type) {
@@ -187,28 +189,19 @@ TensorData import_capsule(nb::handle capsule, bool in_place) {
   refuse("not a DLPack capsule, or one that was already consumed");
 }
 
-// With no stream given, a CUDA producer orders its work before the legacy default stream.
-nb::object request_capsule(nb::handle object) {
-  try {
-    return object.attr("__dlpack__")(nb::arg("max_version") =
-                                         nb::make_tuple(dlpack::kMajorVersion, 0));
-  } catch (const nb::python_error& error) {
-    if (!error.matches(PyExc_TypeError)) throw;
-  }
-  return object.attr("__dlpack__")();
-}
-
-// Triton reads on streams of its own, so the default stream has to finish first.
-TensorData synchronized(TensorData tensor) {
-  if (!tensor.memory.on_host()) hooks::synchronize_gpu(tensor.memory.type_id);
-  return tensor;
+bool is_producer(nb::handle object) {
+  return nb::hasattr(object, "__dlpack__") || nb::hasattr(object, "__cuda_array_interface__");
 }
 
 }  // namespace
 
+void wait_until_written(const Memory& memory) {
+  if (!memory.on_host()) hooks::synchronize_gpu(memory.type_id);
+}
+
 bool is_tensor_source(nb::handle object) {
   return PyObject_CheckBuffer(object.ptr()) || PyCapsule_CheckExact(object.ptr()) ||
-         nb::hasattr(object, "__dlpack__");
+         is_producer(object);
 }
 
 TensorData import_tensor(nb::handle object, bool in_place) {
@@ -218,10 +211,14 @@ TensorData import_tensor(nb::handle object, bool in_place) {
     tensor.require_consistent();
     return tensor.share();
   }
-  if (is_ndarray(object)) return BufferExport(object).to_tensor(in_place);
-  if (PyCapsule_CheckExact(object.ptr())) return synchronized(import_capsule(object, in_place));
-  if (nb::hasattr(object, "__dlpack__")) {
-    return synchronized(import_capsule(request_capsule(object), in_place));
+  if (is_array(object)) return BufferExport(object).to_tensor(object, in_place);
+  if (PyCapsule_CheckExact(object.ptr()) || is_producer(object)) {
+    const nb::object exported =
+        PyCapsule_CheckExact(object.ptr()) ? nb::borrow(object) : hooks::export_of(object);
+    TensorData tensor = nb::isinstance<TensorView>(exported) ? import_tensor(exported)
+                                                             : import_capsule(exported, in_place);
+    wait_until_written(tensor.memory);
+    return tensor;
   }
   if (PyObject_CheckBuffer(object.ptr())) return import_buffer(object, in_place);
   refuse_type("tensor data", "a buffer or a DLPack object", object);
@@ -229,10 +226,10 @@ TensorData import_tensor(nb::handle object, bool in_place) {
 
 std::optional<TensorData> import_plain_tensor(nb::handle object) {
   if (auto tensor = lend_array(object); tensor && !tensor->shape.empty()) return tensor;
-  if (Py_TYPE(object.ptr()) == ndarray_type()) {
+  if (is_plain_array(object)) {
     const BufferExport buffer(object);
     if (buffer.ndim == 0 || buffer.data_type() == TRITONSERVER_TYPE_INVALID) return std::nullopt;
-    return buffer.to_tensor(false);
+    return buffer.to_tensor(object, false);
   }
   if (nb::isinstance<TensorView>(object)) return import_tensor(object);
   return std::nullopt;

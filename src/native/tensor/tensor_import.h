@@ -1,4 +1,4 @@
-// Python objects as tensors: the buffer protocol and DLPack.
+// Python objects as tensors: the buffer protocol, DLPack and the CUDA array interface.
 #pragma once
 
 #include <optional>
@@ -8,6 +8,9 @@
 namespace tb {
 
 bool is_tensor_source(nb::handle object);
+
+// Triton reads GPU memory on streams of its own, so the default stream has to finish first.
+void wait_until_written(const Memory& memory);
 
 // A type that Triton lacks is reported as INVALID. Data is copied only if it is strided,
 // misaligned or byte-swapped, and `in_place` refuses such data instead.

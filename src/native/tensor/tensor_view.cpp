@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "python/hooks.h"
 #include "tensor/dlpack.h"
 #include "tensor/ndarray.h"
 #include "tensor/tensor_import.h"
@@ -78,8 +79,10 @@ void release_buffer(PyObject*, Py_buffer* view) noexcept {
   delete static_cast<Geometry*>(view->internal);
 }
 
+using Device = std::pair<int32_t, int32_t>;
+
 // Pinned memory counts as CPU memory: most consumers refuse DLPack's own type for it.
-std::pair<int32_t, int32_t> dlpack_device(const TensorView& self) {
+Device dlpack_device(const TensorView& self) {
   const Memory& memory = self.tensor.memory;
   if (memory.on_host()) return {dlpack::kCpu, 0};
   return {dlpack::kCuda, static_cast<int32_t>(memory.type_id)};
@@ -117,25 +120,43 @@ nb::object make_capsule(nb::handle view, const ElementType& type, uint64_t flags
   return capsule;
 }
 
-// `stream` needs no action: nothing is still writing to a tensor by the time Python sees it.
+Memory copy_to(Device device, const Memory& source) {
+  Memory copy;
+  if (device == Device{dlpack::kCpu, 0}) {
+    copy = allocate_memory(source.size);
+  } else if (device.first == dlpack::kCuda) {
+    const nb::object owner = hooks::allocate_gpu_memory(source.size, device.second);
+    copy =
+        import_memory(owner.attr("address"), source.size, TRITONSERVER_MEMORY_GPU, device.second);
+    copy.owner = PyRef(owner);
+  } else {
+    throw nb::buffer_error("a tensor can be exported only to the CPU or to a CUDA device");
+  }
+  if (copy.on_host() && source.on_host()) {
+    std::memcpy(copy.data, exported_address(source), source.size);
+  } else {
+    hooks::copy_gpu_memory(uintptr_t(copy.data), uintptr_t(source.data), source.size,
+                           (source.on_host() ? copy : source).type_id);
+  }
+  return copy;
+}
+
+// `stream` needs no action: neither Triton nor we still write to a tensor that Python can see.
 nb::object to_dlpack(nb::pointer_and_handle<TensorView> self, nb::handle /* stream */,
-                     std::optional<std::pair<int, int>> max_version,
-                     std::optional<std::pair<int32_t, int32_t>> device, std::optional<bool> copy) {
+                     std::optional<std::pair<int, int>> max_version, std::optional<Device> device,
+                     std::optional<bool> copy) {
   const TensorData& tensor = self.p->tensor;
   tensor.require_consistent();
   const ElementType* type = element_type(tensor.data_type);
   if (!type) throw nb::buffer_error("DLPack has no type for BYTES");
-  if (device && *device != dlpack_device(*self.p)) {
-    throw nb::buffer_error("the tensor is on another device");
-  }
+  const Device own = dlpack_device(*self.p), target = device.value_or(own);
+  if (target != own && copy == false) throw nb::buffer_error("the tensor is on another device");
   const bool is_versioned = max_version && max_version->first >= 1;
   nb::object view = nb::borrow(self.h);
   uint64_t flags = tensor.memory.read_only ? dlpack::kReadOnly : 0;
   // The old capsule cannot say read-only, so its consumer gets a copy that it may write to.
-  if (copy.value_or(flags && !is_versioned)) {
-    if (!tensor.memory.on_host()) throw nb::buffer_error("cannot export a copy of a GPU tensor");
-    TensorData copied{tensor.data_type, tensor.shape, allocate_memory(tensor.memory.size)};
-    std::memcpy(copied.memory.data, exported_address(tensor.memory), tensor.memory.size);
+  if (copy.value_or(target != own || (flags && !is_versioned))) {
+    TensorData copied{tensor.data_type, tensor.shape, copy_to(target, tensor.memory)};
     view = make_instance<TensorView>(nb::type<TensorView>(), std::move(copied));
     flags = dlpack::kIsCopied;
   }
@@ -149,7 +170,10 @@ void construct(TensorView* self, TRITONSERVER_DataType data_type, Shape shape, n
                std::optional<int64_t> memory_type_id, nb::handle owner, bool read_only) {
   TensorData tensor{data_type, std::move(shape),
                     import_memory(source, size, memory_type, memory_type_id)};
-  if (!owner.is_none()) tensor.memory.owner = PyRef(owner);
+  if (!owner.is_none()) {
+    tensor.memory.owner = PyRef(owner);
+    tensor.memory.resize_lock = prevent_resize(owner);
+  }
   tensor.memory.read_only |= read_only;
   tensor.require_consistent();
   new (self) TensorView(std::move(tensor));
@@ -163,6 +187,7 @@ void* exported_address(const Memory& memory) {
 }
 
 void bind_tensor_view(nb::module_& module) {
+  import_numpy();
   static const PyType_Slot slots[] = {
       {Py_tp_traverse, reinterpret_cast<void*>(traverse_slot<TensorView>)},
       {Py_tp_clear, reinterpret_cast<void*>(clear_slot<TensorView>)},

@@ -10,7 +10,9 @@ from collections.abc import Iterator
 
 from ..capi import InternalError, InvalidArgumentError, UnsupportedError
 
-_LEGACY_DEFAULT_STREAM = ctypes.c_void_p(1)
+# The driver, DLPack and the CUDA array interface all number it so.
+LEGACY_DEFAULT_STREAM = 1
+_POINTER_DEVICE_ORDINAL = 9
 
 
 @functools.cache
@@ -52,7 +54,8 @@ def primary_context(device: int) -> ctypes.c_void_p:
 
 
 @contextlib.contextmanager
-def _on(device: int) -> Iterator[None]:
+def current_device(device: int) -> Iterator[None]:
+    """Make a GPU this thread's current one, for the frameworks too."""
     _call("cuCtxPushCurrent_v2", primary_context(device))
     try:
         yield
@@ -60,22 +63,30 @@ def _on(device: int) -> Iterator[None]:
         _call("cuCtxPopCurrent_v2", ctypes.byref(ctypes.c_void_p()))
 
 
-def synchronize(device: int) -> None:
-    """Wait for the legacy default stream, which DLPack producers order their work before."""
-    with _on(device):
-        _call("cuStreamSynchronize", _LEGACY_DEFAULT_STREAM)
+def device_of(address: int) -> int:
+    """The GPU whose memory this is."""
+    device = ctypes.c_int()
+    pointer = ctypes.c_uint64(address)
+    _call("cuPointerGetAttribute", ctypes.byref(device), _POINTER_DEVICE_ORDINAL, pointer)
+    return device.value
+
+
+def synchronize(device: int, stream: int = LEGACY_DEFAULT_STREAM) -> None:
+    """Wait until a stream has done its work."""
+    with current_device(device):
+        _call("cuStreamSynchronize", ctypes.c_void_p(stream))
 
 
 def copy(to: int, source: int, size: int, device: int) -> None:
     """Copy between any two kinds of memory, and wait until it is done."""
     if size:
-        with _on(device):
+        with current_device(device):
             _call("cuMemcpy", ctypes.c_uint64(to), ctypes.c_uint64(source), ctypes.c_size_t(size))
         synchronize(device)
 
 
 def _free(function: str, address: ctypes.c_uint64, device: int) -> None:
-    with _on(device):
+    with current_device(device):
         _call(function, address)
 
 
@@ -87,7 +98,7 @@ class Allocation:
             ("cuMemAllocHost_v2", "cuMemFreeHost") if pinned else ("cuMemAlloc_v2", "cuMemFree_v2")
         )
         address = ctypes.c_uint64()
-        with _on(device):
+        with current_device(device):
             _call(allocate, ctypes.byref(address), ctypes.c_size_t(max(size, 1)))
         self.address = address.value
         # At exit a server may still be writing here.

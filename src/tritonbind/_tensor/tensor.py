@@ -9,7 +9,7 @@ import numpy
 
 from .. import _native
 from ..capi import DataType, InvalidArgumentError, MemoryType, UnsupportedError
-from . import casting, cuda
+from . import casting, cuda, exchange
 from .dtypes import DataTypeLike, to_data_type, to_numpy_dtype
 from .memory import Device, MemoryBuffer, allocate, buffer_of, bytes_of, to_placement
 
@@ -89,7 +89,7 @@ class Tensor(_native.TensorView):
         if isinstance(value, _PLAIN_VALUES):
             return _from_values(value, wanted)
         if isinstance(value, numpy.ndarray) and value.dtype.kind == "O":
-            return _from_values(_unmasked(value), wanted or DataType.BYTES)
+            return _from_values(casting.unmasked(value), wanted or DataType.BYTES)
         tensor = from_typed(value)
         if wanted in (None, tensor.data_type):
             return tensor
@@ -128,6 +128,10 @@ class Tensor(_native.TensorView):
         if copy is False and (converts or self.data_type is DataType.BYTES):
             raise ValueError("this tensor cannot become such an array without a copy")
         return numpy.array(array, dtype) if copy or converts else array
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return exchange.cuda_array_interface(self)
 
     def to_bytes_array(self) -> NDArray[numpy.object_]:
         """The elements of a BYTES tensor, as an object array of `bytes`."""
@@ -182,24 +186,18 @@ def from_typed(value: Any) -> Tensor:
     if isinstance(value, Tensor):
         return value
     if isinstance(value, numpy.ndarray):
-        return _from_array(_unmasked(value))
+        return _from_array(casting.unmasked(value))
     if hasattr(value, "resolve_neg"):
         # PyTorch exports no tensor that needs a gradient, and forgets a pending negation.
         value = value.detach().resolve_neg().contiguous()
     if not _native.is_tensor_source(value):
         if not hasattr(value, "__array__"):
             raise InvalidArgumentError(f"a {type(value).__name__} cannot be made into a tensor")
-        return _from_array(numpy.asarray(value))
+        return _from_array(casting.unmasked(value))
     tensor = _native.import_tensor(Tensor, value)
     if tensor.data_type is DataType.INVALID:
         raise InvalidArgumentError(f"Triton has no data type for this {type(value).__name__}")
     return tensor
-
-
-def _unmasked(array: NDArray[Any]) -> NDArray[Any]:
-    if numpy.any(getattr(array, "mask", False)):
-        raise InvalidArgumentError("the array has masked elements: call filled() first")
-    return numpy.asarray(array)
 
 
 def _from_array(array: NDArray[Any]) -> Tensor:
@@ -215,7 +213,7 @@ def _from_values(value: Any, data_type: DataType | None) -> Tensor:
     if data_type is None and isinstance(value, numpy.generic) and not isinstance(value, bytes):
         return _from_array(numpy.asarray(value))
     if data_type is DataType.BYTES or (
-        data_type is None and isinstance(casting.leading_shape(value)[1], str | bytes | bytearray)
+        data_type is None and isinstance(casting.first_element(value), str | bytes | bytearray)
     ):
         return _native.encode_bytes(Tensor, *casting.flatten(value))
     return _from_array(casting.cast(value, data_type))
