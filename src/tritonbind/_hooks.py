@@ -5,12 +5,18 @@ from ._tensor import cuda, exchange
 
 
 def _host_model(
-    config: str, version: int, directory: bytes, backend_directory: bytes, server: int
+    config: str, version: int, directory: bytes, backend_directory: bytes, backend: str, server: int
 ) -> object:
     # Only a program that serves a model of ours pays for importing the backend.
     from .backend._host import open_model
 
-    return open_model(config, version, directory, backend_directory, server)
+    return open_model(config, version, directory, backend_directory, backend, server)
+
+
+def _prefers_cpu(backend_name: str) -> bool:
+    from .backend._host import prefers_cpu
+
+    return prefers_cpu(backend_name)
 
 
 _native.set_hooks(
@@ -21,4 +27,5 @@ _native.set_hooks(
     synchronize_gpu=cuda.synchronize,
     copy_gpu_memory=cuda.copy,
     host_model=_host_model,
+    prefers_cpu=_prefers_cpu,
 )

@@ -228,7 +228,8 @@ def set_hooks(
     allocate_gpu_memory: Callable[[int, int], object],
     synchronize_gpu: Callable[[int], None],
     copy_gpu_memory: Callable[[int, int, int, int], None],
-    host_model: Callable[[str, int, bytes, bytes, int], object],
+    host_model: Callable[[str, int, bytes, bytes, str, int], object],
+    prefers_cpu: Callable[[str], bool],
 ) -> None:
     """The functions are held weakly."""
 

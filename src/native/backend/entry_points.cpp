@@ -21,14 +21,24 @@ struct ModelState {
   PyRef model;  // What hooks::host_model gave.
 };
 
-nb::str config_of(TRITONBACKEND_Model* model) {
-  TRITONSERVER_Message* message;
-  check(api::ModelConfig(model, kConfigVersion, &message));
-  const auto owner = own(message);
+nb::str to_json(TRITONSERVER_Message* message) {
   const char* text;
   size_t size;
   check(c::MessageSerializeToJson(message, &text, &size));
   return to_str({text, size});
+}
+
+nb::str config_of(TRITONBACKEND_Model* model) {
+  TRITONSERVER_Message* message;
+  check(api::ModelConfig(model, kConfigVersion, &message));
+  const auto owner = own(message);
+  return to_json(message);
+}
+
+nb::str config_of(TRITONBACKEND_Backend* backend) {
+  TRITONSERVER_Message* message;  // It stays the backend's.
+  check(api::BackendConfig(backend, &message));
+  return to_json(message);
 }
 
 void set_config(TRITONBACKEND_Model* model, const std::string& json) {
@@ -66,6 +76,17 @@ TB_ENTRY_POINT TRITONBACKEND_Initialize(TRITONBACKEND_Backend*) {
       "reinstalled meanwhile, restart the program");
 }
 
+TB_ENTRY_POINT TRITONBACKEND_GetBackendAttribute(TRITONBACKEND_Backend* backend,
+                                                 TRITONBACKEND_BackendAttribute* attributes) {
+  return run_fallible_callback([=] {
+    const char* name;
+    check(api::BackendName(backend, &name));
+    if (!nb::cast<bool>(hooks::prefers_cpu(to_str(name)))) return;
+    check(api::BackendAttributeAddPreferredInstanceGroup(
+        attributes, TRITONSERVER_INSTANCEGROUPKIND_CPU, 0, nullptr, 0));
+  });
+}
+
 TB_ENTRY_POINT TRITONBACKEND_ModelInitialize(TRITONBACKEND_Model* model) {
   return run_fallible_callback([model] {
     const char *name, *directory, *backend_directory;
@@ -82,9 +103,9 @@ TB_ENTRY_POINT TRITONBACKEND_ModelInitialize(TRITONBACKEND_Model* model) {
     check(api::ModelBackend(model, &backend));
     check(api::BackendArtifacts(backend, &artifact, &backend_directory));
 
-    const nb::object hosted =
-        hooks::host_model(config_of(model), version, nb::bytes(directory),
-                          nb::bytes(backend_directory), reinterpret_cast<uintptr_t>(server));
+    const nb::object hosted = hooks::host_model(config_of(model), version, nb::bytes(directory),
+                                                nb::bytes(backend_directory), config_of(backend),
+                                                reinterpret_cast<uintptr_t>(server));
     check(
         api::ModelSetState(model, new ModelState{{name, int64_t(version)}, server, PyRef(hosted)}));
     if (!auto_complete) return;

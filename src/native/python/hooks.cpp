@@ -18,7 +18,7 @@ void bind_hooks(nb::module_& module) {
   module.def(
       "set_hooks",
       [](Function library, Function directories, Function exporter, Function allocate,
-         Function synchronize, Function copy, Function host) {
+         Function synchronize, Function copy, Function host, Function on_cpu) {
         open_library.set(library);
         default_directories.set(directories);
         export_of.set(exporter);
@@ -26,9 +26,11 @@ void bind_hooks(nb::module_& module) {
         synchronize_gpu.set(synchronize);
         copy_gpu_memory.set(copy);
         host_model.set(host);
+        prefers_cpu.set(on_cpu);
       },
       nb::kw_only(), "open_library"_a, "default_directories"_a, "export_of"_a,
-      "allocate_gpu_memory"_a, "synchronize_gpu"_a, "copy_gpu_memory"_a, "host_model"_a);
+      "allocate_gpu_memory"_a, "synchronize_gpu"_a, "copy_gpu_memory"_a, "host_model"_a,
+      "prefers_cpu"_a);
 }
 
 }  // namespace tb::hooks

@@ -22,7 +22,7 @@ class Hook {
 
 // Their signatures are those of `set_hooks` in _native.pyi.
 inline Hook open_library, default_directories, export_of, allocate_gpu_memory, synchronize_gpu,
-    copy_gpu_memory, host_model;
+    copy_gpu_memory, host_model, prefers_cpu;
 
 void bind_hooks(nb::module_& module);
 

@@ -12,18 +12,33 @@ from .._kinds.source.imports import Scope
 from .._kinds.source.model import SourceModel
 from .server import ServerHost
 
+_ONNX = "onnxruntime"
+
 
 def open_model(
-    config: str, version: int, directory: bytes, backend_directory: bytes, server: int
+    config: str, version: int, directory: bytes, backend_directory: bytes, backend: str, server: int
 ) -> Kind:
-    """Pick the kind of a model that Triton has begun to load."""
+    """Pick the kind of a model that Triton has begun to load. The configurations are JSON."""
     folders = os.fsdecode(directory), os.fsdecode(backend_directory)
     spec = ModelSpec(config, json.loads(config), version, *folders, ServerHost(server))
+    if spec.config["backend"] == _ONNX:
+        from .._kinds.onnx.model import OnnxModel
+
+        return OnnxModel(spec, json.loads(backend).get("cmdline", {}))
     install()
     if function := repository.find(spec.config):
         return FunctionKind(spec, function)
     _refuse_own_environment(spec)
     return SourceModel(spec, Scope)
+
+
+def prefers_cpu(backend_name: str) -> bool:
+    """Whether a model with no `instance_group` must stay off the machine's GPUs."""
+    if backend_name != _ONNX:
+        return False
+    from .._kinds.onnx.session import has_cuda
+
+    return not has_cuda()
 
 
 def _refuse_own_environment(spec: ModelSpec) -> None:

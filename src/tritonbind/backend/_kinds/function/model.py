@@ -19,7 +19,7 @@ from ..._api.response import TRITONSERVER_RESPONSE_COMPLETE_FINAL as FINAL
 from ..._api.response import InferenceResponse
 from ..._api.tensor import Tensor, named
 from ..._runner import Runner
-from .. import ModelSpec
+from .. import ModelSpec, batching
 
 
 class FunctionKind:
@@ -63,7 +63,7 @@ class FunctionModel:
 
     def execute(self, requests: list[InferenceRequest]) -> object:
         """The responses, or None for a stream, or an awaitable of either."""
-        inputs = _stacked(requests)
+        inputs = batching.stack(requests)
         function = self._function
         result = function(**inputs) if self._by_keyword else function(*inputs.values())
         if self.is_streaming:
@@ -119,22 +119,9 @@ class FunctionModel:
         tensors = [self._to_tensor(*output) for output in self._by_name(result).items()]
         if not self._is_batched:
             return [InferenceResponse(tensors)]
-        sizes = [request._inputs[0]._view.shape[0] for request in requests]
-        for tensor in tensors:
-            if tensor.shape()[0] != sum(sizes):
-                raise TritonModelException(
-                    f"output {tensor.name()!r} has {tensor.shape()[0]} rows "
-                    f"for a batch of {sum(sizes)}"
-                )
-        if len(requests) == 1:
-            return [InferenceResponse(tensors)]
-        arrays = [(tensor.name(), tensor._view.to_host().as_numpy()) for tensor in tensors]
-        responses, start = [], 0
-        for size in sizes:
-            shares = [Tensor(name, array[start : start + size]) for name, array in arrays]
-            responses.append(InferenceResponse(shares))
-            start += size
-        return responses
+        counts = batching.row_counts(requests)
+        shares = [batching.split(tensor, counts) for tensor in tensors]
+        return [InferenceResponse([each[i] for each in shares]) for i in range(len(requests))]
 
     def _by_name(self, result: object) -> Mapping[str, Any]:
         if not isinstance(result, dict | Mapping):
@@ -182,16 +169,6 @@ def _names(function: Callable[..., object], name: str) -> bool:
     parameters = inspect.signature(function).parameters
     kinds = [parameter.kind for parameter in parameters.values()]
     return name in parameters or inspect.Parameter.VAR_POSITIONAL not in kinds
-
-
-def _stacked(requests: list[InferenceRequest]) -> dict[str, Any]:
-    if len(requests) == 1:
-        return {tensor._name: tensor.as_numpy() for tensor in requests[0]._inputs}
-    parts: dict[str, list[Any]] = {}
-    for request in requests:
-        for tensor in request._inputs:
-            parts.setdefault(tensor._name, []).append(tensor.as_numpy())
-    return {name: numpy.concatenate(arrays) for name, arrays in parts.items()}
 
 
 def _finish(requests: list[InferenceRequest]) -> None:

@@ -1,0 +1,1 @@
+"""Runs a `model.onnx` with the `onnxruntime` package, as NVIDIA's ONNX backend would."""

@@ -1,0 +1,186 @@
+"""Completes a model's configuration from its graph, and checks one against the other.
+
+The rules are those of NVIDIA's ONNX backend, so a repository loads on both or on neither.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+from ....capi import InvalidArgumentError, UnsupportedError
+from .graph import Graph, Port
+
+Config: TypeAlias = dict[str, Any]
+
+
+def is_complete(config: Config) -> bool:
+    """Whether it names both inputs and outputs. Then nothing is added, not even batching."""
+    return bool((config["input"] or config["batch_input"]) and config["output"])
+
+
+def completed(config: Config, graph: Graph, default_max_batch_size: int) -> Config:
+    """A copy with the batching, and the inputs or outputs, that `config` leaves out."""
+    result = dict(config)
+    ports = [*graph.inputs.items(), *graph.outputs.items()]
+    # A sequence or a map has no dimensions. It is refused below, if it is needed.
+    tensors = ((name, port) for name, port in ports if port.data_type)
+    unbatched = next(((name, port) for name, port in tensors if port.dims[:1] != [-1]), None)
+    if unbatched is None:
+        result["max_batch_size"] = config["max_batch_size"] or max(default_max_batch_size, 0)
+        if result["max_batch_size"] > 1 and "sequence_batching" not in config:
+            result.setdefault("dynamic_batching", {})
+    elif config["max_batch_size"]:
+        name, port = unbatched
+        raise _cannot_batch(repr(name), port, config)
+    is_batched = result["max_batch_size"] > 0
+    if not (config["input"] or config["batch_input"]):
+        # The scheduler adds these to each request; a client must not.
+        added = {name for name, _ in _added_inputs(config)}
+        result["input"] = [
+            _describe("input", name, port, is_batched)
+            for name, port in graph.inputs.items()
+            if name not in added
+        ]
+    if not config["output"]:
+        result["output"] = [
+            _describe("output", name, port, is_batched) for name, port in graph.outputs.items()
+        ]
+    return result
+
+
+def _describe(kind: str, name: str, port: Port, is_batched: bool) -> Config:
+    dims = port.dims[1:] if is_batched else port.dims
+    tensor: Config = {"name": name, "data_type": _data_type(f"{kind} {name!r}", port)}
+    # Triton has no tensors without dimensions.
+    tensor["dims"] = dims or [1]
+    if is_batched and not dims:
+        tensor["reshape"] = {"shape": []}
+    if kind == "input" and port.is_optional and not is_batched:
+        tensor["optional"] = True
+    return tensor
+
+
+def check(config: Config, graph: Graph) -> None:
+    """Raise if the configuration contradicts the graph."""
+    _check_inputs(config, graph)
+    scattered = {name for each in config["batch_output"] for name in each["target_name"]}
+    for tensor in config["output"]:
+        what = f"output {tensor['name']!r}"
+        port = _matching_port(what, tensor["name"], tensor["data_type"], graph.outputs)
+        if tensor["name"] not in scattered:
+            _check_shape(what, model_dims(tensor), port, config, is_exact=True)
+    for state in states(config):
+        name = state["output_name"]
+        _matching_port(f"state output {name!r}", name, state["data_type"], graph.outputs)
+
+
+def states(config: Config) -> list[Config]:
+    """The tensors that Triton keeps between the requests of a sequence."""
+    return list(config.get("sequence_batching", {}).get("state", ()))
+
+
+def _check_inputs(config: Config, graph: Graph) -> None:
+    ports = graph.inputs | graph.initializers
+    for tensor in config["input"]:
+        what = f"input {tensor['name']!r}"
+        port = _matching_port(what, tensor["name"], tensor["data_type"], ports)
+        if tensor["optional"] and config["max_batch_size"]:
+            raise InvalidArgumentError(f"{what} is optional, which needs max_batch_size 0")
+        if tensor["optional"] and tensor["name"] in graph.inputs and not port.is_optional:
+            raise InvalidArgumentError(
+                f"{what} is optional in the configuration, but the graph has no default for it"
+            )
+        if not tensor["allow_ragged_batch"]:
+            _check_shape(what, model_dims(tensor), port, config, is_exact=False)
+        elif port.dims != [-1]:
+            raise InvalidArgumentError(
+                f"{what} is ragged, so it needs shape [-1] in the graph, not {port.dims}"
+            )
+    provided = {tensor["name"] for tensor in config["input"]}
+    for name, data_type in _added_inputs(config):
+        _matching_port(f"input {name!r}", name, data_type, ports)
+        provided.add(name)
+    for name, _ in _controls(config):
+        _check_shape(f"control input {name!r}", [1], ports[name], config, is_exact=False)
+    for name, port in graph.inputs.items():
+        if name not in provided and not port.is_optional:
+            raise InvalidArgumentError(
+                f"the graph needs input {name!r}, but the configuration has only {sorted(provided)}"
+            )
+
+
+def _added_inputs(config: Config) -> Iterator[tuple[str, str]]:
+    """The name and type of each input that does not come from the client."""
+    yield from _controls(config)
+    for state in states(config):
+        yield state["input_name"], state["data_type"]
+    for batch_input in config["batch_input"]:
+        for name in batch_input["target_name"]:
+            yield name, batch_input["data_type"]
+
+
+def _controls(config: Config) -> Iterator[tuple[str, str]]:
+    for tensor in config.get("sequence_batching", {}).get("control_input", ()):
+        for control in tensor["control"]:
+            given = (each for each in ("int32", "fp32", "bool") if control[f"{each}_false_true"])
+            flag_type = next(given, None)
+            yield tensor["name"], f"TYPE_{flag_type.upper()}" if flag_type else control["data_type"]
+
+
+def _matching_port(what: str, name: str, data_type: str, ports: dict[str, Port]) -> Port:
+    if name not in ports:
+        raise InvalidArgumentError(
+            f"the configuration has {what}, but the graph has only {list(ports)}"
+        )
+    found = _data_type(what, ports[name])
+    if found != data_type:
+        raise InvalidArgumentError(
+            f"{what} is {data_type} in the configuration, but {found} in the graph"
+        )
+    return ports[name]
+
+
+def _data_type(what: str, port: Port) -> str:
+    if port.data_type is not None:
+        return port.data_type
+    if port.onnx_type.startswith("tensor("):
+        problem = "Triton has no such type: cast it in the graph"
+    else:
+        problem = (
+            "Triton carries only tensors, not sequences or maps: export the model with tensors "
+            "(for scikit-learn, with zipmap=False)"
+        )
+    raise UnsupportedError(f"{what} is {port.onnx_type} in the graph, and {problem}")
+
+
+def model_dims(tensor: Config) -> list[int]:
+    """The shape that the graph sees, less the batch dimension."""
+    return list(tensor["reshape"]["shape"] if "reshape" in tensor else tensor["dims"])
+
+
+def _check_shape(what: str, dims: list[int], port: Port, config: Config, is_exact: bool) -> None:
+    """Unless `is_exact`, the configuration may fix an extent that the graph leaves open."""
+    if config["max_batch_size"] and port.dims[:1] != [-1]:
+        raise _cannot_batch(what, port, config)
+    shape = [-1, *dims] if config["max_batch_size"] else dims
+    if port.dims:
+        fits = len(shape) == len(port.dims) and all(
+            extent == given or (extent == -1 and not is_exact)
+            for extent, given in zip(port.dims, shape, strict=True)
+        )
+    else:
+        fits = all(extent == 1 for extent in shape)
+    if not fits:
+        batch = ", with its batch dimension" if config["max_batch_size"] else ""
+        found = port.dims or "a scalar, which needs dims [1],"
+        raise InvalidArgumentError(
+            f"{what} has shape {shape} in the configuration{batch}, but {found} in the graph"
+        )
+
+
+def _cannot_batch(what: str, port: Port, config: Config) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"max_batch_size is {config['max_batch_size']}, but {what} has shape {port.dims} in the "
+        "graph: batching needs a first dimension of any extent, or else max_batch_size 0"
+    )
