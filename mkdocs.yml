@@ -44,6 +44,7 @@ nav:
   - Quick start: index.md
   - Guide:
       - Servers and models: server.md
+      - Model configurations: configs.md
       - Tensors: tensors.md
       - Streaming and asyncio: streaming.md
       - Python models: python-models.md
@@ -62,3 +63,4 @@ nav:
   - Reference:
       - tritonbind: reference.md
       - tritonbind.capi: capi-reference.md
+      - tritonbind.config: config-reference.md

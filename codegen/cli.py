@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from . import tree
@@ -14,6 +14,7 @@ from .drift import history, report
 from .drift.compare import compare, dotted
 from .errors import CodegenError
 from .facts import store
+from .facts.snapshot import OLDEST_API
 from .facts.source import Facts, Source
 from .parse.sources import expand, parse
 
@@ -27,7 +28,6 @@ _OPTIONAL_MODULES = {
 }
 _DRIFT_HELP = "compare files with the binding; exit 0 if the same, 1 on drift, 2 on error"
 _PATHS_HELP = "Triton's headers and .proto files, or folders that hold them"
-_OLDEST_CORE = (1, 25)
 
 _Command = Callable[[argparse.Namespace], int]
 
@@ -162,8 +162,8 @@ def _update(arguments: argparse.Namespace) -> int:
 
 
 def _nothing_to_update(path: Path, older: Facts) -> str:
-    is_loaded = older.header != "tritonserver.h" or (older.api_version or ()) >= _OLDEST_CORE
-    cores = "such a core" if is_loaded else f"any core from API {dotted(_OLDEST_CORE)} on"
+    is_loaded = older.header != "tritonserver.h" or (older.api_version or ()) >= OLDEST_API
+    cores = "such a core" if is_loaded else f"any core from API {dotted(OLDEST_API)} on"
     return f"{path} is older than the binding, which already loads {cores}, so nothing was changed."
 
 
@@ -185,7 +185,7 @@ def _history(arguments: argparse.Namespace) -> int:
     return _write(checkout, snapshots, reports)
 
 
-def _write(checkout: Checkout, snapshots: Iterable[Facts], reports: Iterable[str] = ()) -> int:
+def _write(checkout: Checkout, snapshots: Collection[Facts], reports: Iterable[str] = ()) -> int:
     written = tree.synchronise(checkout.generated, checkout.render(snapshots))
     actions = [
         f"{'removed' if state == 'stale' else 'wrote'} generated/{name}"

@@ -14,7 +14,15 @@ import griffe
 
 ROOT = Path(__file__).resolve().parents[1]
 LISTING = ROOT / "public-api.txt"
-MODULES = ["capi", "backend", "backend.pb_utils", "backend.pytest_plugin", "compat", "ray"]
+MODULES = [
+    "capi",
+    "backend",
+    "backend.pb_utils",
+    "backend.pytest_plugin",
+    "compat",
+    "config",
+    "ray",
+]
 COMMANDS = ["doctor", "drift", "infer", "models", "run", "runtime install"]
 
 _POSITIONAL = (griffe.ParameterKind.positional_only, griffe.ParameterKind.positional_or_keyword)

@@ -1,4 +1,4 @@
-"""Snapshots and rules in, the text of every generated file out."""
+"""Decisions in, the text of every generated file out."""
 
 from __future__ import annotations
 
@@ -9,44 +9,42 @@ from pathlib import Path
 
 import jinja2
 
-from ..bind.annotate import annotate
 from ..bind.model import Keyword, Member
 from ..bind.naming import unprefixed
+from ..bind.project import Project
 from ..errors import CodegenError
-from ..facts.snapshot import Function, Snapshot
-from ..facts.source import Facts
-from ..rules.rule_file import load_rules
+from ..facts.snapshot import Function
 
 _CPP_DEFAULTS = {"None": "nb::none()", "True": "true", "False": "false", "()": "nb::tuple()"}
 
 
-def render(snapshots: Sequence[Facts], rules_directory: Path) -> dict[str, str]:
+def render(project: Project) -> dict[str, str]:
     """Render all generated files in memory, by their path under `generated/`."""
     environment = _environment()
     files: dict[str, str] = {}
-    reports = []
-    for snapshot in sorted(snapshots, key=lambda each: each.header, reverse=True):
-        if not isinstance(snapshot, Snapshot):
-            continue
-        stem = Path(snapshot.header).stem
-        rules = load_rules(rules_directory / f"{stem}.toml")
-        binding = annotate(snapshot, rules)
+    sources: dict[str, str] = {}
+
+    def add(path: str, template: str, source: str, **context: object) -> None:
+        if sources.setdefault(path, source) != source:
+            raise CodegenError(f"{sources[path]} and {source} would both write generated/{path}")
+        files[path] = environment.get_template(template).render(context)
+
+    for api in project.apis:
+        stem = Path(api.snapshot.header).stem
         templates = {
             f"include/triton/core/{stem}.h": "declarations.h.j2",
             f"native/{stem}_symbols.h": "symbols.h.j2",
         }
-        if rules.bind:
+        if api.rules.bind:
             templates |= {
                 f"native/{stem}_handles.h": "handles.h.j2",
                 f"native/{stem}_bindings.cpp": "bindings.cpp.j2",
                 "capi.pyi": "capi.pyi.j2",
             }
         for path, template in templates.items():
-            files[path] = environment.get_template(template).render(
-                snapshot=snapshot, rules=rules, binding=binding, stem=stem
-            )
-        reports.append((snapshot, binding))
-    files["report.md"] = environment.get_template("report.md.j2").render(reports=reports)
+            add(path, template, api.snapshot.header, stem=stem, **vars(api))
+    add("config_types.py", "config_types.py.j2", "the .proto files", types=project.types)
+    add("report.md", "report.md.j2", "the report", apis=project.apis)
     return files
 
 

@@ -9,6 +9,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+# The oldest core that tritonbind loads.
+OLDEST_RELEASE = "r23.10"
+OLDEST_API = (1, 25)
+
 
 @dataclass(frozen=True)
 class Parameter:

@@ -1,4 +1,4 @@
-"""The rules of one header: what its declarations cannot say about themselves."""
+"""The rules of one header or .proto file: what its declarations cannot say about themselves."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import types
 import typing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from ..errors import CodegenError
 
@@ -19,6 +19,7 @@ else:
 
 FORMAT = 1
 
+Table: TypeAlias = dict[str, Any]
 _Rule = TypeVar("_Rule")
 
 
@@ -109,18 +110,56 @@ class Rules:
     functions: dict[str, FunctionRule] = field(default_factory=dict)
 
 
-def load_rules(path: Path) -> Rules:
-    """Read a rules file, refusing unknown keys and wrong types."""
+@dataclass(frozen=True)
+class TypeRule:
+    """A message or an enum that gets a Python type, as does all that it uses."""
+
+    name: str | None = None
+    summary: str | None = None
+
+
+@dataclass(frozen=True)
+class FieldRule:
+    """Where Triton's JSON differs from what a field's declaration suggests."""
+
+    required: bool | None = None
+    quoted: bool = False
+    literal: str | None = None
+
+
+@dataclass(frozen=True)
+class SchemaRules:
+    """The rules of a .proto file. `settings` are messages that users write too."""
+
+    format: int
+    settings: bool = False
+    types: dict[str, TypeRule] = field(default_factory=dict)
+    literals: dict[str, list[str]] = field(default_factory=dict)
+    fields: dict[str, FieldRule] = field(default_factory=dict)
+
+
+def rules_name(header: str) -> str:
+    """The name of the file with the rules of a header or a .proto file."""
+    return f"{Path(header).stem}.toml"
+
+
+def read_table(path: Path) -> Table:
+    """Read a rules file as plain TOML."""
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise CodegenError(f"cannot read the rules in {path}: {error}") from error
     if table.get("format") != FORMAT:
         raise CodegenError(f"{path.name}: format must be {FORMAT}, not {table.get('format')!r}")
-    return _build(Rules, table, f"{path.name}: ")
+    return table
 
 
-def _build(kind: type[_Rule], table: dict[str, Any], place: str) -> _Rule:
+def build(kind: type[_Rule], table: Table, file_name: str) -> _Rule:
+    """Make rules of a table, refusing unknown keys and wrong types."""
+    return _build(kind, table, f"{file_name}: ")
+
+
+def _build(kind: type[_Rule], table: Table, place: str) -> _Rule:
     hints = typing.get_type_hints(kind)
     for key in sorted(table.keys() - hints.keys()):
         raise CodegenError(f"{place}{key} is not a rule key; use one of {', '.join(hints)}")

@@ -127,7 +127,8 @@ def test_the_wheel_holds_the_package_and_nothing_else(wheel):
         names = archive.namelist()
         assert archive.read("tritonbind/capi.pyi") == (ROOT / "generated/capi.pyi").read_bytes()
     folders = {name.split("/")[0] for name in names if ".dist-info/" not in name}
-    assert folders == {"tritonbind", "triton_python_backend_utils-stubs"}
+    pb_utils = "triton_python_backend_utils"
+    assert folders == {"tritonbind", *(f"{pb_utils}{end}" for end in ("-stubs", ".dylib"))}
     assert {"tritonbind/py.typed", "tritonbind/_codegen/snapshots/tritonserver.json"} <= set(names)
     *backends, extension = sorted(name for name in names if name.endswith(".so"))
     assert extension.startswith("tritonbind/_native.")

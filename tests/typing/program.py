@@ -12,10 +12,24 @@ from typing_extensions import assert_type
 
 import tritonbind
 from tritonbind import DataType, InferenceResponse, LogLevel, Model, Server, Tensor, Trace
+from tritonbind.config import ModelConfig, ModelState
 
 
 def on_log(level: LogLevel, filename: str, line: int, timestamp_us: int, message: str) -> None:
     print(level.name, filename, line, timestamp_us, message)
+
+
+def configure(server: Server) -> None:
+    config = server.model("identity").config()
+    assert_type(config["max_batch_size"], int)
+    assert_type(config["input"][0]["dims"], list[int])
+    config["parameters"]["delay_ms"] = {"string_value": "0"}
+    settings: ModelConfig = config
+    model = server.load("identity", config={**settings, "instance_group": ({"kind": "KIND_CPU"},)})
+    assert_type(model.metadata()["inputs"][0]["shape"], list[int])
+    assert_type(model.statistics()["model_stats"][0]["inference_stats"]["queue"]["ns"], int)
+    assert_type(server.metadata()["extensions"], list[str])
+    assert_type(server.models()["identity"].state, ModelState | None)
 
 
 def infer(server: Server) -> None:
@@ -43,6 +57,7 @@ def infer(server: Server) -> None:
 
 async def stream(options: tritonbind.Options) -> None:
     async with Server(options, startup_models=["identity"]) as server:
+        configure(server)
         infer(server)
         response = await server.model("identity").async_infer(inputs={"INPUT0": [1.0]})
         assert_type(response, InferenceResponse)

@@ -26,6 +26,14 @@ TYPOS = [
     'server.model("m").infer(trace="yes")',
     'server.model("m").infer().result().output',
     'server.models()["m"].infer().result().outputs["y"].shap',
+    'server.model("m").config()["max_batchsize"]',
+    'server.model("m").config()["input"][0]["datatype"]',
+    'server.model("m").metadata()["input"]',
+    'server.model("m").statistics()["model_stats"][0]["inferences"]',
+    'server.metadata()["extension"]',
+    'server.models()["m"].state == "LOADED"',
+    'server.load("m", config={"max_batchsize": 8})',
+    'server.load("m", config={"instance_group": [{"kind": "CPU"}]})',
     "tritonbind.DataType.FLOAT32",
     "tritonbind.Tensr",
 ]
@@ -33,14 +41,14 @@ PRELUDE = "import tritonbind\nserver = tritonbind.Server()\n"
 
 
 def mypy_errors(folder):
-    # Nothing in the program may be Any, other than NumPy's arrays and what is JSON.
+    # Nothing in the program may be Any, other than NumPy's arrays.
     (folder / "mypy.ini").write_text(
         f"[mypy]\nstrict = True\nmypy_path = {SOURCES}\nfollow_imports = silent\n"
         "[mypy-program]\ndisallow_any_expr = True\n"
     )
     finished = run_python("-m", "mypy", ".", cwd=folder, returncode=1, timeout=300)
     errors = re.findall(r"^(\S+):(\d+): error: (.*)", finished.stdout, re.M)
-    allowed = re.compile(r'contains "Any" \(has type "(dict\[str, Any\]|ndarray|type\[|overloaded)')
+    allowed = re.compile(r'contains "Any" \(has type "(ndarray|type\[|overloaded)')
     return [(file, int(line), text) for file, line, text in errors if not allowed.search(text)]
 
 
@@ -63,6 +71,7 @@ def pyright_errors(folder):
 @pytest.mark.parametrize("errors_in", [mypy_errors, pyright_errors])
 def test_a_program_passes_and_every_typo_is_caught(tmp_path, errors_in):
     (tmp_path / "program.py").write_text(PROGRAM.read_text())
+    (tmp_path / "model.py").write_text(PROGRAM.with_name("model.py").read_text())
     (tmp_path / "typos.py").write_text(PRELUDE + "\n".join(TYPOS))
     errors = errors_in(tmp_path)
     assert [error for error in errors if error[0] != "typos.py"] == []

@@ -5,10 +5,11 @@ from __future__ import annotations
 import dataclasses
 import json
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, SupportsIndex, cast
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar, cast
 
 from .. import _native, capi
 from .._arguments import to_version
+from ..config import FullModelConfig, ModelMetadata, ModelState, Statistics
 from .request import InferenceRequest, RequestOptions, shows_request_options
 from .sequence import Sequence
 from .signature import Signature
@@ -21,13 +22,15 @@ if TYPE_CHECKING:
     from .._server.server import Server
     from .._tensor.tensor import Tensor, TensorLike
 
+_Parsed = TypeVar("_Parsed")
+
 
 class Model:
     """A model by name. With version -1 it follows whichever version is the latest."""
 
     name: str
     version: int
-    state: str | None
+    state: ModelState | None
     """The state when `Server.models` listed it, such as "READY"."""
     reason: str | None
     """Why it was not ready then."""
@@ -37,7 +40,7 @@ class Model:
         server: Server,
         name: str,
         version: SupportsIndex | str = -1,
-        state: str | None = None,
+        state: ModelState | None = None,
         reason: str | None = None,
     ) -> None:
         if not isinstance(name, str):
@@ -46,7 +49,9 @@ class Model:
         self._owner: Server | None = server
         self._server: capi.Server | None = server._running()
 
-    def _describe(self, name: str, version: int, state: str | None, reason: str | None) -> None:
+    def _describe(
+        self, name: str, version: int, state: ModelState | None, reason: str | None
+    ) -> None:
         self.name, self.version, self.state, self.reason = name, version, state, reason
         self._versions: dict[int, Model] = {}
         self._known: Signature | None = None
@@ -107,17 +112,18 @@ class Model:
         is_loaded = core.model_is_ready(self.name, self.version)
         return is_loaded and _native.instances_are_ready(core, self.name, self.version)
 
-    def metadata(self) -> dict[str, Any]:
+    def metadata(self) -> ModelMetadata:
         """The model's versions, inputs and outputs."""
-        return _parse(self._running().model_metadata(self.name, self.version))
+        return _parse(ModelMetadata, self._running().model_metadata(self.name, self.version))
 
-    def config(self, config_version: int = 1) -> dict[str, Any]:
+    def config(self, config_version: int = 1) -> FullModelConfig:
         """The model's configuration, after auto-completion."""
-        return _parse(self._running().model_config(self.name, self.version, config_version))
+        message = self._running().model_config(self.name, self.version, config_version)
+        return _parse(FullModelConfig, message)
 
-    def statistics(self) -> dict[str, Any]:
+    def statistics(self) -> Statistics:
         """Counts and durations of the model's requests."""
-        return _parse(self._running().model_statistics(self.name, self.version))
+        return _parse(Statistics, self._running().model_statistics(self.name, self.version))
 
     def batch_properties(self) -> capi.ModelBatchFlag:
         """Whether the first dimension is a batch."""
@@ -130,10 +136,10 @@ class Model:
     def __repr__(self) -> str:
         return str({"name": self.name, "version": self.version, "state": self.state})
 
-    def __getstate__(self) -> tuple[str, int, str | None, str | None]:
+    def __getstate__(self) -> tuple[str, int, ModelState | None, str | None]:
         return self.name, self.version, self.state, self.reason
 
-    def __setstate__(self, state: tuple[str, int, str | None, str | None]) -> None:
+    def __setstate__(self, state: tuple[str, int, ModelState | None, str | None]) -> None:
         self._describe(*state)
         self._owner = self._server = None
 
@@ -205,6 +211,6 @@ class Model:
         return model
 
 
-def _parse(message: capi.Message) -> dict[str, Any]:
-    parsed: dict[str, Any] = json.loads(message.serialize_to_json())
+def _parse(kind: type[_Parsed], message: capi.Message) -> _Parsed:
+    parsed: _Parsed = json.loads(message.serialize_to_json())
     return parsed

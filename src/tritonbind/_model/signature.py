@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 from .._tensor.dtypes import to_data_type
 from .._tensor.tensor import Tensor, TensorLike, from_typed, has_own_type
 from ..capi import DataType, InvalidArgumentError
+from ..config import FullModelConfig
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Signature:
     priority_levels: int | None
 
     @staticmethod
-    def from_config(config: dict[str, Any], generation: int) -> Signature:
+    def from_config(config: FullModelConfig, generation: int) -> Signature:
         """Read a configuration as Triton gives it."""
         is_batched = config["max_batch_size"] > 0
         levels = int(config.get("dynamic_batching", {}).get("priority_levels", 0))

@@ -14,11 +14,11 @@ from .. import capi
 from .._arguments import items_of, to_json
 from .._logging.records import Record
 from .._logging.router import router
-from ..config._forms import syntax_error
+from ..config import ModelConfig, ModelIndexEntry
+from ..config._forms import syntax_error, to_load_json
 from .options import Options, StrPath, startup_model_names
 
 LoadParameters: TypeAlias = Mapping[str, str | int | float | bool | bytes]
-ModelConfig: TypeAlias = Mapping[str, object] | str
 ModelFiles: TypeAlias = Mapping[str, bytes | bytearray | memoryview | StrPath]
 
 _ERRORS_BY_PREFIX = {
@@ -39,10 +39,10 @@ _MODEL_MANAGER_FILES = ("model_repository_manager.cc", "model_lifecycle.cc")
 _one_start = threading.Lock()
 
 
-def model_index(core: capi.Server, only_ready: bool = False) -> list[dict[str, Any]]:
+def model_index(core: capi.Server, only_ready: bool = False) -> list[ModelIndexEntry]:
     """Triton's list of models, each with a name and perhaps a version, a state and a reason."""
     flags = capi.ModelIndexFlag.READY if only_ready else 0
-    index: list[dict[str, Any]] = json.loads(core.model_index(flags).serialize_to_json())
+    index: list[ModelIndexEntry] = json.loads(core.model_index(flags).serialize_to_json())
     return index
 
 
@@ -81,7 +81,7 @@ def load(core: capi.Server, name: str, parameters: dict[str, Any]) -> None:
 
 
 def load_parameters(
-    parameters: LoadParameters | None, config: ModelConfig | None, files: ModelFiles | None
+    parameters: LoadParameters | None, config: ModelConfig | str | None, files: ModelFiles | None
 ) -> dict[str, Any]:
     """Merge the three ways to give a load its parameters."""
     merged = dict(items_of({} if parameters is None else parameters))
@@ -93,8 +93,8 @@ def load_parameters(
         if key in merged:
             raise capi.InvalidArgumentError(f"the load parameter {key!r} was given twice")
         merged[key] = value
-    if isinstance(merged.get("config"), Mapping):
-        merged["config"] = to_json(merged["config"])
+    if isinstance(merged.get("config"), Mapping | str):
+        merged["config"] = to_load_json(merged["config"])
     contents = {key: value for key, value in merged.items() if str(key).startswith("file:")}
     for key, content in contents.items():
         _check_file(key.removeprefix("file:"), content)

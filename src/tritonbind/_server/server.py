@@ -15,8 +15,9 @@ from .._arguments import items_of, to_enum
 from .._logging.router import Route, router
 from .._model.model import Model
 from ..capi import LogFormat, MetricFormat, ModelControlMode, RateLimitMode
+from ..config import ModelConfig, ServerMetadata
 from . import control
-from .control import LoadParameters, ModelConfig, ModelFiles
+from .control import LoadParameters, ModelFiles
 from .model_dictionary import ModelDictionary
 from .options import (
     ControlModeName,
@@ -195,9 +196,9 @@ class Server:
         """Whether the server takes requests and, with `strict_readiness`, every model is ready."""
         return self._running().is_ready()
 
-    def metadata(self) -> dict[str, Any]:
+    def metadata(self) -> ServerMetadata:
         """The server's `name`, `version` and `extensions`."""
-        metadata: dict[str, Any] = json.loads(self._running().metadata().serialize_to_json())
+        metadata: ServerMetadata = json.loads(self._running().metadata().serialize_to_json())
         return metadata
 
     def metrics(self, metric_format: MetricFormat = MetricFormat.PROMETHEUS) -> str:
@@ -226,7 +227,7 @@ class Server:
         model_name: str,
         parameters: LoadParameters | None = None,
         *,
-        config: ModelConfig | None = None,
+        config: ModelConfig | str | None = None,
         files: ModelFiles | None = None,
     ) -> Model:
         """Load or reload a model, in explicit mode, and return it.
@@ -244,7 +245,7 @@ class Server:
         model_name: str,
         parameters: LoadParameters | None = None,
         *,
-        config: ModelConfig | None = None,
+        config: ModelConfig | str | None = None,
         files: ModelFiles | None = None,
     ) -> Model:
         """`load`, without blocking the event loop. Cancelling it ends only the wait."""

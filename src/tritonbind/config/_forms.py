@@ -28,7 +28,7 @@ _OLDEST_RELEASE = "r23.10"
 def as_dict(config: Mapping[str, object] | str) -> dict[str, Any]:
     """A copy of a dict or JSON, with plain values, fields under their snake_case names, no None."""
     try:
-        plain = json.loads(config if isinstance(config, str) else to_json(config))
+        plain = json.loads((config if isinstance(config, str) else to_json(config)).encode())
     except ValueError as error:
         raise capi.InvalidArgumentError(f"the config is not valid JSON: {error}") from None
     return _message(plain, _ROOT, "config")
@@ -36,7 +36,18 @@ def as_dict(config: Mapping[str, object] | str) -> dict[str, Any]:
 
 def to_pbtxt(config: Mapping[str, object] | str) -> str:
     """The text of a `config.pbtxt`. No name or value in `config` can become syntax."""
-    return "".join(f"{line}\n" for line in _lines(as_dict(config), _ROOT))
+    return "".join(f"{line}\n" for line in _lines(_without_empty_agents(as_dict(config)), _ROOT))
+
+
+def to_load_json(config: Mapping[str, object] | str) -> str:
+    """The JSON of a load's `config` parameter. Triton reads and judges it."""
+    text = config if isinstance(config, str) else to_json(config)
+    try:
+        settings = json.loads(text)
+    except ValueError:
+        return text
+    is_safe = not isinstance(settings, dict) or _without_empty_agents(settings) == settings
+    return text if is_safe else to_json(_without_empty_agents(settings))
 
 
 def syntax_error(path: str) -> str | None:
@@ -55,6 +66,17 @@ def syntax_error(path: str) -> str | None:
         if found := _complaint(text, release):
             return f"{found} It was added in {release}; this Triton library may be older."
     return None
+
+
+def _without_empty_agents(settings: dict[str, Any]) -> dict[str, Any]:
+    """The core takes the last of a model's repository agents, and crashes if there is none."""
+    return {
+        name: value
+        for name, value in settings.items()
+        if _field(_ROOT, name)["name"] != "model_repository_agents"
+        or not isinstance(value, dict)
+        or value.get("agents")
+    }
 
 
 def _complaint(text: str, before: str | None) -> str | None:
@@ -142,7 +164,8 @@ def _value(value: object, kind: str, place: str) -> Any:
 
 
 def _expect(value: object, kind: Any, words: str, place: str) -> Any:
-    if not isinstance(value, kind):
+    is_stray_bool = isinstance(value, bool) and kind in (int, int | float)
+    if is_stray_bool or not isinstance(value, kind):
         raise capi.InvalidArgumentError(f"{place} must be {words}, not {value!r}")
     return value
 

@@ -1,0 +1,1 @@
+../../../generated/config_types.py
