@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import ModuleType
-from typing import Any, Protocol, TypeAlias, TypeVar, final, type_check_only
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar, final, overload, type_check_only
 
 import numpy
 import numpy.typing
@@ -124,8 +124,14 @@ class Waker(metaclass=NativeType):
     def fileno(self) -> int: ...
     def take_tokens(self) -> list[int]: ...
 
+@disjoint_base
+class ChannelEnd(metaclass=NativeType):
+    def watch(self, waker: Waker, token: int, /) -> bool:
+        """Have `token` sent when this end can go on. False if it already can."""
+    def unwatch(self, token: int, /) -> None: ...
+
 @final
-class Stream(metaclass=NativeType):
+class Stream(ChannelEnd):
     def take(self, tensor_type: type[_View], timeout: float | None) -> ResponseFields[_View] | None:
         """The next response, or None if the time is up or the stream is finished."""
     @property
@@ -133,9 +139,45 @@ class Stream(metaclass=NativeType):
     def cancel(self) -> None: ...
     def close(self) -> None:
         """Cancel, and discard what is unread."""
-    def watch(self, waker: Waker, token: int, /) -> bool:
-        """Have `token` sent when there is something to take. False if there already is."""
-    def unwatch(self, token: int, /) -> None: ...
+
+def call_paced(send: Callable[[], object], /) -> ChannelEnd | None:
+    """Call `send`, which then waits for no `max_buffered`. Returns what it would have waited on."""
+
+@final
+class Window(ChannelEnd):
+    """The rows of one `Model.map`. Adding one returns how many responses are due."""
+
+    def __init__(
+        self,
+        model_name: str,
+        model_version: int,
+        settings: RequestSettings,
+        concurrency: int,
+        is_ordered: bool,
+        /,
+    ) -> None: ...
+    def add(
+        self,
+        server: Server,
+        inputs: dict[str, Any],
+        convert: Callable[[str, Any], TensorView],
+        allocator: ResponseAllocator | None,
+        /,
+    ) -> int: ...
+    def add_refused(self, reason: str, /) -> int: ...
+    def flush(self) -> None:
+        """Submit the rows that wait for their burst."""
+    def end(self) -> None: ...
+    @overload
+    def take(
+        self, tensor_type: type[_View], wait: Literal[True], /
+    ) -> tuple[int, ResponseFields[_View]]: ...
+    @overload
+    def take(
+        self, tensor_type: type[_View], wait: Literal[False], /
+    ) -> tuple[int, ResponseFields[_View]] | None: ...
+    def __len__(self) -> int: ...
+    def close(self) -> None: ...
 
 @final
 class RequestSettings(metaclass=NativeType):
@@ -149,9 +191,11 @@ class RequestSettings(metaclass=NativeType):
         timeout: int = 0,
         parameters: dict[str, Any] = ...,
         outputs: Iterable[str] = (),
+        computes_all: bool = False,
         top_k: dict[str, int] = ...,
         is_batched: bool = False,
         max_buffered: int = 0,
+        submit_may_block: bool = False,
     ) -> None: ...
 
 @disjoint_base
@@ -184,6 +228,7 @@ def submit(
     model_version: int,
     inputs: dict[str, Any],
     convert: Callable[[str, Any], TensorView],
+    settings: RequestSettings,
     /,
 ) -> Stream:
     """Submit a request. `convert` gets the inputs that are neither tensors nor plain arrays."""
@@ -196,12 +241,11 @@ def submit_with(
     convert: Callable[[str, Any], TensorView],
     settings: RequestSettings,
     allocator: ResponseAllocator | None = None,
-    allocator_userp: object = None,
     trace: InferenceTrace | None = None,
-    twice: bool = False,
     parent: TraceParent | None = None,
-) -> tuple[Stream, Stream | None]:
-    """With `twice`, a second stream gets every response too. `parent` lends a child trace."""
+    second_reader: Callable[[Stream], object] | None = None,
+) -> Stream:
+    """`parent` lends a child trace. `second_reader` is given a stream of the same responses."""
 
 def array_over(view: TensorView, /) -> numpy.typing.NDArray[Any] | None:
     """An array that shares the memory. None for BYTES, BF16 and GPU memory."""

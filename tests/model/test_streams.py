@@ -1,10 +1,11 @@
 import queue
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import tritonbind
-from tests.support import event_count, run_script, wait_for_event
+from tests.support import event_count, run_script, wait_for_event, wait_until
 from tritonbind import InvalidArgumentError
 
 ENDLESS = {"responses": 10**9, "delay_ms": 1}
@@ -153,6 +154,52 @@ with Gate() as gate:
     assert next(pending).outputs["OUTPUT0"].as_numpy().tolist() == [1]
 """
     )
+
+
+@pytest.mark.parametrize(
+    ("end", "error"),
+    [("server.stop()", "UnavailableError"), ("stream.cancel(); wait()", "CancelledError")],
+)
+def test_a_stalled_stream_stays_bounded_when_it_is_ended(end, error):
+    run_script(
+        START
+        + f"""
+from tests.support import wait_for_event
+def wait():
+    wait_for_event("finished", "stream")
+inputs = {{"INPUT0": numpy.ones(2**18, "f")}}
+many = {{"responses": 200, "ignore_cancel": True}}
+stream = server.model("stream").infer(None, False, inputs=inputs, parameters=many, max_buffered=2)
+{end}
+*kept, last = stream
+assert 2 <= len(kept) <= 2 + 16 and all(each.outputs for each in kept)
+assert type(last.error) is tritonbind.{error} and "max_buffered" in str(last.error)
+"""
+    )
+
+
+def test_many_requests_share_one_thread_for_their_full_queues(server, inputs):
+    model, shared = server.model("stream"), queue.Queue(1)
+    own = [queue.Queue(1) for _ in range(20)]
+    before = threading.active_count()
+    for target in [shared] * 100 + own:
+        model.infer(inputs=inputs, response_queue=target)
+    wait_until(lambda: all(target.full() for target in own))
+    assert threading.active_count() <= before + 1
+    assert sum(shared.get(timeout=10).final for _ in range(400)) == 100
+    by_turns = [[target.get(timeout=10) for target in own] for _ in range(4)]
+    assert [indices(responses) for responses in zip(*by_turns, strict=True)] == [[0, 1, 2]] * 20
+
+
+def test_max_buffered_follows_the_queue_and_not_the_iterator(server, inputs, request_id):
+    target = queue.Queue(1)
+    options = {"parameters": {"responses": 50}, "max_buffered": 2, "response_queue": target}
+    stream = server.model("stream").infer(inputs=inputs, request_id=request_id, **options)
+    # One is in the queue, one is on its way there, and two are buffered.
+    early = [next(stream) for _ in range(4)]
+    assert event_count("finished", "stream", request_id) == 0
+    assert indices([target.get(timeout=10) for _ in range(51)]) == list(range(50))
+    assert indices([*early, *stream]) == list(range(50))
 
 
 def test_responses_outlive_the_server_and_a_full_stream_does_not_hold_it():

@@ -30,7 +30,16 @@ nb::object rankings_to_python(const std::vector<Ranking>& rankings) {
   return by_output;
 }
 
-nb::tuple to_fields(const Delivery& delivery, nb::handle tensor_type) {
+// One reference for Python; the channels that it watches hold weak ones.
+struct LoopWaker {
+  std::shared_ptr<Waker> waker = std::make_shared<Waker>();
+  // The tasks that were woken and have not waited again. After the last, the loop will sleep.
+  size_t running = 0;
+};
+
+}  // namespace
+
+nb::object to_fields(const Delivery& delivery, TensorType tensor_type) {
   nb::dict parameters, outputs;
   for (const auto& [name, value] : delivery.parameters) parameters[to_str(name)] = to_python(value);
   for (const OutputData& output : delivery.outputs) {
@@ -41,59 +50,54 @@ nb::tuple to_fields(const Delivery& delivery, nb::handle tensor_type) {
                         error, delivery.is_final, rankings_to_python(delivery.rankings));
 }
 
-// One reference for Python; the channels that it watches hold weak ones.
-struct LoopWaker {
-  std::shared_ptr<Waker> waker = std::make_shared<Waker>();
-  // The tasks that were woken and have not waited again. After the last, the loop will sleep.
-  size_t running = 0;
-};
-
-}  // namespace
-
-Stream::~Stream() {
-  if (forks_ != fork_count()) return;
-  if (was_read_) cancel();
-  channel_->close();
-}
-
-Channel& Stream::channel() const {
-  if (forks_ == fork_count()) return *channel_;
+Channel& ChannelEnd::channel() const {
+  if (!is_inherited()) return *channel_;
   throw Failure(TRITONSERVER_ERROR_UNAVAILABLE,
                 "a forked child cannot read its parent's responses");
 }
 
-nb::object Stream::take(nb::type_object_t<TensorView> tensor_type, std::optional<double> timeout) {
+Channel::Item ChannelEnd::next(std::optional<double> timeout) const {
   Channel& source = channel();
-  was_read_ = true;
-  Channel::Item item = source.take();
-  if (!item && !source.is_finished() && timeout.value_or(1) > 0) {
-    const auto start = std::chrono::steady_clock::now();
-    for (bool is_first = true; !item && !source.is_finished(); is_first = false) {
-      const Seconds waited = std::chrono::steady_clock::now() - start;
-      const Seconds left = timeout ? Seconds(*timeout) - waited : kSignalInterval;
-      if (left.count() <= 0) break;
-      const auto slice =
-          std::chrono::duration_cast<std::chrono::nanoseconds>(std::min(left, kSignalInterval));
-      without_gil([&] { source.wait(slice, is_first); });
-      // Before taking, so that Ctrl-C loses nothing.
-      if (PyErr_CheckSignals() != 0) throw nb::python_error();
-      item = source.take();
-    }
+  Channel::Item item = source.take(side_);
+  if (item || !(timeout.value_or(1) > 0)) return item;
+  const auto start = std::chrono::steady_clock::now();
+  for (bool is_first = true; !item && !source.is_finished(side_); is_first = false) {
+    const Seconds waited = std::chrono::steady_clock::now() - start;
+    const Seconds left = timeout ? Seconds(*timeout) - waited : kSignalInterval;
+    if (left.count() <= 0) break;
+    const auto slice =
+        std::chrono::duration_cast<std::chrono::nanoseconds>(std::min(left, kSignalInterval));
+    without_gil([&] { source.wait(side_, slice, is_first); });
+    // Before taking, so that Ctrl-C loses nothing.
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    item = source.take(side_);
   }
-  return item ? nb::object(to_fields(*item, tensor_type)) : nb::object(nb::none());
+  return item;
+}
+
+Stream::~Stream() {
+  if (is_inherited()) return;
+  if (was_read_) cancel();
+  channel_->close(side_);
+}
+
+nb::object Stream::take(TensorType tensor_type, std::optional<double> timeout) {
+  was_read_.store(true, std::memory_order_relaxed);
+  const Channel::Item item = next(timeout);
+  return item ? to_fields(*item, tensor_type) : nb::object(nb::none());
 }
 
 void Stream::cancel() const {
   // Cancelling a request that has answered could still end its sequence.
-  if (forks_ != fork_count() || channel_->has_ended()) return;
+  if (is_inherited() || channel_->has_ended()) return;
   if (const auto flight = flight_.lock()) flight->cancel();
-  channel_->lift_limit();
+  channel_->wind_up();
 }
 
 void Stream::close() const {
-  if (forks_ != fork_count()) return;
+  if (is_inherited()) return;
   cancel();
-  channel_->close();
+  channel_->close(side_);
 }
 
 void bind_stream(nb::module_& module) {
@@ -107,17 +111,25 @@ void bind_stream(nb::module_& module) {
         return tokens;
       });
 
-  nb::class_<Stream>(module, "Stream", nb::is_final())
+  nb::class_<ChannelEnd>(module, "ChannelEnd")
+      .def("watch",
+           [](const ChannelEnd& self, LoopWaker& loop, uint64_t token) {
+             if (loop.running == 0 || --loop.running == 0) gil_handover::after_releasing();
+             return self.watch(loop.waker, token);
+           })
+      .def("unwatch", &ChannelEnd::unwatch);
+  nb::class_<Stream, ChannelEnd>(module, "Stream", nb::is_final())
       .def("take", &Stream::take, "tensor_type"_a, "timeout"_a.none())
       .def_prop_ro("finished", &Stream::is_finished)
       .def("cancel", &Stream::cancel)
-      .def("close", &Stream::close)
-      .def("watch",
-           [](const Stream& self, LoopWaker& loop, uint64_t token) {
-             if (loop.running == 0 || --loop.running == 0) gil_handover::after_releasing();
-             return self.channel().watch(loop.waker, token);
-           })
-      .def("unwatch", [](const Stream& self, uint64_t token) { self.channel().unwatch(token); });
+      .def("close", &Stream::close);
+
+  module.def("call_paced", [](nb::handle send) -> nb::object {
+    Channel::Pacing pacing;
+    call(send);
+    if (!pacing.overfull) return nb::none();
+    return make_instance<ChannelEnd>(nb::type<ChannelEnd>(), pacing.overfull, Channel::kSender);
+  });
 }
 
 }  // namespace tb

@@ -6,6 +6,7 @@ import asyncio
 import contextvars
 import itertools
 import weakref
+from collections.abc import Callable
 
 from .. import _native
 
@@ -31,15 +32,21 @@ _bridges: weakref.WeakValueDictionary[int, _Bridge] = weakref.WeakValueDictionar
 _tokens = itertools.count()
 
 
-async def readable(stream: _native.Stream) -> None:
-    """Wait until a stream has something to take or is finished. Takes nothing itself."""
+async def send_paced(send: Callable[[], object]) -> None:
+    """Call what sends one response. If its stream is at `max_buffered`, only this task waits."""
+    if (stream := _native.call_paced(send)) is not None:
+        await readable(stream)
+
+
+async def readable(stream: _native.ChannelEnd) -> bool:
+    """Wait until a stream has something to take or is finished. False if it did not have to."""
     loop = asyncio.get_running_loop()
     bridge = _bridges.get(id(loop))
     if bridge is None:
         bridge = _bridges[id(loop)] = _Bridge(loop)
     token = next(_tokens)
     if not stream.watch(bridge.waker, token):
-        return
+        return False
     future = bridge.waiting[token] = loop.create_future()
     try:
         await future
@@ -49,3 +56,4 @@ async def readable(stream: _native.Stream) -> None:
         # A traceback would keep the stream, and so put off cancelling the request.
         del stream
         raise
+    return True

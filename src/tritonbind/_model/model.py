@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar, cast
 
 from .. import _native, capi
 from .._arguments import to_version
 from ..config import FullModelConfig, ModelMetadata, ModelState, Statistics
-from .request import InferenceRequest, RequestOptions, shows_request_options
+from .bulk import Bulk, iter_rows
+from .request import InferenceRequest, MapOptions, RequestOptions, shows_request_options
 from .sequence import Sequence
-from .signature import Signature
+from .signature import Signature, signature_of
 from .streams import AsyncResponseIterator, ResponseIterator
 from .submit import submit
 
@@ -20,8 +21,10 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from .._server.server import Server
-    from .._tensor.tensor import Tensor, TensorLike
+    from .._tensor.tensor import TensorLike
+    from .response import InferenceResponse
 
+_Iterator = TypeVar("_Iterator", ResponseIterator, AsyncResponseIterator)
 _Parsed = TypeVar("_Parsed")
 
 
@@ -80,11 +83,9 @@ class Model:
         The keywords are the fields of `InferenceRequest`, and override those of a given request.
         With `raise_on_error=False`, a failure comes as a response whose `error` is set.
         """
-        if inference_request is None and not options:
-            stream = self._submit_inputs(inputs)
-        else:
-            stream = self._submit(inference_request, inputs, **options)
-        return ResponseIterator(self, stream, raise_on_error)
+        if inference_request is not None or options or type(inputs) is not dict:
+            inference_request = self._request(inference_request, inputs, **options)
+        return self._submit(ResponseIterator, inference_request, inputs, raise_on_error)
 
     @shows_request_options
     def async_infer(
@@ -96,11 +97,42 @@ class Model:
         **options: Unpack[RequestOptions],
     ) -> AsyncResponseIterator:
         """Like `infer`, for asyncio: `await` the result, or use `async for`."""
-        if inference_request is None and not options:
-            stream = self._submit_inputs(inputs)
-        else:
-            stream = self._submit(inference_request, inputs, **options)
-        return AsyncResponseIterator(self, stream, raise_on_error)
+        if inference_request is not None or options or type(inputs) is not dict:
+            inference_request = self._request(inference_request, inputs, **options)
+        return self._submit(AsyncResponseIterator, inference_request, inputs, raise_on_error)
+
+    @shows_request_options
+    def map(
+        self,
+        rows: Iterable[Mapping[str, TensorLike]],
+        concurrency: SupportsIndex = 64,
+        *,
+        ordered: bool = True,
+        raise_on_error: bool = True,
+        **options: Unpack[MapOptions],
+    ) -> Generator[InferenceResponse, None, None]:
+        """Send each row of inputs as a request, `concurrency` at a time, and yield the responses.
+
+        Rows are read as they are needed, and copied. A response's `row` is the number of its row,
+        and so is that of an error. Closing or dropping the generator cancels what is in flight.
+        """
+        return Bulk(self, concurrency, ordered, raise_on_error, options).responses(iter_rows(rows))
+
+    @shows_request_options
+    def async_map(
+        self,
+        rows: Iterable[Mapping[str, TensorLike]] | AsyncIterable[Mapping[str, TensorLike]],
+        concurrency: SupportsIndex = 64,
+        *,
+        ordered: bool = True,
+        raise_on_error: bool = True,
+        **options: Unpack[MapOptions],
+    ) -> AsyncGenerator[InferenceResponse, None]:
+        """Like `map`, for `async for`. The rows may come from an async iterable too."""
+        bulk = Bulk(self, concurrency, ordered, raise_on_error, options)
+        if isinstance(rows, AsyncIterable):
+            return bulk.responses_to_async_rows(rows)
+        return bulk.async_responses(iter_rows(rows))
 
     def sequence(self, correlation_id: str | SupportsIndex | None = None) -> Sequence:
         """Begin a sequence of requests to a stateful model. The default id is a new one."""
@@ -156,20 +188,36 @@ class Model:
             )
         return self._server
 
-    def _submit_inputs(self, inputs: Mapping[str, TensorLike] | None) -> _native.Stream:
-        if type(inputs) is dict and self._server is not None:
-            return _native.submit(self._server, self.name, self.version, inputs, self._convert)
-        return self._submit(None, inputs)
-
     def _submit(
+        self,
+        iterator: type[_Iterator],
+        request: InferenceRequest | None,
+        inputs: Any,
+        raise_on_error: bool,
+    ) -> _Iterator:
+        """Submit `request`, or if there is none, a dict of `inputs` by the quickest way."""
+        if request is None:
+            server, signature = self._server or self._running(), self._known
+            if signature is None or signature.generation != server._generation:
+                signature = self._signature()
+            convert, settings = signature.convert, signature.default_settings
+            stream = _native.submit(server, self.name, self.version, inputs, convert, settings)
+        else:
+            signature = request.model._signature()
+            stream = submit(request, signature)
+        responses = iterator(self, stream, raise_on_error)
+        responses._is_decoupled = signature.is_decoupled
+        return responses
+
+    def _request(
         self,
         request: InferenceRequest | None,
         inputs: Mapping[str, TensorLike] | None,
         /,
         **options: Unpack[RequestOptions],
-    ) -> _native.Stream:
+    ) -> InferenceRequest:
         if request is None:
-            return submit(self.create_request(inputs=inputs, **options))
+            return self.create_request(inputs=inputs, **options)
         if not isinstance(request, InferenceRequest):
             raise TypeError(
                 f"expected an InferenceRequest, not {type(request).__name__}; "
@@ -179,27 +227,17 @@ class Model:
         changes: dict[str, Any] = {**options, **({} if inputs is None else {"inputs": inputs})}
         if request.model.version == -1 != self.version:
             changes["model"] = self
-        return submit(dataclasses.replace(request, **changes) if changes else request)
+        return dataclasses.replace(request, **changes) if changes else request
 
     def _require_own(self, other: Model) -> None:
         same_version = self.version == other.version or -1 in (self.version, other.version)
         if other.name != self.name or other._server is not self._server or not same_version:
             raise capi.InvalidArgumentError(f"the request was made for {other}, not for {self}")
 
-    def _convert(self, name: str, value: TensorLike) -> Tensor:
-        return self._signature().convert(name, value)
-
     def _signature(self) -> Signature:
         server = self._running()
-        generation = server._generation
-        if self._known is None or self._known.generation != generation:
-            try:
-                config = self.config()
-            except capi.TritonError:
-                # A stopped server would only say that it does not know the model.
-                server.is_live()
-                raise
-            self._known = Signature.from_config(config, generation)
+        if self._known is None or self._known.generation != server._generation:
+            self._known = signature_of(server, self.name, self.version)
         return self._known
 
     def _at_version(self, version: int, *, remember: bool = True) -> Model:

@@ -68,6 +68,18 @@ class InferenceRequest:
     """Receives the request's timings."""
 
 
+class MapOptions(TypedDict, total=False):
+    """The fields of `InferenceRequest` that many rows can share, as keywords."""
+
+    priority: SupportsIndex
+    timeout: SupportsIndex | timedelta
+    parameters: Mapping[str, ParameterValue]
+    output_memory_type: Device | None
+    requested_outputs: Iterable[str] | None
+    top_k: Mapping[str, SupportsIndex] | None
+    output_memory_allocator: MemoryAllocator | ResponseAllocator | None
+
+
 class RequestOptions(TypedDict, total=False):
     """The fields of `InferenceRequest`, as keywords."""
 
@@ -90,7 +102,8 @@ class RequestOptions(TypedDict, total=False):
 def shows_request_options(method: _Method) -> _Method:
     """Spell out `**options` for `help()` and notebooks, which do not read `Unpack`."""
     signature = inspect.signature(method)
-    *named, _ = signature.parameters.values()
+    *named, options = signature.parameters.values()
+    kind = MapOptions if "MapOptions" in options.annotation else RequestOptions
     keywords = [
         inspect.Parameter(
             each.name,
@@ -99,7 +112,7 @@ def shows_request_options(method: _Method) -> _Method:
             annotation=each.type,
         )
         for each in dataclasses.fields(InferenceRequest)
-        if each.name in RequestOptions.__optional_keys__
+        if each.name in kind.__optional_keys__
     ]
     method.__dict__["__signature__"] = signature.replace(parameters=named + keywords)
     return method

@@ -9,6 +9,7 @@ from .._tensor.tensor import Tensor
 from ..capi import TritonError
 
 if TYPE_CHECKING:
+    from .._native import ResponseFields
     from .model import Model
 
 
@@ -39,3 +40,24 @@ class InferenceResponse:
     final: bool = False
     classifications: dict[str, list[list[Classification]]] = field(default_factory=dict)
     """For each output named in `top_k`: for each element of the batch, the best classes first."""
+    row: int | None = field(default=None, init=False, repr=False, compare=False)
+    """Which of the rows given to `Model.map` this answers, counted from 0."""
+
+
+def to_response(
+    model: Model, fields: ResponseFields[Tensor], raise_on_error: bool
+) -> InferenceResponse:
+    """What the extension delivered for a request to `model`."""
+    version, request_id, parameters, outputs, error, final, rankings = fields
+    if error is not None and raise_on_error:
+        # A new exception, so that its traceback and these fields form no cycle.
+        raise type(error)(*error.args)
+    model = model._versions.get(version) or model._at_version(version)
+    response = InferenceResponse(model, request_id, parameters, outputs, error, None, final, {})
+    if rankings:
+        for name, rows in rankings.items():
+            response.classifications[name] = [[Classification(*c) for c in row] for row in rows]
+        rows = [row for rows in rankings.values() for row in rows]
+        if len(rows) == 1 and rows[0]:
+            response.classification_label = rows[0][0][2]
+    return response

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import json
+import weakref
 from dataclasses import dataclass
 
+from .. import _native
 from .._tensor.dtypes import to_data_type
 from .._tensor.tensor import Tensor, TensorLike, from_typed, has_own_type
-from ..capi import DataType, InvalidArgumentError
+from ..capi import DataType, InvalidArgumentError, Server, TritonError
 from ..config import FullModelConfig
+from .ensemble import Step, steps_of
 
 
 @dataclass(frozen=True)
@@ -20,24 +24,9 @@ class Signature:
     is_batched: bool
     is_decoupled: bool
     priority_levels: int | None
-
-    @staticmethod
-    def from_config(config: FullModelConfig, generation: int) -> Signature:
-        """Read a configuration as Triton gives it."""
-        is_batched = config["max_batch_size"] > 0
-        levels = int(config.get("dynamic_batching", {}).get("priority_levels", 0))
-        return Signature(
-            generation,
-            {
-                each["name"]: (to_data_type(each["data_type"]), len(each["dims"]) + is_batched)
-                for each in config["input"]
-            },
-            {each["name"]: to_data_type(each["data_type"]) for each in config["output"]},
-            is_batched,
-            config.get("model_transaction_policy", {}).get("decoupled", False),
-            # An ensemble hands the priority on to its steps.
-            None if config["platform"] == "ensemble" else levels,
-        )
+    steps: list[Step]
+    submit_may_block: bool
+    default_settings: _native.RequestSettings
 
     def convert(self, name: str, value: TensorLike) -> Tensor:
         """Make an input of the model's type. A lone value gets the model's rank."""
@@ -57,3 +46,63 @@ class Signature:
         if name not in self.outputs:
             known = ", ".join(map(repr, self.outputs)) or "none"
             raise InvalidArgumentError(f"{what} names {name!r}, but the outputs are {known}")
+
+
+# A `Model` is often made for a single request.
+_recent: weakref.WeakKeyDictionary[Server, tuple[int, dict[tuple[str, int], Signature]]]
+_recent = weakref.WeakKeyDictionary()
+
+
+def signature_of(server: Server, name: str, version: int) -> Signature:
+    """That of the model as it is loaded now."""
+    generation = server._generation
+    known_at, known = _recent.get(server, (None, {}))
+    if known_at != generation:
+        known = {}
+        _recent[server] = generation, known
+    if (name, version) not in known:
+        known[name, version] = _read(server, name, version, generation)
+    return known[name, version]
+
+
+def _read(server: Server, name: str, version: int, generation: int) -> Signature:
+    try:
+        config: FullModelConfig = json.loads(
+            server.model_config(name, version, 1).serialize_to_json()
+        )
+    except TritonError:
+        # A stopped server would only say that it does not know the model.
+        server.is_live()
+        raise
+    is_batched = config["max_batch_size"] > 0
+    levels = int(config.get("dynamic_batching", {}).get("priority_levels", 0))
+    steps = steps_of(config)
+    may_block = _has_inflight_limit(config) or any(_may_block(server, step) for step in steps)
+    return Signature(
+        generation,
+        {
+            each["name"]: (to_data_type(each["data_type"]), len(each["dims"]) + is_batched)
+            for each in config["input"]
+        },
+        {each["name"]: to_data_type(each["data_type"]) for each in config["output"]},
+        is_batched,
+        config.get("model_transaction_policy", {}).get("decoupled", False),
+        # An ensemble hands the priority on to its steps.
+        None if steps else levels,
+        steps,
+        may_block,
+        _native.RequestSettings(submit_may_block=may_block),
+    )
+
+
+def _has_inflight_limit(config: FullModelConfig) -> bool:
+    return int(config.get("ensemble_scheduling", {}).get("max_inflight_requests", 0)) > 0
+
+
+def _may_block(server: Server, step: Step) -> bool:
+    """Triton submits an ensemble's first steps on the caller's thread."""
+    try:
+        return signature_of(server, *step.model).submit_may_block
+    except TritonError:
+        # It is being replaced, or its name is ambiguous outside the ensemble's namespace.
+        return False

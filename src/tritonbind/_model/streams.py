@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Coroutine, Generator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from .._tensor.tensor import Tensor
-from ..capi import InvalidArgumentError, ModelTxnPropertyFlag, TritonError
-from .response import Classification, InferenceResponse
+from ..capi import InvalidArgumentError
+from .response import InferenceResponse, to_response
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -21,12 +21,21 @@ _RESPONSES_BETWEEN_YIELDS = 128
 
 
 class _Responses:
-    __slots__ = ("__weakref__", "_model", "_raise_on_error", "_result", "_stream", "_unbroken")
+    __slots__ = (
+        "__weakref__",
+        "_is_decoupled",
+        "_model",
+        "_raise_on_error",
+        "_result",
+        "_stream",
+        "_unbroken",
+    )
 
     def __init__(self, model: Model, stream: Stream, raise_on_error: bool) -> None:
         self._model = model
         self._stream = stream
         self._raise_on_error = raise_on_error
+        self._is_decoupled = False
         self._result: ResponseFields[Tensor] | None = None
         self._unbroken = 0
 
@@ -44,43 +53,18 @@ class _Responses:
     def __exit__(self, *exception: object) -> None:
         self._stream.close()
 
-    def _response(self, fields: ResponseFields[Tensor]) -> InferenceResponse:
-        version, request_id, parameters, outputs, error, final, rankings = fields
-        if error is not None and self._raise_on_error:
-            # A new exception, so that its traceback and these fields form no cycle.
-            raise type(error)(*error.args)
-        model = self._model
-        model = model._versions.get(version) or model._at_version(version)
-        response = InferenceResponse(model, request_id, parameters, outputs, error, None, final, {})
-        if rankings:
-            for name, rows in rankings.items():
-                response.classifications[name] = [[Classification(*c) for c in row] for row in rows]
-            rows = [row for rows in rankings.values() for row in rows]
-            if len(rows) == 1 and rows[0]:
-                response.classification_label = rows[0][0][2]
-        return response
-
-    def _require_one_response(self, *, looks_decoupled: bool = False) -> None:
-        try:
-            is_decoupled = ModelTxnPropertyFlag.DECOUPLED in self._model.transaction_properties()
-        except TritonError:
-            # The model is gone, but its responses may be here.
-            is_decoupled = looks_decoupled
-        if is_decoupled:
-            raise InvalidArgumentError(
-                f"model {self._model.name!r} is decoupled and may send any number of responses: "
-                "iterate over them"
-            )
+    def _refuse_result(self) -> NoReturn:
+        raise InvalidArgumentError(
+            f"model {self._model.name!r} is decoupled and may send any number of responses: "
+            "iterate over them"
+        )
 
     def _only(self, timeout: float | None) -> InferenceResponse:
         if self._result is None:
             if self._stream.finished:
                 raise InvalidArgumentError("the response was already read, or the stream closed")
             raise TimeoutError(f"model {self._model.name!r} did not answer within {timeout} s")
-        response = self._response(self._result)
-        if not response.final:
-            self._require_one_response(looks_decoupled=True)
-        return response
+        return to_response(self._model, self._result, self._raise_on_error)
 
 
 class ResponseIterator(_Responses):
@@ -98,7 +82,7 @@ class ResponseIterator(_Responses):
         fields = self._stream.take(Tensor, None)
         if fields is None:
             raise StopIteration
-        return self._response(fields)
+        return to_response(self._model, fields, self._raise_on_error)
 
     def result(self, timeout: float | None = None) -> InferenceResponse:
         """The one response of a model that is not decoupled.
@@ -106,7 +90,8 @@ class ResponseIterator(_Responses):
         After `timeout` seconds it raises `TimeoutError`; the request goes on and can be read later.
         """
         if self._result is None:
-            self._require_one_response()
+            if self._is_decoupled:
+                self._refuse_result()
             self._result = self._stream.take(Tensor, timeout) or self._result
         return self._only(timeout)
 
@@ -134,7 +119,7 @@ class AsyncResponseIterator(_Responses):
                     raise StopAsyncIteration
                 self._unbroken = 0
                 await _readable()(self._stream)
-            return self._response(fields)
+            return to_response(self._model, fields, self._raise_on_error)
         finally:
             # A traceback would keep this object, and so put off cancelling the request.
             del self
@@ -146,7 +131,8 @@ class AsyncResponseIterator(_Responses):
         """
         try:
             if self._result is None:
-                self._require_one_response()
+                if self._is_decoupled:
+                    self._refuse_result()
                 self._result = self._stream.take(Tensor, 0)
             if self._result is None and timeout is not None:
                 await _readable_within(self._stream, timeout)
@@ -173,7 +159,7 @@ class AsyncResponseIterator(_Responses):
 
 # asyncio takes longer to import than this whole package, so only its users pay for it.
 @functools.cache
-def _readable() -> Callable[[Stream], Coroutine[object, None, None]]:
+def _readable() -> Callable[[Stream], Coroutine[object, None, bool]]:
     from .._aio.wakeup import readable
 
     return readable

@@ -11,6 +11,7 @@ from .. import _native
 from .._arguments import to_integer
 from .._telemetry.tracing import begin_trace
 from ..capi import DataType, InvalidArgumentError
+from .ensemble import prunes_wrongly
 from .outputs import allocator_for
 
 if TYPE_CHECKING:
@@ -20,12 +21,11 @@ if TYPE_CHECKING:
 _Value = TypeVar("_Value")
 
 
-def submit(request: InferenceRequest) -> _native.Stream:
+def submit(request: InferenceRequest, signature: Signature) -> _native.Stream:
     """Check every field, then submit. Nothing reaches the model if a field is refused."""
     model = request.model
     server = model._running()
-    signature = model._signature()
-    settings = _settings(request, signature)
+    settings = settings_for(request, signature)
     allocator = allocator_for(request, signature)
     feed = None
     if request.response_queue is not None:
@@ -34,7 +34,7 @@ def submit(request: InferenceRequest) -> _native.Stream:
         feed = feeder(request.response_queue, model)
     # A model that calls another gives the request that it serves, whose trace becomes the parent.
     parent = request.trace if isinstance(request.trace, _native.TraceParent) else None
-    stream, second = _native.submit_with(
+    return _native.submit_with(
         server,
         model.name,
         model.version,
@@ -42,17 +42,13 @@ def submit(request: InferenceRequest) -> _native.Stream:
         signature.convert,
         settings,
         allocator,
-        None,
         None if request.trace is None or parent else begin_trace(request.trace),
-        feed is not None,
         parent,
+        feed,
     )
-    if feed and second:
-        feed(second)
-    return stream
 
 
-def _settings(request: InferenceRequest, signature: Signature) -> _native.RequestSettings:
+def settings_for(request: InferenceRequest, signature: Signature) -> _native.RequestSettings:
     request_id, correlation_id, timeout = (
         request.request_id,
         request.correlation_id,
@@ -65,6 +61,7 @@ def _settings(request: InferenceRequest, signature: Signature) -> _native.Reques
     if isinstance(timeout, datetime.timedelta):
         timeout = timeout // datetime.timedelta(microseconds=1)
     top_k = _top_k(request, signature)
+    outputs = _outputs(request, signature, top_k)
     limit = request.max_buffered
     return _native.RequestSettings(
         request_id=request_id or "",
@@ -73,10 +70,12 @@ def _settings(request: InferenceRequest, signature: Signature) -> _native.Reques
         priority=_priority(request, signature),
         timeout=to_integer(timeout, "timeout, in microseconds,"),
         parameters=_to_dict(request.parameters, "parameters"),
-        outputs=_outputs(request, signature, top_k),
+        outputs=outputs,
+        computes_all=bool(outputs) and prunes_wrongly(signature.steps, outputs),
         top_k=top_k,
         is_batched=signature.is_batched,
         max_buffered=0 if limit is None else to_integer(limit, "max_buffered", 1),
+        submit_may_block=signature.submit_may_block,
     )
 
 

@@ -1,0 +1,152 @@
+#include "stream/channel_flight.h"
+
+#include <algorithm>
+
+#include "guards/blocking_submit.h"
+#include "tensor/bytes_codec.h"
+#include "tensor/tensor_import.h"
+
+namespace tb {
+namespace {
+
+TensorData import_input(nb::handle name, nb::handle value, nb::handle convert) {
+  std::optional<TensorData> tensor = import_plain_tensor(value);
+  if (!tensor) tensor = import_tensor(convert(name, value));
+  require_well_formed_bytes(*tensor);
+  // A Tensor may have been written to since it was made.
+  wait_until_written(tensor->memory);
+  return std::move(*tensor);
+}
+
+// False if that leaves nothing of a response that had outputs.
+bool keep_only(const std::vector<std::string>& names, std::vector<OutputData>& outputs) {
+  if (outputs.empty()) return true;
+  const auto is_unwanted = [&names](const OutputData& output) {
+    return std::find(names.begin(), names.end(), output.name) == names.end();
+  };
+  outputs.erase(std::remove_if(outputs.begin(), outputs.end(), is_unwanted), outputs.end());
+  return !outputs.empty();
+}
+
+}  // namespace
+
+std::vector<Input> import_inputs(const nb::dict& values, nb::handle convert) {
+  std::vector<Input> inputs;
+  inputs.reserve(values.size());
+  for (const auto [key, value] : values) {
+    // Held, since a conversion runs code that could change the dict.
+    const nb::object held_key = nb::borrow(key), held_value = nb::borrow(value);
+    std::string name = to_text(key, "an input name");
+    try {
+      inputs.push_back({name, import_input(key, value, convert)});
+    } catch (const Failure& failure) {
+      throw Failure(failure.code, "input '" + name + "': " + failure.what());
+    }
+  }
+  return inputs;
+}
+
+ChannelFlight::ChannelFlight(ServerRef server, ModelId model, const SettingsRef& settings,
+                             std::vector<Input> inputs, std::shared_ptr<Channel> channel,
+                             std::optional<size_t> tag)
+    : Flight(std::move(server)),
+      model_(std::move(model)),
+      settings_(settings.settings),
+      unsent_(std::move(inputs)),
+      channel_(std::move(channel)),
+      tag_(tag),
+      version_(model_.version) {}
+
+void ChannelFlight::submit(TRITONSERVER_InferenceTrace* trace, const TraceParent* parent) {
+  std::vector<Input> given = std::move(unsent_);
+  TRITONSERVER_InferenceRequest* request = open(model_);
+  settings_->apply(request);
+  inputs.reserve(given.size());
+  for (auto& [name, tensor] : given) {
+    const Memory& memory = inputs.emplace_back(std::move(tensor.memory));
+    check(c::InferenceRequestAddInput(request, name.c_str(), tensor.data_type, tensor.shape.data(),
+                                      tensor.shape.size()));
+    check(c::InferenceRequestAppendInputData(request, name.c_str(), memory.data, memory.size,
+                                             memory.type, memory.type_id));
+  }
+  launch(parent && !trace ? parent->spawn_child() : trace);
+}
+
+void ChannelFlight::submit_or_fail(TRITONSERVER_InferenceTrace* trace,
+                                   std::function<void(bool)> done) {
+  auto attempt = [this, trace, done = std::move(done)]() noexcept {
+    bool is_accepted = false;
+    try {
+      if (settings_->submit_may_block && is_cancelled()) {
+        throw Failure(TRITONSERVER_ERROR_CANCELLED, "the request was cancelled before it began");
+      }
+      submit(trace);
+      is_accepted = true;
+    } catch (const std::exception&) {
+      fail(current_failure());
+    }
+    if (done) done(is_accepted);
+  };
+  if (!settings_->submit_may_block) return attempt();
+  submit_in_turn(server.get(), model_.name, [attempt, held = shared_from_this()] { attempt(); });
+}
+
+void ChannelFlight::on_server_stopping() {
+  Flight::on_server_stopping();
+  channel_->wind_up();
+}
+
+void ChannelFlight::abandon() {
+  fail({TRITONSERVER_ERROR_UNAVAILABLE, "the server stopped before the request finished"});
+}
+
+void ChannelFlight::on_response(TRITONSERVER_InferenceResponse* response, uint32_t flags) noexcept {
+  const bool is_final = flags & TRITONSERVER_RESPONSE_COMPLETE_FINAL;
+  if (!response && !is_final) return;
+  auto delivery = new_delivery(is_final);
+  bool is_wanted = true;
+  if (response) {
+    try {
+      delivery->read(response, allocator);
+      delivery->rankings = classify(settings_->classification, *delivery, response);
+      if (settings_->computes_all) is_wanted = keep_only(settings_->outputs, delivery->outputs);
+      version_.store(delivery->model.version, std::memory_order_relaxed);
+    } catch (const std::exception&) {
+      delivery->error = current_failure();
+    }
+    ignore(c::InferenceResponseDelete(response));
+  }
+  if (is_wanted || is_final) deliver(std::move(delivery));
+}
+
+std::shared_ptr<Delivery> ChannelFlight::new_delivery(bool is_final) const {
+  auto delivery = std::make_shared<Delivery>();
+  delivery->is_final = is_final;
+  delivery->request_id = settings_->id;
+  delivery->model.version = version_.load(std::memory_order_relaxed);
+  return delivery;
+}
+
+void ChannelFlight::deliver(std::shared_ptr<Delivery> delivery) {
+  if (tag_) {
+    // Even a model that is not decoupled may send FINAL apart from its response.
+    if (has_delivered_.exchange(true)) return;
+    delivery->tag = *tag_;
+    delivery->is_final = true;
+  }
+  const bool is_last = delivery->is_final && !tag_;
+  if (channel_->push(std::move(delivery), is_last)) return;
+  const bool was_cancelled = is_cancelled();
+  cancel();
+  fail({was_cancelled ? TRITONSERVER_ERROR_CANCELLED : TRITONSERVER_ERROR_UNAVAILABLE,
+        std::string(was_cancelled ? "the request was cancelled" : "the server was stopped") +
+            ", and responses that nobody read were dropped to keep to max_buffered"});
+}
+
+void ChannelFlight::fail(Failure failure) {
+  auto delivery = new_delivery(true);
+  delivery->error = std::move(failure);
+  deliver(std::move(delivery));
+}
+
+}  // namespace tb

@@ -1,0 +1,64 @@
+#include "stream/settings.h"
+
+#include "tritonserver_handles.h"
+
+namespace tb {
+namespace {
+
+void construct(SettingsRef* self, nb::handle id, uint32_t flags, nb::handle correlation_id,
+               uint64_t priority, uint64_t timeout, nb::dict parameters, nb::iterable outputs,
+               bool computes_all, nb::dict top_k, bool is_batched, size_t max_buffered,
+               bool submit_may_block) {
+  require_known_bits(flags, kKnownBits<TRITONSERVER_RequestFlag>, "flags");
+  RequestSettings settings;
+  settings.id = to_text(id, "request_id");
+  settings.flags = flags;
+  if (!nb::try_cast(correlation_id, settings.correlation_number)) {
+    settings.correlation_text = to_text(correlation_id, "correlation_id");
+  }
+  settings.priority = priority;
+  settings.timeout = timeout;
+  for (const auto [key, value] : parameters) {
+    const std::string name = to_text(key, "a parameter name");
+    settings.parameters.emplace_back(name, to_parameter_value(value, name));
+  }
+  for (nb::handle name : outputs) settings.outputs.push_back(to_text(name, "an output name"));
+  for (const auto [name, count] : top_k) {
+    settings.classification.counts.emplace_back(to_text(name, "an output name"),
+                                                nb::cast<size_t>(count));
+  }
+  settings.classification.is_batched = is_batched;
+  settings.max_buffered = max_buffered;
+  settings.computes_all = computes_all;
+  settings.submit_may_block = submit_may_block;
+  new (self) SettingsRef{std::make_shared<const RequestSettings>(std::move(settings))};
+}
+
+}  // namespace
+
+void RequestSettings::apply(TRITONSERVER_InferenceRequest* request) const {
+  if (!id.empty()) check(c::InferenceRequestSetId(request, id.c_str()));
+  if (flags) check(c::InferenceRequestSetFlags(request, flags));
+  if (correlation_number) check(c::InferenceRequestSetCorrelationId(request, correlation_number));
+  if (!correlation_text.empty()) {
+    check(c::InferenceRequestSetCorrelationIdString(request, correlation_text.c_str()));
+  }
+  if (priority) check(c::InferenceRequestSetPriorityUInt64(request, priority));
+  if (timeout) check(c::InferenceRequestSetTimeoutMicroseconds(request, timeout));
+  for (const auto& [name, value] : parameters) set_parameter(request, name.c_str(), value);
+  if (computes_all) return;
+  for (const std::string& name : outputs) {
+    check(c::InferenceRequestAddRequestedOutput(request, name.c_str()));
+  }
+}
+
+void bind_settings(nb::module_& module) {
+  using namespace nb::literals;
+  nb::class_<SettingsRef>(module, "RequestSettings", nb::is_final())
+      .def("__init__", construct, nb::kw_only(), "request_id"_a = "", "flags"_a = 0,
+           "correlation_id"_a = 0, "priority"_a = 0, "timeout"_a = 0, "parameters"_a = nb::dict(),
+           "outputs"_a = nb::tuple(), "computes_all"_a = false, "top_k"_a = nb::dict(),
+           "is_batched"_a = false, "max_buffered"_a = 0, "submit_may_block"_a = false);
+}
+
+}  // namespace tb

@@ -1,0 +1,188 @@
+"""A data set through a model, with a number of its rows in flight."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, TypeAlias
+
+from .. import _native
+from .._arguments import to_integer, to_switch
+from .._tensor.tensor import Tensor, TensorLike
+from ..capi import InvalidArgumentError, UnavailableError
+from .outputs import allocator_for
+from .request import InferenceRequest, MapOptions
+from .response import InferenceResponse, to_response
+from .submit import settings_for
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from .model import Model
+
+Row: TypeAlias = "Mapping[str, TensorLike]"
+
+# Rows that never have to wait would otherwise starve the rest of the event loop.
+_ROWS_BETWEEN_YIELDS = 64
+
+
+def iter_rows(rows: Iterable[Row]) -> Iterator[Row]:
+    """Refuses what is iterable but holds no rows."""
+    if isinstance(rows, Mapping | str | bytes):
+        raise TypeError(f"rows must be an iterable of dicts, not one {type(rows).__name__}")
+    if isinstance(rows, AsyncIterable) and not isinstance(rows, Iterable):
+        raise TypeError("rows is an async iterable: use async_map()")
+    return iter(rows)
+
+
+class Bulk:
+    """One run of `Model.map` or `Model.async_map`. It checks its arguments at once."""
+
+    def __init__(
+        self,
+        model: Model,
+        concurrency: object,
+        ordered: object,
+        raise_on_error: object,
+        options: MapOptions,
+    ) -> None:
+        if unknown := sorted(options.keys() - MapOptions.__optional_keys__):
+            raise TypeError(f"map() takes no {unknown[0]!r}")
+        self._model, self._server, signature = model, model._running(), model._signature()
+        if signature.is_decoupled:
+            raise InvalidArgumentError(
+                f"model {model.name!r} is decoupled, and map() needs one response for each row"
+            )
+        request = InferenceRequest(model, **options)  # type: ignore[arg-type]
+        self._convert = signature.convert
+        self._allocator = allocator_for(request, signature)
+        self._raise_on_error = to_switch(raise_on_error, "raise_on_error")
+        self._concurrency = to_integer(concurrency, "concurrency", 1)
+        self._window = _native.Window(
+            model.name,
+            model.version,
+            settings_for(request, signature),
+            self._concurrency,
+            to_switch(ordered, "ordered"),
+        )
+
+    def responses(self, rows: Iterator[Row]) -> Generator[InferenceResponse, None, None]:
+        take = self._window.take
+        try:
+            for _ in self._turns(rows):
+                yield self._response(*take(Tensor, True))
+        finally:
+            self._window.close()
+
+    async def async_responses(self, rows: Iterator[Row]) -> AsyncGenerator[InferenceResponse, None]:
+        import asyncio
+
+        from .._aio.wakeup import readable
+
+        window, unbroken = self._window, 0
+        try:
+            for _ in self._turns(rows):
+                while (answer := window.take(Tensor, False)) is None:
+                    window.flush()
+                    if await readable(window):
+                        unbroken = 0
+                yield self._response(*answer)
+                if (unbroken := unbroken + 1) >= _ROWS_BETWEEN_YIELDS:
+                    unbroken = 0
+                    await asyncio.sleep(0)
+        finally:
+            window.close()
+
+    async def responses_to_async_rows(
+        self, rows: AsyncIterable[Row]
+    ) -> AsyncGenerator[InferenceResponse, None]:
+        """A task reads the rows, since the next one may come only after a response."""
+        import asyncio
+
+        from .._aio.wakeup import readable
+
+        window, has_room = self._window, asyncio.Event()
+        feeder = asyncio.create_task(self._feed(rows, has_room))
+        feeder.add_done_callback(lambda _: window.end())
+        try:
+            while len(window) or not feeder.done():
+                if (answer := window.take(Tensor, False)) is None:
+                    window.flush()
+                    await readable(window)
+                    continue
+                response = self._response(*answer)
+                has_room.set()
+                yield response
+            feeder.result()
+        finally:
+            window.close()
+            feeder.cancel()
+            # The source may not be used again until its task has left it.
+            await asyncio.gather(feeder, return_exceptions=True)
+
+    async def _feed(self, rows: AsyncIterable[Row], has_room: asyncio.Event) -> None:
+        import asyncio
+
+        window, loop = self._window, asyncio.get_running_loop()
+        unbroken = 0
+
+        def flush() -> None:
+            nonlocal unbroken
+            unbroken = 0
+            window.flush()
+
+        async for row in rows:
+            self._add(row)
+            if (unbroken := unbroken + 1) == 1:
+                # It runs when this task waits, whether for room or for a row.
+                loop.call_soon(flush)
+            if len(window) >= self._concurrency:
+                has_room.clear()
+                await has_room.wait()
+            elif unbroken >= _ROWS_BETWEEN_YIELDS:
+                await asyncio.sleep(0)
+
+    def _turns(self, rows: Iterator[Row]) -> Iterator[object]:
+        """Submit the rows, and yield whenever one response is to be taken."""
+        add = self._add
+        try:
+            for row in rows:
+                yield from range(add(row))
+        except Exception:
+            # The rows before a failure of the source, or a stop, keep their responses.
+            yield from self._last_turns()
+            raise
+        yield from self._last_turns()
+
+    def _last_turns(self) -> Iterable[object]:
+        self._window.flush()
+        return range(len(self._window))
+
+    def _add(self, row: Row) -> int:
+        try:
+            inputs = row if type(row) is dict else _to_inputs(row)
+            return self._window.add(self._server, inputs, self._convert, self._allocator)
+        except (UnavailableError, MemoryError):
+            raise
+        except Exception as error:
+            return self._window.add_refused(str(error) or type(error).__name__)
+
+    def _response(self, row: int, fields: _native.ResponseFields[Tensor]) -> InferenceResponse:
+        response = to_response(self._model, fields, False)
+        response.row = row
+        if (error := response.error) is None:
+            return response
+        error.args = (f"row {row}: {error}",)
+        error.row = row  # type: ignore[attr-defined]
+        if not self._raise_on_error:
+            return response
+        try:
+            raise error
+        finally:
+            # The traceback holds this frame, and they would form a cycle.
+            del error, response, fields
+
+
+def _to_inputs(row: object) -> dict[str, TensorLike]:
+    if not isinstance(row, Mapping):
+        raise TypeError(f"a row must map input names to values, not be a {type(row).__name__}")
+    return dict(row)
