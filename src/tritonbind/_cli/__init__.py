@@ -15,6 +15,7 @@ from .._runtime import RuntimeSetupError
 _COMMANDS = {
     "infer": "send one request to a model, and print or save its outputs",
     "models": "list a repository's models, with their inputs, outputs and failures",
+    "serve": "serve a repository over HTTP and gRPC, like NVIDIA's tritonserver program",
     "runtime": "fetch NVIDIA's Triton runtime into your cache",
     "doctor": "show what was found and what is wrong",
     "drift": "compare a Triton header with this binding",

@@ -1,0 +1,1 @@
+"""The gRPC endpoints, on grpcio."""

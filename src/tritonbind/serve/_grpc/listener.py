@@ -1,0 +1,77 @@
+"""Runs the gRPC service on grpcio's asyncio server."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import grpc
+
+from .._sockets import Tls, host_and_port, listen
+from .service import GrpcService
+
+_COMPRESSIONS = {None: None, "gzip": grpc.Compression.Gzip, "deflate": grpc.Compression.Deflate}
+# For probes, idle streams and messages that are still arriving, which hold no ticket.
+_SPARE_CALLS = 4096
+_FOREVER_SECONDS = 10**8
+
+
+class GrpcListener:
+    def __init__(
+        self,
+        service: GrpcService,
+        address: str,
+        port: int,
+        *,
+        reuse_port: bool,
+        max_message_size: int,
+        idle_timeout: float,
+        tls: Tls | None,
+        compression: str | None,
+        options: Mapping[str, int | str],
+    ) -> None:
+        if compression not in _COMPRESSIONS:
+            raise ValueError(f"grpc_compression is gzip or deflate, not {compression!r}")
+        credentials = None if tls is None else _credentials(tls)
+        # grpcio would log a paragraph about a busy port, and raise an error without the cause.
+        listen("gRPC", address, port, reuse=reuse_port).close()
+        settings = {
+            "grpc.so_reuseport": int(reuse_port),
+            "grpc.max_receive_message_length": min(max_message_size, 2**31 - 1),
+            "grpc.max_connection_idle_ms": min(int(idle_timeout * 1000), 2**31 - 1),
+            "grpc.enable_channelz": 0,
+            **options,
+        }
+        self._service = service
+        self._server = grpc.aio.server(
+            options=list(settings.items()),
+            compression=_COMPRESSIONS[compression],
+            maximum_concurrent_rpcs=service.max_requests + _SPARE_CALLS,
+        )
+        self._server.add_generic_rpc_handlers(
+            [grpc.method_handlers_generic_handler(*each) for each in service.handlers().items()]
+        )
+        place = host_and_port(address, port)
+        try:
+            if credentials is None:
+                self.port = self._server.add_insecure_port(place)
+            else:
+                self.port = self._server.add_secure_port(place, credentials)
+        except RuntimeError:
+            raise OSError(f"cannot listen for gRPC on {place}") from None
+
+    async def start(self) -> None:
+        await self._server.start()
+
+    async def stop(self) -> None:
+        """Stop accepting, and wait for the requests in flight."""
+        self._service.finish_streams()
+        await self._server.stop(_FOREVER_SECONDS)
+
+    async def abort(self) -> None:
+        await self._server.stop(None)
+
+
+def _credentials(tls: Tls) -> grpc.ServerCredentials:
+    tls.context()  # Says what is wrong with the files, which grpcio does not.
+    authority = None if tls.client_authority is None else Path(tls.client_authority).read_bytes()
+    pair = Path(tls.key).read_bytes(), Path(tls.certificate).read_bytes()
+    return grpc.ssl_server_credentials([pair], authority, authority is not None)

@@ -1,0 +1,187 @@
+"""KServe v2 as the methods of a gRPC service."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any, NoReturn, TypeAlias
+
+import grpc
+from google.protobuf import json_format
+
+from ... import UnsupportedError
+from ...config._protos import message_class
+from .._protocol import grpc_messages as messages
+from .._protocol.calls import NO_SHARED_MEMORY
+from .._protocol.errors import report
+from .._protocol.headers import HeaderRules, Headers
+from .._service.control import FIXED_SETTINGS, Control
+from .._service.inference import Inference
+from .stream import InferStream
+
+Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
+Query: TypeAlias = Callable[[Any], Awaitable[Mapping[str, object]]]
+
+_SETTING_FIELDS = {bool: "bool_param", int: "uint32_param", str: "string_param"}
+# The replies of grpc.health.v1, which Kubernetes probes: field 1 is SERVING or NOT_SERVING.
+_HEALTH = {True: b"\x08\x01", False: b"\x08\x02"}
+
+
+class GrpcService:
+    """Takes and gives serialised messages, so that one that does not parse gets a clear error."""
+
+    def __init__(self, inference: Inference, control: Control, rules: HeaderRules) -> None:
+        self.max_requests = inference.max_requests
+        self._inference = inference
+        self._control = control
+        self._rules = rules
+        self._reads_headers = bool(rules.secrets or rules.forwarded or inference.tracer)
+        self._streams: set[InferStream] = set()
+
+    def handlers(self) -> dict[str, dict[str, grpc.RpcMethodHandler[bytes, bytes]]]:
+        """By service and method."""
+        queries: dict[str, tuple[str, Query]] = {
+            "ServerLive": ("health", self._live),
+            "ServerReady": ("health", self._ready),
+            "ModelReady": ("health", self._model_ready),
+            "ServerMetadata": ("metadata", self._metadata),
+            "ModelMetadata": ("metadata", self._model_metadata),
+            "ModelConfig": ("model-config", self._model_config),
+            "ModelStatistics": ("statistics", self._statistics),
+            "RepositoryIndex": ("model-repository", self._index),
+            "RepositoryModelLoad": ("model-repository", self._load),
+            "RepositoryModelUnload": ("model-repository", self._unload),
+            "TraceSetting": ("trace", self._trace_settings),
+            "LogSettings": ("logging", self._log_settings),
+        }
+        for kind in ("System", "Cuda"):
+            for action in ("Status", "Register", "Unregister"):
+                queries[f"{kind}SharedMemory{action}"] = ("shared-memory", self._shared_memory)
+        unary = grpc.unary_unary_rpc_method_handler
+        return {
+            "inference.GRPCInferenceService": {
+                "ModelInfer": unary(self._infer),
+                "ModelStreamInfer": grpc.stream_stream_rpc_method_handler(self._stream),
+                **{name: unary(self._method(name, *query)) for name, query in queries.items()},
+            },
+            "grpc.health.v1.Health": {"Check": unary(self._check_health)},
+        }
+
+    def finish_streams(self) -> None:
+        """An open stream would hold up a stop for as long as its client likes."""
+        for stream in self._streams:
+            stream.finish()
+
+    async def _infer(self, data: bytes, context: Context) -> bytes:
+        try:
+            headers = self._authorized("inference", context) if self._reads_headers else {}
+            with self._inference.admit() as ticket:
+                call, _ = messages.decode_infer(messages.parse(messages.InferRequest, data))
+                self._rules.forward(headers, call)
+                response = await ticket.submit(call, headers, streams=False).result()
+            return messages.encode_infer(response)
+        except Exception as error:
+            await _fail(context, error)
+
+    async def _stream(self, requests: AsyncIterator[bytes], context: Context) -> None:
+        try:
+            headers = self._authorized("inference", context)
+            stream = InferStream(self._inference, self._rules, headers, requests)
+            self._streams.add(stream)
+            try:
+                async for message in stream.backlog:
+                    await context.write(message)
+            finally:
+                self._streams.discard(stream)
+                stream.close()
+        except grpc.aio.BaseError:
+            pass  # The client has left.
+        except Exception as error:
+            await _fail(context, error)
+
+    async def _check_health(self, _: bytes, context: Context) -> bytes:
+        try:
+            self._authorized("health", context)
+            return _HEALTH[await self._control.ready()]
+        except Exception as error:
+            await _fail(context, error)
+
+    def _method(
+        self, name: str, group: str, query: Query
+    ) -> Callable[[bytes, Context], Awaitable[bytes]]:
+        request_class, response_class = (message_class(name + s) for s in ("Request", "Response"))
+
+        async def method(data: bytes, context: Context) -> bytes:
+            try:
+                self._authorized(group, context)
+                fields = dict(await query(messages.parse(request_class, data)))
+                # A core that is newer than our snapshot may have more fields.
+                response = json_format.ParseDict(
+                    fields, response_class(), ignore_unknown_fields=True
+                )
+                return bytes(response.SerializeToString())
+            except Exception as error:
+                await _fail(context, error)
+
+        return method
+
+    def _authorized(self, group: str, context: Context) -> Headers:
+        headers = {
+            name.encode(): value.encode() if isinstance(value, str) else value
+            for name, value in context.invocation_metadata() or ()
+        }
+        self._rules.authorize(group, headers)
+        return headers
+
+    async def _live(self, _: Any) -> Mapping[str, object]:
+        return {"live": await self._control.live()}
+
+    async def _ready(self, _: Any) -> Mapping[str, object]:
+        return {"ready": await self._control.ready()}
+
+    async def _model_ready(self, request: Any) -> Mapping[str, object]:
+        return {"ready": await self._control.model_ready(request.name, request.version)}
+
+    async def _metadata(self, _: Any) -> Mapping[str, object]:
+        return await self._control.metadata()
+
+    async def _model_metadata(self, request: Any) -> Mapping[str, object]:
+        return await self._control.model_metadata(request.name, request.version)
+
+    async def _model_config(self, request: Any) -> Mapping[str, object]:
+        return {"config": await self._control.model_config(request.name, request.version)}
+
+    async def _statistics(self, request: Any) -> Mapping[str, object]:
+        return await self._control.statistics(request.name, request.version)
+
+    async def _index(self, request: Any) -> Mapping[str, object]:
+        return {"models": await self._control.index(request.repository_name, request.ready)}
+
+    async def _load(self, request: Any) -> Mapping[str, object]:
+        parameters = messages.values_of(request.parameters)
+        await self._control.load(request.repository_name, request.model_name, parameters)
+        return {}
+
+    async def _unload(self, request: Any) -> Mapping[str, object]:
+        parameters = messages.values_of(request.parameters)
+        await self._control.unload(request.repository_name, request.model_name, parameters)
+        return {}
+
+    async def _trace_settings(self, request: Any) -> Mapping[str, object]:
+        if request.settings:
+            raise UnsupportedError(FIXED_SETTINGS)
+        settings = self._control.trace_settings().items()
+        return {"settings": {name: {"value": value} for name, value in settings}}
+
+    async def _log_settings(self, request: Any) -> Mapping[str, object]:
+        if request.settings:
+            raise UnsupportedError(FIXED_SETTINGS)
+        settings = self._control.log_settings().items()
+        return {"settings": {name: {_SETTING_FIELDS[type(v)]: v} for name, v in settings}}
+
+    async def _shared_memory(self, _: Any) -> Mapping[str, object]:
+        raise UnsupportedError(NO_SHARED_MEMORY)
+
+
+async def _fail(context: Context, error: Exception) -> NoReturn:
+    status, message = report(error)
+    await context.abort(grpc.StatusCode[status.grpc], message)

@@ -1,0 +1,1 @@
+"""The HTTP endpoints: an ASGI application, and uvicorn to run it."""

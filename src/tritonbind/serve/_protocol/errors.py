@@ -1,0 +1,76 @@
+"""What a client is told about a failure: a status in each protocol, and a message."""
+
+import logging
+import re
+from typing import NamedTuple
+
+from ... import (
+    AlreadyExistsError,
+    CancelledError,
+    InternalError,
+    InvalidArgumentError,
+    NotFoundError,
+    TritonError,
+    UnavailableError,
+    UnsupportedError,
+)
+
+logger = logging.getLogger("tritonbind.serve")
+
+
+class Status(NamedTuple):
+    http: int
+    grpc: str
+
+
+FORBIDDEN = Status(403, "PERMISSION_DENIED")
+RESTRICTED = Status(403, "UNAVAILABLE")
+WRONG_METHOD = Status(405, "UNIMPLEMENTED")
+TOO_LARGE = Status(413, "RESOURCE_EXHAUSTED")
+UNKNOWN_ENCODING = Status(415, "UNIMPLEMENTED")
+TOO_SLOW = Status(408, "RESOURCE_EXHAUSTED")
+
+# As NVIDIA's server program has them in r26.06.
+_UNKNOWN = Status(400, "UNKNOWN")
+_STATUSES: dict[type[Exception], Status] = {
+    AlreadyExistsError: Status(400, "ALREADY_EXISTS"),
+    CancelledError: Status(400, "CANCELLED"),
+    InternalError: Status(500, "INTERNAL"),
+    InvalidArgumentError: Status(400, "INVALID_ARGUMENT"),
+    NotFoundError: Status(404, "NOT_FOUND"),
+    UnavailableError: Status(503, "UNAVAILABLE"),
+    UnsupportedError: Status(501, "UNIMPLEMENTED"),
+}
+
+# Python's form, and that of NVIDIA's Python backend.
+_TRACEBACK = re.compile(r"(\+ Exception Group )?Traceback \(most recent call last\):|\nAt:\n")
+# A message can quote the request, and gRPC clients drop trailers of more than 8 KiB.
+_MAX_MESSAGE_BYTES = 2000
+
+
+class Refusal(Exception):
+    """A failure for which Triton has no error code."""
+
+    def __init__(self, status: Status, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def without_traceback(message: str) -> str:
+    found = _TRACEBACK.search(message)
+    return message[: found.start()].rstrip() if found else message
+
+
+def report(error: Exception) -> tuple[Status, str]:
+    """The status and message for the client. What it must not see is logged."""
+    if isinstance(error, Refusal):
+        status = error.status
+    elif isinstance(error, TritonError):
+        status = _STATUSES.get(type(error), _UNKNOWN)
+    else:
+        logger.error("a request failed unexpectedly", exc_info=error)
+        return _STATUSES[InternalError], "an internal error, which is in the server's log"
+    message = without_traceback(str(error))
+    if message != str(error):
+        logger.error("%s", error)
+    return status, message.encode(errors="replace")[:_MAX_MESSAGE_BYTES].decode(errors="ignore")

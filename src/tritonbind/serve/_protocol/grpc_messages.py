@@ -1,0 +1,145 @@
+"""gRPC's inference messages, to calls and from responses."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from ... import DataType, InferenceResponse, InvalidArgumentError, Tensor
+from ...config._protos import message_class
+from .calls import (
+    TYPE_NAMES,
+    Call,
+    Scalar,
+    buffer_of,
+    data_type_named,
+    outputs_of,
+    parameter,
+    refuse_shared_memory,
+    require_count,
+)
+
+InferRequest = message_class("ModelInferRequest")
+InferResponse = message_class("ModelInferResponse")
+StreamResponse = message_class("ModelStreamInferResponse")
+
+_WANTS_END_MARKER = "triton_enable_empty_final_response"
+_PARAMETER_FIELDS = {
+    bool: "bool_param",
+    int: "int64_param",
+    float: "double_param",
+    str: "string_param",
+}
+_CONTENTS_FIELDS = {
+    DataType.BOOL: "bool_contents",
+    DataType.UINT8: "uint_contents",
+    DataType.UINT16: "uint_contents",
+    DataType.UINT32: "uint_contents",
+    DataType.UINT64: "uint64_contents",
+    DataType.INT8: "int_contents",
+    DataType.INT16: "int_contents",
+    DataType.INT32: "int_contents",
+    DataType.INT64: "int64_contents",
+    DataType.FP32: "fp32_contents",
+    DataType.FP64: "fp64_contents",
+    DataType.BYTES: "bytes_contents",
+}
+
+
+def parse(kind: Any, data: bytes) -> Any:
+    try:
+        return kind.FromString(data)
+    except DecodeError:
+        raise InvalidArgumentError(f"the request is no {kind.DESCRIPTOR.name}") from None
+
+
+def values_of(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """A map of messages that each hold one of several types, as plain values."""
+    values = {}
+    for name in parameters:
+        if (field := parameters[name].WhichOneof("parameter_choice")) is None:
+            raise InvalidArgumentError(f"the parameter {name!r} has no value")
+        values[name] = getattr(parameters[name], field)
+    return values
+
+
+def decode_infer(request: Any) -> tuple[Call, bool]:
+    """The call, and whether a stream should pass on the empty response that ends it."""
+    call = Call(request.model_name, request.model_version, request.id)
+    inputs, raw = request.inputs, request.raw_input_contents
+    if raw and len(raw) != len(inputs):
+        for each in inputs:
+            refuse_shared_memory(each.parameters)
+        raise InvalidArgumentError(f"{len(inputs)} inputs came with {len(raw)} raw_input_contents")
+    for index, each in enumerate(inputs):
+        if not raw:
+            data = _typed_contents(each)
+        elif each.HasField("contents") and each.contents.ByteSize():
+            raise InvalidArgumentError(f"input {each.name!r} has both raw and typed contents")
+        else:
+            data = raw[index]
+        call.add_input(each.name, each.datatype, each.shape[:], data)
+    for each in request.outputs:
+        call.add_output(each.name, values_of(each.parameters))
+    if not request.parameters:
+        return call, False
+    parameters: dict[str, Scalar] = values_of(request.parameters)
+    wants_end_marker = parameter(parameters, _WANTS_END_MARKER, False)
+    parameters.pop(_WANTS_END_MARKER, None)
+    call.set_parameters(parameters)
+    return call, wants_end_marker
+
+
+def _typed_contents(each: Any) -> Tensor:
+    refuse_shared_memory(each.parameters)
+    try:
+        data_type = data_type_named(each.datatype)
+        if (field := _CONTENTS_FIELDS.get(data_type)) is None:
+            raise ValueError(f"{data_type.name} can only be sent in raw_input_contents")
+        if any(given.name != field for given, _ in each.contents.ListFields()):
+            raise ValueError(f"{data_type.name} must be sent in {field}")
+        elements = getattr(each.contents, field)
+        require_count(each.shape, len(elements))
+        return Tensor.from_object(elements[:], data_type)
+    except (InvalidArgumentError, ValueError) as error:
+        raise InvalidArgumentError(f"input {each.name!r}: {error}") from None
+
+
+def encode_infer(response: InferenceResponse) -> bytes:
+    message = InferResponse()
+    _fill(message, response)
+    data: bytes = message.SerializeToString()
+    return data
+
+
+def encode_streamed(response: InferenceResponse, is_final: bool) -> bytes:
+    message = StreamResponse()
+    _fill(message.infer_response, response)
+    return _flagged(message, is_final)
+
+
+def encode_outputless(request: Any, is_final: bool, error: str = "") -> bytes:
+    """A stream's message for a failure, or for the end of a decoupled model's responses."""
+    message = StreamResponse(error_message=error)
+    message.infer_response.id = request.id
+    message.infer_response.model_name = request.model_name
+    message.infer_response.model_version = request.model_version
+    return _flagged(message, is_final)
+
+
+def _flagged(message: Any, is_final: bool) -> bytes:
+    message.infer_response.parameters["triton_final_response"].bool_param = is_final
+    data: bytes = message.SerializeToString()
+    return data
+
+
+def _fill(message: Any, response: InferenceResponse) -> None:
+    message.model_name = response.model.name
+    message.model_version = str(response.model.version)
+    if response.request_id:
+        message.id = response.request_id
+    for name, value in response.parameters.items():
+        setattr(message.parameters[name], _PARAMETER_FIELDS[type(value)], value)
+    for name, tensor in outputs_of(response).items():
+        message.outputs.add(name=name, datatype=TYPE_NAMES[tensor.data_type], shape=tensor.shape)
+        message.raw_output_contents.append(bytes(buffer_of(tensor)))

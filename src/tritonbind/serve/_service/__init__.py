@@ -1,0 +1,1 @@
+"""What both protocols ask of a `Server`."""

@@ -1,0 +1,53 @@
+"""Addresses, listening sockets and TLS files, with errors that name what is wrong."""
+
+import os
+import socket
+import ssl
+from typing import NamedTuple, TypeAlias
+
+StrPath: TypeAlias = str | os.PathLike[str]
+TlsFiles: TypeAlias = tuple[StrPath, StrPath] | tuple[StrPath, StrPath, StrPath | None]
+"""PEM files: the certificate, its key, and perhaps the authority that must have signed clients."""
+
+
+class Tls(NamedTuple):
+    certificate: StrPath
+    key: StrPath
+    client_authority: StrPath | None = None
+
+    def context(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        try:
+            # Without a password, OpenSSL would ask the terminal for that of an encrypted key.
+            context.load_cert_chain(self.certificate, self.key, password="")
+            if self.client_authority is not None:
+                context.load_verify_locations(self.client_authority)
+                context.verify_mode = ssl.CERT_REQUIRED
+        except OSError as error:
+            files = ", ".join(os.fspath(path) for path in self if path is not None)
+            raise OSError(f"cannot use {files} for TLS: {error.strerror}") from None
+        return context
+
+
+def host_and_port(address: str, port: int) -> str:
+    address = address.strip("[]")
+    return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+
+
+def listen(what: str, address: str, port: int, *, reuse: bool = False) -> socket.socket:
+    if not 0 <= port < 1 << 16:
+        raise ValueError(f"the {what} port must be from 0 to 65535, not {port}")
+    if not address:
+        raise ValueError(f"the {what} address is empty: for every interface, write 0.0.0.0")
+    is_v6 = ":" in address
+    try:
+        return socket.create_server(
+            (address.strip("[]"), port),
+            family=socket.AF_INET6 if is_v6 else socket.AF_INET,
+            reuse_port=reuse,
+            dualstack_ipv6=is_v6,
+        )
+    except OSError as error:
+        cause = str(error.strerror or error).partition(" (while")[0]
+        place = host_and_port(address, port)
+        raise OSError(error.errno, f"cannot listen for {what} on {place}: {cause}") from None

@@ -1,0 +1,28 @@
+import pytest
+
+from tests.serve.clients import FREE_PORTS, connect
+from tritonbind import Server
+from tritonbind.serve import Endpoints
+
+
+@pytest.fixture(scope="module")
+def server(model_repository, backend_directory):
+    with Server(model_repository=model_repository, backend_directory=backend_directory) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def endpoints(server):
+    with Endpoints(server, **FREE_PORTS) as endpoints:
+        yield endpoints
+
+
+@pytest.fixture(params=["http", "grpc"])
+def protocol(request):
+    return request.param
+
+
+@pytest.fixture
+def client(endpoints, protocol):
+    with connect(endpoints, protocol) as client:
+        yield client
