@@ -69,12 +69,11 @@ class Runner(Instance):
         self._overlaps = overlaps or self.is_decoupled
         self._loop: LoopThread | None = None
         self._loop_lock = threading.Lock()
-        place.is_serving = True
+        place.set_serving(True)
 
     def execute(self, batch: Sequence[Served]) -> None:
-        # It stays set: the thread does nothing but run instances.
         if current_place.get() is not self._place:
-            current_place.set(self._place)
+            self._take_thread()
         try:
             result = self._model.execute([*map(to_request, batch, self._places)])
             if type(result) is not list and inspect.isawaitable(result):
@@ -103,11 +102,10 @@ class Runner(Instance):
 
     def finalize(self) -> None:
         """Call the model's `finalize`, and let go of it."""
-        self._place.is_serving = False
+        self._place.set_serving(False)
         try:
             with running_in(self._place):
-                if hasattr(self._model, "finalize"):
-                    self._model.finalize()
+                self._finalize_model()
         except BaseException as error:
             Logger.log_error(describe(f"finalize of {self._place.model_name!r} failed", error))
         if self._loop is not None:
@@ -115,10 +113,26 @@ class Runner(Instance):
         self._model = None
         self._on_finalized()
 
+    # A model that shares its process needs more of these four.
+
+    def _take_thread(self) -> None:
+        # It stays set: the thread does nothing but run instances.
+        current_place.set(self._place)
+
+    def _open_loop(self) -> LoopThread:
+        return open_loop(f"tritonbind-{self._place.model_name}")
+
+    def _describe(self, summary: str, error: BaseException) -> str:
+        return describe(summary, error)
+
+    def _finalize_model(self) -> None:
+        if hasattr(self._model, "finalize"):
+            self._model.finalize()
+
     def _running_loop(self) -> LoopThread:
         with self._loop_lock:
             if self._loop is None:
-                self._loop = open_loop(f"tritonbind-{self._place.model_name}")
+                self._loop = self._open_loop()
             return self._loop
 
     def _await(self, batch: Sequence[Served], result: Awaitable[object]) -> None:
@@ -160,7 +174,7 @@ class Runner(Instance):
                 self._fail([served], error)
 
     def _fail(self, batch: Sequence[Served], error: BaseException) -> None:
-        message = describe(f"model {self._place.model_name!r} failed", error)
+        message = self._describe(f"model {self._place.model_name!r} failed", error)
         fail(batch, code_of(error), message)
 
 

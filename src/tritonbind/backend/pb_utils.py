@@ -1,5 +1,10 @@
 """What a model imports as `triton_python_backend_utils`."""
 
+import json  # noqa: F401
+import struct  # noqa: F401
+
+import numpy as np  # noqa: F401
+
 from .._public import adopt_classes
 from ._api.calls import ResponseIterator, get_model_dir, is_model_ready, load_model, unload_model
 from ._api.config import (
@@ -75,5 +80,7 @@ __all__ = [
     "unload_model",
     "using_decoupled_model_transaction_policy",
 ]
+# NVIDIA's module has no `__all__`, so models get its imports from `import *`, and use them.
+__all__.extend("json np struct".split())  # noqa: SIM905
 
 adopt_classes(__name__, *(f"{__package__}._{name}" for name in ("errors", "response", "tensor")))

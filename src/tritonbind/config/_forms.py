@@ -1,7 +1,7 @@
 """A model's configuration as a dict, as JSON and as the text of a `config.pbtxt`.
 
 Triton is the judge of a configuration. A field that the snapshot lacks is passed on, since a newer
-core may know it, and text is parsed here only to explain why Triton refused it.
+core may know it, and text is parsed here only where Triton has refused it or is not running.
 """
 
 import functools
@@ -37,6 +37,20 @@ def as_dict(config: Mapping[str, object] | str) -> dict[str, Any]:
 def to_pbtxt(config: Mapping[str, object] | str) -> str:
     """The text of a `config.pbtxt`. No name or value in `config` can become syntax."""
     return "".join(f"{line}\n" for line in _lines(_without_empty_agents(as_dict(config)), _ROOT))
+
+
+def from_pbtxt(path: Path) -> dict[str, Any]:
+    """The fields of a `config.pbtxt` that the snapshot knows."""
+    from google.protobuf import json_format, text_format
+
+    from ._protos import message_class
+
+    text, message = path.read_text(encoding="utf-8-sig"), message_class(_ROOT, None)()
+    try:
+        text_format.Parse(text, message, allow_unknown_field=True)
+    except text_format.ParseError as error:
+        raise capi.InvalidArgumentError(f"{path}: {error}") from None
+    return json_format.MessageToDict(message, preserving_proto_field_name=True)
 
 
 def to_load_json(config: Mapping[str, object] | str) -> str:

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from .._platform import ErrorCode, Failure, InvalidArgumentError
-from .._port import Call, Replies, Reply, Served
+from .._port import Call, Host, Replies, Reply, Served
 from .errors import TritonError, TritonModelException, as_model_exception, code_of
-from .place import Place, find_place
+from .place import Place, possible_places
 from .response import InferenceResponse
 from .tensor import Tensor, name_and_view, named
 from .text import Text, to_str
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+_Value = TypeVar("_Value")
 
 
 class ResponseIterator:
@@ -96,27 +98,40 @@ def start_call(
     place: Place | None, call: Call, inputs: list[Tensor], parent: Served | None, decoupled: bool
 ) -> ResponseIterator:
     """Submit a request. If Triton refuses it, its one response has the error."""
-    place = _required(place)
-    if not place.is_serving:
+    places = [place] if place else possible_places()
+    host = _host_of(places, call.model_name)
+    if not any(each.is_serving for each in places):
         raise TritonModelException("other models cannot be called during initialize or finalize")
     views = dict(map(name_and_view, inputs))
     try:
         if len(views) < len(inputs):
             raise InvalidArgumentError("two inputs have the same name")
-        return ResponseIterator(place.host.call(call, views.items(), parent, decoupled))
+        return ResponseIterator(host.call(call, views.items(), parent, decoupled))
     except Failure as error:
         return ResponseIterator(InferenceResponse(error=TritonError(str(error), code_of(error))))
 
 
-def _required(place: Place | None) -> Place:
-    if place is None:
+def _host_of(places: list[Place], callee: str | None = None) -> Host:
+    hosts = {place.host for place in places if place.host}
+    if len(hosts) > 1 and callee is not None:
+        hosts = {host for host in hosts if host.is_ready(callee, -1)} or hosts
+    return _only(hosts, "server")
+
+
+def _only(candidates: set[_Value], what: str) -> _Value:
+    if not candidates:
         raise TritonModelException("this works only in a model that a server has loaded")
-    return place
+    if len(candidates) > 1:
+        raise TritonModelException(
+            f"this thread runs no model's own code, so it cannot tell which {what} is meant: start "
+            "its work with contextvars.copy_context().run, or use python_backend='worker'"
+        )
+    return candidates.pop()
 
 
 def get_model_dir() -> str:
     """The folder of the running model's version."""
-    return _required(find_place()).version_directory
+    return _only({place.version_directory for place in possible_places()}, "model")
 
 
 def load_model(
@@ -124,14 +139,14 @@ def load_model(
 ) -> None:
     """Load a model, in explicit mode. `config` is JSON; `files` has keys like `file:1/model.py`."""
     with as_model_exception():
-        host = _required(find_place()).host
+        host = _host_of(possible_places())
         host.load(to_str(model_name, "model_name"), to_str(config, "config"), files)
 
 
 def unload_model(model_name: Text, unload_dependents: bool = False) -> None:
     """Start to unload a model, in explicit mode."""
     with as_model_exception():
-        host = _required(find_place()).host
+        host = _host_of(possible_places())
         host.unload(to_str(model_name, "model_name"), bool(unload_dependents))
 
 
@@ -143,4 +158,4 @@ def is_model_ready(model_name: Text, model_version: Text | int = "") -> bool:
     except ValueError:
         raise TritonModelException(f"{model_version!r} is not a model version") from None
     with as_model_exception():
-        return _required(find_place()).host.is_ready(model_name, version)
+        return _host_of(possible_places(), model_name).is_ready(model_name, version)

@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import dataclasses
 import sys
+import threading
 from collections.abc import Iterator
 from types import FrameType
 
@@ -17,13 +18,20 @@ PLACE_KEY = "__tritonbind_place__"
 class Place:
     """Where a model instance runs. It holds nothing that keeps a server or a model alive."""
 
-    host: Host
+    host: Host | None
+    """None in a unit test, and in a process that the model has spawned."""
     model_name: str
     model_version: int
     version_directory: str
     is_serving: bool = False
     """True from the end of `initialize` to the start of `finalize`."""
 
+    def set_serving(self, is_serving: bool) -> None:
+        self.is_serving = is_serving
+        (_serving.add if is_serving else _serving.discard)(self)
+
+
+_serving: set[Place] = set()
 
 current_place: contextvars.ContextVar[Place | None] = contextvars.ContextVar("place", default=None)
 
@@ -46,3 +54,10 @@ def find_place() -> Place | None:
         place = frame.f_builtins.get(PLACE_KEY)
         frame = frame.f_back
     return place
+
+
+def possible_places() -> list[Place]:
+    """Whose the running code may be. A library's pool has threads that show no sign of a model."""
+    if place := find_place():
+        return [place]
+    return [] if threading.current_thread() is threading.main_thread() else list(_serving)

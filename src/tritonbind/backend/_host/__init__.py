@@ -8,8 +8,6 @@ from .. import install
 from .._kinds import Kind, ModelSpec
 from .._kinds.function import repository
 from .._kinds.function.model import FunctionKind
-from .._kinds.source.imports import Scope
-from .._kinds.source.model import SourceModel
 from .server import ServerHost
 
 _ONNX = "onnxruntime"
@@ -29,7 +27,9 @@ def open_model(
     if function := repository.find(spec.config):
         return FunctionKind(spec, function)
     _refuse_own_environment(spec)
-    return SourceModel(spec, Scope)
+    from .._kinds.source.in_process import InProcessModel
+
+    return InProcessModel(spec)
 
 
 def prefers_cpu(backend_name: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, cast
 
@@ -16,12 +17,14 @@ from .._api.errors import code_of
 from .._port import Call, NamedViews, Reply, Served
 
 
+@dataclasses.dataclass(frozen=True)
 class ServerHost:
     """Knows its server by address, since a model must not keep its server alive."""
 
-    def __init__(self, address: int) -> None:
-        self._address = address
-        self._signatures: dict[tuple[str, int], Signature] = {}
+    _address: int
+    _signatures: dict[tuple[str, int], Signature] = dataclasses.field(
+        default_factory=dict, compare=False
+    )
 
     def call(
         self, call: Call, inputs: NamedViews, parent: Served | None, decoupled: bool

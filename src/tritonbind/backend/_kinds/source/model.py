@@ -1,12 +1,11 @@
 """The life of a `model.py`, in this process or in a worker."""
 
-import contextlib
 import gc
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, TypeVar
 
 from ..._api.config import ModelConfig
 from ..._api.errors import describe
@@ -15,7 +14,7 @@ from ..._platform import InternalError, NotFoundError
 from ..._runner import Runner
 from .. import ModelSpec
 
-_SOURCE_NAME = "model.py"
+SOURCE_NAME = "model.py"
 
 
 class Importer(Protocol):
@@ -27,21 +26,25 @@ class Importer(Protocol):
     def close(self) -> None: ...
 
 
-class SourceModel:
+_Scope = TypeVar("_Scope", bound=Importer)
+_Result = TypeVar("_Result")
+
+
+class SourceModel(Generic[_Scope]):
     """Makes the instances of a `model.py`."""
 
     def __init__(
-        self, spec: ModelSpec, new_scope: Callable[[Sequence[Path], Place], Importer]
+        self, spec: ModelSpec, new_scope: Callable[[Sequence[Path], Place], _Scope]
     ) -> None:
         self._spec = spec
         self._new_scope = new_scope
         # What auto-completion imported. The first instance takes it, to import only once.
-        self._spare: tuple[Importer, Any] | None = None
-        if spec.config.get("runtime") == _SOURCE_NAME:
-            self._file = Path(spec.backend_directory, _SOURCE_NAME).absolute()
+        self._spare: tuple[_Scope, Any] | None = None
+        if spec.config.get("runtime") == SOURCE_NAME:
+            self._file = Path(spec.backend_directory, SOURCE_NAME).absolute()
             self._search_path = [self._file.parent]
         else:
-            name = spec.config.get("default_model_filename") or _SOURCE_NAME
+            name = spec.config.get("default_model_filename") or SOURCE_NAME
             self._file = Path(spec.directory, str(spec.version), name).absolute()
             self._search_path = [self._file.parent, self._file.parent.parent]
         if not self._file.is_file():
@@ -50,13 +53,16 @@ class SourceModel:
     def complete_config(self) -> str | None:
         """The configuration after `auto_complete_config`, or None if the model has none."""
         scope, model_class = self._spare = self._import()
-        if not hasattr(model_class, "auto_complete_config"):
-            return None
-        with self._step("auto_complete_config", scope):
+
+        def complete() -> str:
             config = model_class.auto_complete_config(ModelConfig(self._spec.config_text))
             if not isinstance(config, ModelConfig):
                 raise TypeError(f"it must return its ModelConfig, not {type(config).__name__}")
             return json.dumps(config.as_dict())
+
+        if not hasattr(model_class, "auto_complete_config"):
+            return None
+        return self._step("auto_complete_config", scope, complete)
 
     def start_instance(self, config: str, name: str, kind: str, device: int) -> Runner:
         """Create and initialise an instance."""
@@ -70,11 +76,14 @@ class SourceModel:
             "model_version": str(self._spec.version),
             "model_name": self._spec.name,
         }
-        with self._step("initialize", scope):
+
+        def initialize() -> Runner:
             model = model_class()
             if hasattr(model, "initialize"):
                 model.initialize(arguments)
-            return Runner(model, json.loads(config), scope.place, scope.close)
+            return self._new_runner(model, json.loads(config), scope)
+
+        return self._step("initialize", scope, initialize)
 
     def close(self) -> None:
         """Free the model's memory now: its modules and classes are cycles."""
@@ -85,20 +94,34 @@ class SourceModel:
         if not self._spec.host.is_stopping():
             gc.collect()
 
-    def _import(self) -> tuple[Importer, Any]:
+    def _import(self) -> tuple[_Scope, Any]:
         scope = self._new_scope(self._search_path, self._spec.new_place())
-        with self._step("the import", scope):
-            module = scope.run(self._file)
-            if not hasattr(module, "TritonPythonModel"):
-                raise ImportError(f"{self._file} defines no TritonPythonModel")
-            return scope, module.TritonPythonModel
+        return scope, self._step("the import", scope, lambda: import_class(scope, self._file))
 
-    @contextlib.contextmanager
-    def _step(self, what: str, scope: Importer) -> Iterator[None]:
+    def _step(self, what: str, scope: _Scope, action: Callable[[], _Result]) -> _Result:
         try:
             with running_in(scope.place):
-                yield
+                return self._run(scope, action)
         except BaseException as error:
             scope.close()
-            message = describe(f"{what} of model {self._spec.name!r} failed", error)
-            raise InternalError(message) from None
+            summary = f"{what} of model {self._spec.name!r} failed"
+            raise InternalError(self._describe(summary, error)) from None
+
+    # A model that shares its process needs more of these three.
+
+    def _run(self, scope: _Scope, action: Callable[[], _Result]) -> _Result:
+        return action()
+
+    def _new_runner(self, model: object, config: dict[str, Any], scope: _Scope) -> Runner:
+        return Runner(model, config, scope.place, scope.close)
+
+    def _describe(self, summary: str, error: BaseException) -> str:
+        return describe(summary, error)
+
+
+def import_class(scope: Importer, file: Path) -> Any:
+    """The `TritonPythonModel` of a model's main file."""
+    module = scope.run(file)
+    if not hasattr(module, "TritonPythonModel"):
+        raise ImportError(f"{file} defines no TritonPythonModel")
+    return module.TritonPythonModel

@@ -1,0 +1,83 @@
+"""A `model.py` that shares this process with the program and with other models."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ..._api.errors import describe
+from ..._api.place import Place, running_in
+from ..._runner import Runner
+from .. import ModelSpec
+from . import spawning
+from .imports import Scope
+from .model import SourceModel
+from .threads import ThreadState, advised
+
+if TYPE_CHECKING:
+    from ...._aio.loop_thread import LoopThread
+
+_Result = TypeVar("_Result")
+
+
+class InProcessModel(SourceModel["_Tenant"]):
+    """Makes the instances of a `model.py`, each with the illusion of a process of its own."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec, _Tenant)
+        spawning.enable()
+
+    def _run(self, scope: _Tenant, action: Callable[[], _Result]) -> _Result:
+        try:
+            return scope.threads.visit(action, scope.holders)
+        finally:
+            scope.path.reclaim()
+
+    def _new_runner(self, model: object, config: dict[str, Any], scope: _Tenant) -> Runner:
+        scope.model = model
+        return _TenantRunner(model, config, scope)
+
+    def _describe(self, summary: str, error: BaseException) -> str:
+        return advised(describe(summary, error), error)
+
+
+class _Tenant(Scope):
+    """An instance's modules, and what it has set on threads that are not its own."""
+
+    def __init__(self, directories: Sequence[Path], place: Place) -> None:
+        super().__init__(directories, place)
+        self.threads = ThreadState()
+        self.model: object = None
+
+    def holders(self) -> list[object]:
+        return [*self.modules(), self.model, type(self.model)]
+
+    def close(self) -> None:
+        super().close()
+        self.model = None
+
+
+class _TenantRunner(Runner):
+    def __init__(self, model: object, config: dict[str, Any], tenant: _Tenant) -> None:
+        super().__init__(model, config, tenant.place, tenant.close)
+        self._threads = tenant.threads
+
+    def _take_thread(self) -> None:
+        self._threads.settle()
+        super()._take_thread()
+
+    def _open_loop(self) -> LoopThread:
+        loop = super()._open_loop()
+        loop.call_soon(ThreadState.copy_here, self._threads)
+        return loop
+
+    def _describe(self, summary: str, error: BaseException) -> str:
+        return advised(describe(summary, error), error)
+
+    def _finalize_model(self) -> None:
+        def finalize() -> None:
+            with running_in(self._place):
+                Runner._finalize_model(self)
+
+        self._threads.visit(finalize, tuple)

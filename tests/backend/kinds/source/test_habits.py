@@ -1,0 +1,214 @@
+"""What models do that were written for a process of their own."""
+
+import importlib.machinery
+import shutil
+import sys
+
+import numpy as np
+import pytest
+
+import tritonbind.backend
+from tests import support
+from tests.backend.writing import ask, write_python_model
+
+RETURNS = "def execute(self, requests): return [out({})]".format
+SUBFOLDER = "import os; lib = os.path.join(os.path.dirname(__file__), 'lib')\n"
+
+
+def with_library(value):
+    return {
+        "1/lib/tools/__init__.py": "",
+        "1/lib/tools/inner.py": "from constants import VALUE",
+        "1/lib/constants.py": f"VALUE = {value}",
+    }
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Makes a module of the program's, which all models share."""
+    names = []
+
+    def install(name, source):
+        (tmp_path / f"{name}.py").write_text(source)
+        monkeypatch.syspath_prepend(tmp_path)
+        names.append(name)
+
+    yield install
+    for name in names:
+        sys.modules.pop(name, None)
+
+
+@pytest.mark.parametrize(
+    "top",
+    [
+        "sys.path.insert(0, lib); from tools.inner import VALUE",
+        "sys.path.append(lib); from tools.inner import VALUE",
+        "sys.path = [lib] + sys.path; import tools.inner; VALUE = tools.inner.VALUE",
+        "from sys import path; path += [lib]; from tools.inner import VALUE",
+        "import site; site.addsitedir(lib); from tools.inner import VALUE",
+        "os.sys.path.append(lib); from tools.inner import VALUE",
+        "import importlib as i; sys.path.append(lib); VALUE = i.import_module('constants').VALUE",
+        "import hub; VALUE = hub.load(lib)",
+    ],
+)
+def test_each_model_runs_the_code_of_its_own_subfolder(load, install, top):
+    hub = "sys.path.insert(0, folder); from tools.inner import VALUE; sys.path.remove(folder)"
+    install("hub", f"import sys\ndef load(folder): {hub}; return VALUE")
+    before = list(sys.path)
+    models = [load(RETURNS("VALUE"), top=SUBFOLDER + top, files=with_library(n)) for n in (1, 2)]
+    assert [ask(model) for model in models] == [[1], [2]]
+    assert sys.path == before
+
+
+def test_versions_and_reloads_run_their_own_subfolder(server, load, repository):
+    top = SUBFOLDER + "sys.path.insert(0, lib); from constants import VALUE"
+    files = {f"{n}/lib/constants.py": f"VALUE = {n}" for n in (1, 2)}
+    config = {"version_policy": {"all": {}}}
+    name = load(RETURNS("VALUE"), config, top=top, files=files, versions=(1, 2)).name
+    assert [ask(server.model(name, version)) for version in (1, 2)] == [[1], [2]]
+    (repository / name / "2/lib/constants.py").write_text("VALUE = 3")
+    server.unload(name)
+    assert ask(server.load(name)) == [3]
+
+
+def test_modules_of_one_name_from_elsewhere(load, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    tops = []
+    for value in (1, 2):
+        folder = tmp_path / str(value)
+        (folder / "vendored").mkdir(parents=True)
+        (folder / "plain.py").write_text(f"VALUE = {value}")
+        (folder / "vendored/__init__.py").write_text(f"VALUE = {value}")
+        (folder / f"vendored/fast{importlib.machinery.EXTENSION_SUFFIXES[0]}").touch()
+        tops.append(f"sys.path.insert(0, {str(folder)!r})\n")
+    models = [load(RETURNS("plain.VALUE"), top=top + "import plain") for top in tops]
+    assert [ask(model) for model in models] == [[1], [2]]
+
+    # Compiled code can be imported only once.
+    assert ask(load(RETURNS("vendored.VALUE"), top=tops[0] + "import vendored")) == [1]
+    with pytest.raises(tritonbind.TritonError, match=r"2/vendored.*1/vendored.*'worker'"):
+        load("pass", top=tops[1] + "import vendored")
+    del sys.modules["vendored"]
+
+
+def test_the_star_import_and_the_compiled_module(load):
+    source = """
+from triton_python_backend_utils import *
+import c_python_backend_utils as c_utils
+
+class TritonPythonModel:
+    def execute(self, requests):
+        values = [json.loads("1"), struct.calcsize("<h")]
+        return [c_utils.InferenceResponse([Tensor("OUT", np.float32(values))])]
+"""
+    assert ask(load("pass", files={"1/model.py": source})) == [1, 2]
+
+
+def test_there_is_one_event_loop_from_import_to_finalize(server, load, shared):
+    model = load(
+        """
+        def initialize(self, args):
+            self.task = asyncio.get_event_loop().create_task(asyncio.sleep(0, 7))
+
+        def execute(self, requests):
+            return [out(asyncio.get_event_loop().run_until_complete(self.task))]
+
+        def finalize(self):
+            shared.kept.append(asyncio.get_event_loop() is loop)
+        """,
+        top="loop = asyncio.get_event_loop()",
+    )
+    assert ask(model) == [7]
+    server.unload(model, wait_until_unloaded=True, polling_interval=0.002)
+    assert shared.kept == [True]
+
+
+@pytest.mark.parametrize("prefix", ["", "async "])
+def test_what_initialize_sets_on_its_thread_is_there_in_execute(load, prefix):
+    body = f"""
+        def initialize(self, args):
+            self.local = threading.local()
+            self.local.value, local.value = 1, 2
+            variable.set(3)
+
+        {prefix}def execute(self, requests):
+            return [out(self.local.value, getattr(local, "value", 0), variable.get(0))]
+    """
+    top = "import contextvars; variable, local = contextvars.ContextVar('v'), threading.local()"
+    assert ask(load(body, top=top)) == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "first, then",
+    [
+        ("import signal; signal.signal(signal.SIGUSR1, print)", "1"),
+        ("import sqlite3; self.db = sqlite3.connect(':memory:')", "len([*self.db.execute('')])"),
+        ("self.all = [threading.local()]; self.all[0].value = 1", "self.all[0].value"),
+    ],
+)
+def test_what_needs_one_thread_is_told_the_remedy(load, first, then):
+    with pytest.raises(tritonbind.TritonError, match="python_backend='worker'"):
+        ask(load(f"def initialize(self, args): {first}\n{RETURNS(then)}"))
+
+
+def test_a_shared_library_calls_a_model_from_its_pool(load, install):
+    install(
+        "team",
+        """
+import concurrent.futures, numpy, triton_python_backend_utils as pb_utils
+
+def echo(value):
+    inputs = [pb_utils.Tensor("INPUT0", numpy.float32([value]))]
+    assert pb_utils.is_model_ready("identity")
+    response = pb_utils.InferenceRequest("", 0, inputs, ["OUTPUT0"], "identity").exec()
+    return response.output_tensors()[0].as_numpy().item()
+
+def echo_all(values):
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        return list(pool.map(echo, values))
+""",
+    )
+    model = load(RETURNS("*team.echo_all(given(requests[0]))"), top="import team")
+    with tritonbind.Server(log_error=False) as other:
+        other.add_model("other", np.abs, inputs={"IN": "FP32"}, outputs={"OUT": "FP32"})
+        assert ask(model, 1, 2) == [1, 2]
+
+
+def test_a_spawned_process_runs_a_siblings_function(tmp_path):
+    body = """
+        def execute(self, requests):
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                return [out(pool.apply(helper.value), pool.apply(own))]
+    """
+    top = SUBFOLDER + "sys.path.append(lib); import multiprocessing, helper\ndef own(): return 5"
+    files = with_library(4) | {
+        "1/helper.py": "import tools.inner as t\ndef value(): return t.VALUE"
+    }
+    write_python_model(tmp_path / "models", "spawns", body, top=top, files=files)
+    # It has no guard for `__main__`, so a child that ran it again would start another server.
+    (tmp_path / "program.py").write_text("""
+import tritonbind.backend
+with tritonbind.Server(model_repository="models", python_backend="in_process") as server:
+    print(server.model("spawns").infer(inputs={"IN": [0]}).result().outputs["OUT"].as_numpy())
+""")
+    assert support.run_python("program.py", cwd=tmp_path).stdout == "[4. 5.]\n"
+
+
+def test_load_model_imports_as_a_server_does(tmp_path):
+    files = {f"{n}/helper.py": f"VALUE = {n}" for n in (2, 10)} | {"common.py": ""}
+    body = "def late(self): import helper; return helper.VALUE, pb_utils.get_model_dir()"
+    folder = write_python_model(
+        tmp_path, "modèle", body, top="import common", files=files, versions=(2, 10)
+    )
+    paths = folder, str(folder / "2"), folder / "2/model.py"
+    classes = [tritonbind.backend.load_model(path) for path in paths]
+    assert [each().late() for each in classes] == [(n, str(folder / str(n))) for n in (10, 2, 2)]
+
+    (folder / "config.pbtxt").write_text('default_model_filename: "main.py"')
+    with pytest.raises(tritonbind.NotFoundError, match=r"10/main\.py"):
+        tritonbind.backend.load_model(folder)
+    shutil.move(folder / "10/model.py", folder / "10/main.py")
+    assert tritonbind.backend.load_model(folder)().late()[0] == 10
+    (folder / "common.py").write_text("1 / 0")
+    with pytest.raises(ZeroDivisionError):
+        tritonbind.backend.load_model(folder)
