@@ -78,7 +78,7 @@ class WrapperWriter:
 
     def _call(self, first: str | None) -> str:
         arguments = [*([first] if first else []), *(part.argument for part in self._parts)]
-        return f"{self._symbol(self._function.name)}({', '.join(arguments)})"
+        return f"{self._rule.through or self._symbol(self._function.name)}({', '.join(arguments)})"
 
     def _symbol(self, c_name: str) -> str:
         return f"{self._rules.namespace}::{unprefixed(c_name)}"

@@ -51,6 +51,7 @@ class FunctionRule:
     changes_models: Literal["load", "unload", "repositories"] | None = None
     lock: str | None = None
     guard: str | None = None
+    through: str | None = None
     parent: str | None = None
     then: dict[str, str] = field(default_factory=dict)
     records: str | None = None

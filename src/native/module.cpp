@@ -6,7 +6,6 @@
 #include "backend/backend.h"
 #include "binding/library.h"
 #include "capi/response.h"
-#include "guards/model_index.h"
 #include "python/hooks.h"
 #include "server/server.h"
 #include "stream/stream.h"
@@ -58,21 +57,7 @@ NB_MODULE(_native, module) {
   bind_stream(module);
   bind_submit(module);
   backend::bind_backend(module);
-  module.def("bare_server_options", [] {
-    TRITONSERVER_ServerOptions* options = nullptr;
-    check(c::ServerOptionsNew(&options));
-    return ServerOptions(own(options));
-  });
-  module.def("server_at", [](uintptr_t address) -> std::optional<Server> {
-    ServerRef core = ServerCore::find(reinterpret_cast<TRITONSERVER_Server*>(address));
-    return core ? std::optional(Server(std::move(core), true)) : std::nullopt;
-  });
-  module.def("drain_for",
-             [](const Server& server, unsigned seconds) { server.core()->drain_for(seconds); });
-  module.def("flights_in_progress",
-             [](const Server& server) { return Flight::all_of(server.core().get()).size(); });
-
-  prepare_model_index();
+  bind_server(module);
   module.def("stop_servers", [] { is_quiet = ServerCore::stop_all(); });
   module.def("close_interpreter", shut_down);
 }

@@ -6,12 +6,13 @@ import enum
 import json
 import operator
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy
 
-from .capi import InvalidArgumentError
+from .capi import InvalidArgumentError, TritonError
 
 _Enum = TypeVar("_Enum", bound=enum.Enum)
 
@@ -57,6 +58,16 @@ def to_switch(value: object, name: str) -> bool:
     if isinstance(value, int | numpy.integer | numpy.bool_) and value in (0, 1):
         return bool(value)
     raise TypeError(f"{name} must be True or False, not {value!r}")
+
+
+@contextmanager
+def naming_option(name: str) -> Iterator[None]:
+    """Put the option's name into errors about its value."""
+    try:
+        yield
+    except (TypeError, ValueError, OverflowError, TritonError) as error:
+        kind = ValueError if isinstance(error, UnicodeError) else type(error)
+        raise kind(f"option {name}: {error}") from None
 
 
 def items_of(mapping: object) -> Iterable[tuple[Any, Any]]:

@@ -219,9 +219,6 @@ class BackendRequest(TraceParent):
     @property
     def is_open(self) -> bool: ...
 
-def instances_are_ready(server: Server, name: str, version: int, /) -> bool:
-    """False if the `is_ready` of an in-process instance of the model says no."""
-
 def submit(
     server: Server,
     model_name: str,
@@ -261,8 +258,23 @@ def bare_server_options() -> ServerOptions:
     """As C makes them: no runtime directories, and retry count and peer access uninitialised."""
 
 def server_at(address: int, /) -> Server | None: ...
-def drain_for(server: Server, seconds: int, /) -> None:
-    """Let `stop` wait for work in flight, out of the exit timeout, before it stops Triton."""
+def start_server(
+    options: ServerOptions, *, exit_timeout: int, has_strict_readiness: bool, is_fixed: bool
+) -> Server:
+    """A fixed server refuses loads and unloads, but through its `function_manager`."""
+
+def function_manager(server: Server, /) -> Server: ...
+def is_fixed(server: Server, /) -> bool: ...
+def swap_servers(one: Server, other: Server, /) -> None: ...
+def model_index(server: Server, /) -> list[Any]:
+    """Triton's index, with the models that have no folder."""
+
+def guard_timeouts() -> dict[str, int]:
+    """How often each guard that waits for a time has given up."""
+
+def in_callback() -> bool: ...
+def call_as_callback(function: Callable[[], object], /) -> None:
+    """Within it, a stop only begins, since it could be waiting for this very thread."""
 
 def set_hooks(
     *,

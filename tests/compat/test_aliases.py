@@ -87,7 +87,7 @@ def test_install_reaches_this_process_and_spawned_ones(official):
         tritonbind.compat.install()
         from tritonserver import *
         tritonbind.compat.install()
-        assert Server is tritonbind.Server
+        assert issubclass(Server, tritonbind.Server) and Model is tritonbind.Model
         child = multiprocessing.get_context("spawn").Process(target=exec, args=[{WHICH!r}])
         child.start()
         child.join()

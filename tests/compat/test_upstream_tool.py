@@ -12,7 +12,7 @@ import pytest, tritonbind, tritonserver
 
 class TestInference:
     def test_alias(self):
-        assert tritonserver.Server is tritonbind.Server
+        assert tritonserver.Model is tritonbind.Model
 
     def test_gpu_output(self):
         pytest.skip("excluded on the compatibility page")

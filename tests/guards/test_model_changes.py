@@ -6,7 +6,6 @@ import os
 import random
 import signal
 import threading
-import time
 
 import pytest
 
@@ -17,7 +16,7 @@ from tests.models import fixture_config
 from tests.safety.common import REPEATS, TIME_LIMIT, output, repeat_in_threads, start
 from tests.support import Gate, event_count, wait_until, write_model, write_repository
 from tests.support.isolation import isolated
-from tritonbind import capi
+from tritonbind import _native, capi
 
 # Its load lasts until the test says so.
 WAITS_TO_LOAD = """
@@ -35,8 +34,10 @@ import pathlib, time
 
 class TritonPythonModel:
     def finalize(self):
-        time.sleep(0.1)
-        pathlib.Path(__file__).parents[2].joinpath("finalized").touch()
+        repository = pathlib.Path(__file__).parents[2]
+        while not (repository / "go").exists():
+            time.sleep(0.002)
+        (repository / "finalized").touch()
 """
 LOADS_OTHERS = """
 import concurrent.futures
@@ -79,13 +80,17 @@ def test_load_against_the_end_of_an_unload(tmp_path):
 
 
 @isolated(timeout=TIME_LIMIT)
-def test_a_load_waits_for_an_unload(tmp_path):
+def test_a_load_waits_for_an_unload_but_not_for_ever(tmp_path):
     write_python_model(tmp_path, "m", SLOW_TO_FINALIZE)
     with start("m", repository=tmp_path) as server:
         server.unload("m")
-        gives_up_at = time.monotonic() + 0.5
         server.load("m")
-        assert (tmp_path / "finalized").exists() or time.monotonic() > gives_up_at
+        assert _native.guard_timeouts()["adopted_metrics"] == 1
+        assert not (tmp_path / "finalized").exists()
+        (tmp_path / "go").touch()
+        server.unload("m", wait_until_unloaded=True)
+        server.load("m")
+        assert _native.guard_timeouts()["adopted_metrics"] == 1
 
 
 @isolated(timeout=TIME_LIMIT)

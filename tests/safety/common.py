@@ -13,13 +13,20 @@ REPEATS = 1000 if STRESS else 100
 TIME_LIMIT = 3600 if STRESS else 120
 
 
+DEFAULTS = {
+    "model_control_mode": "explicit",
+    "exit_timeout": 20,
+    "metrics_interval": 100,
+    "pinned_memory_pool_size": 0,
+}
+
+
 def start(*models, repository=None, python_backend="in_process", **options):
     return tritonbind.Server(
         model_repository=repository or support.model_repository(),
         backend_directory=support.backend_directory(python_backend),
-        model_control_mode="explicit",
         startup_models=models,
-        **{"exit_timeout": 20, "metrics_interval": 100, "pinned_memory_pool_size": 0, **options},
+        **DEFAULTS | options,
     ).start()
 
 

@@ -241,7 +241,4 @@ def test_a_parallel_ensemble_reports_its_failing_step():
     with pytest.raises(tritonbind.InternalError, match="the fixture model failed"):
         answer(server, "ensemble_failing")
     assert answer(server, "identity") == [1, 2, 3]
-    try:
-        server.stop(cancel=True)
-    except tritonbind.InternalError as error:  # Cores before r26.02 never release that request.
-        assert "timeout" in str(error)
+    server.stop(cancel=True)

@@ -49,37 +49,58 @@ def wait_until_unloaded(server, name):
     wait_until(lambda: states() == ["UNAVAILABLE"])
 
 
+WATCHES_FOR_CANCEL = """
+import json, time
+import triton_python_backend_utils as pb_utils
+
+class TritonPythonModel:
+    def execute(self, requests):
+        [request] = requests
+        time.sleep(json.loads(request.parameters())["delay_ms"] / 1000)
+        if request.is_cancelled():
+            error = pb_utils.TritonError("cancelled", pb_utils.TritonError.CANCELLED)
+            return [pb_utils.InferenceResponse(error=error)]
+        values = request.inputs()[0].as_numpy()
+        return [pb_utils.InferenceResponse([pb_utils.Tensor("OUTPUT0", values + 1)])]
+"""
+
+
 @isolated(timeout=TIME_LIMIT)
 def test_cancel_against_completion(tmp_path):
-    def through_capi(model, turn):
-        request = client.make_request(core, model, floats(turn), gate=gate.name)
-        inbox = client.submit(core, request)
-        jitter(turn)
-        request.cancel()
-        return [client.values(response) for response in inbox.all()]
+    """Whichever side wins is held back a little more, so the two keep meeting."""
 
-    def through_api(model, turn):
-        stream = server.model(model).infer(
-            inputs={"INPUT0": floats(turn)}, parameters={"gate": gate.name}
-        )
-        jitter(turn)
-        stream.cancel()
-        return [output(response) for response in stream if response.outputs]
+    def through_capi(model, turn, parameters):
+        request = client.make_request(core, model, floats(turn), **parameters)
+        inbox = client.submit(core, request)
+        return request.cancel, lambda: [client.values(response) for response in inbox.all()]
+
+    def through_api(model, turn, parameters):
+        stream = server.model(model).infer(inputs={"INPUT0": floats(turn)}, parameters=parameters)
+        return stream.cancel, lambda: [output(response) for response in stream if response.outputs]
 
     gate = Gate()  # A gate, even an open one, makes the fixture look for a cancellation.
     gate.open()
-    with start(*MODELS, repository=write_repository(tmp_path, *MODELS)) as server:
+    write_repository(tmp_path, *MODELS).joinpath("add_one/1/model.py").write_text(
+        WATCHES_FOR_CANCEL
+    )
+    with start(*MODELS, repository=tmp_path) as server:
         core = server._running()
         for model in MODELS:
-            for race in [through_capi, through_api]:
-                cancelled = 0
+            for submit in [through_capi, through_api]:
+                cancelled = lead = 0
                 for turn in range(REPEATS):
+                    parameters = {"gate": gate.name, "delay_ms": max(-lead, 0) // 2}
+                    cancel, answers = submit(model, turn, parameters)
+                    jitter(turn, 10e-6 * 1.5 ** max(lead, 0))
+                    cancel()
                     try:
                         count = 3 if model == "stream" else 1
-                        assert race(model, turn) == [expected(model, turn)] * count
+                        assert answers() == [expected(model, turn)] * count
+                        lead -= 1
                     except capi.CancelledError:
-                        cancelled += 1
-                print(f"{model} {race.__name__}: {cancelled} of {REPEATS} cancelled")
+                        cancelled, lead = cancelled + 1, lead + 1
+                print(f"{model} {submit.__name__}: {cancelled} of {REPEATS} cancelled")
+                assert 0 < cancelled < REPEATS
         wait_until(lambda: _native.flights_in_progress(core) == 0)
 
 

@@ -5,10 +5,6 @@
 
 namespace tb::backend {
 
-// For a cancelling stop: fails the requests that models leave open, now and from now on, since each
-// keeps its model loaded. Call it without the GIL.
-void end_open_requests(const TRITONSERVER_Server* server);
-
 // False in a second copy of this library, which Python has not imported.
 bool is_bound();
 

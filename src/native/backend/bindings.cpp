@@ -3,7 +3,6 @@
 
 #include "backend/backend.h"
 #include "backend/exchange.h"
-#include "server/server.h"
 #include "tensor/tensor_import.h"
 #include "tensor/tensor_view.h"
 
@@ -60,21 +59,6 @@ void send(const BackendRequest& self, std::optional<nb::tuple> fields, bool is_f
   without_gil([&] { self.exchange->send(reply ? &*reply : nullptr, is_final); });
 }
 
-// Cores from r26.06 ask each instance themselves. Version -1 stands for the latest.
-bool instances_are_ready(const Server& server, const std::string& name, int64_t version) {
-  const auto instances = Instance::all_of(server.core()->get());
-  int64_t latest = -1;
-  for (const auto& instance : instances) {
-    if (instance->model.name == name) latest = std::max(latest, instance->model.version);
-  }
-  for (const auto& instance : instances) {
-    if (instance->model.name != name) continue;
-    if (instance->model.version != (version < 0 ? latest : version)) continue;
-    if (TRITONSERVER_Error* error = instance->check_ready()) return ignore(error), false;
-  }
-  return true;
-}
-
 }  // namespace
 
 bool is_bound() { return bound; }
@@ -92,7 +76,6 @@ void bind_backend(nb::module_& module) {
       .def_prop_rw(
           "wants_reschedule", [](Self self) { return self.exchange->wants_reschedule.load(); },
           [](Self self, bool wanted) { self.exchange->wants_reschedule = wanted; });
-  module.def("instances_are_ready", instances_are_ready);
   bound = true;
 }
 

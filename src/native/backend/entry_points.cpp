@@ -3,6 +3,7 @@
 
 #include "backend/backend.h"
 #include "backend/instance.h"
+#include "guards/new_threads.h"
 #include "python/hooks.h"
 #include "tritonserver_handles.h"
 
@@ -88,6 +89,7 @@ TB_ENTRY_POINT TRITONBACKEND_GetBackendAttribute(TRITONBACKEND_Backend* backend,
 }
 
 TB_ENTRY_POINT TRITONBACKEND_ModelInitialize(TRITONBACKEND_Model* model) {
+  const ThreadName inherited(NewThreads::kOfModel);
   return run_fallible_callback([model] {
     const char *name, *directory, *backend_directory;
     uint64_t version;
@@ -126,6 +128,7 @@ TB_ENTRY_POINT TRITONBACKEND_ModelFinalize(TRITONBACKEND_Model* model) {
 }
 
 TB_ENTRY_POINT TRITONBACKEND_ModelInstanceInitialize(TRITONBACKEND_ModelInstance* handle) {
+  const ThreadName inherited(NewThreads::kOfModel);
   return run_fallible_callback([handle] {
     TRITONBACKEND_Model* model;
     const char* name;
@@ -136,9 +139,11 @@ TB_ENTRY_POINT TRITONBACKEND_ModelInstanceInitialize(TRITONBACKEND_ModelInstance
     check(api::ModelInstanceKind(handle, &kind));
     check(api::ModelInstanceDeviceId(handle, &device));
     const ModelState& state = *state_of(model);
-    const nb::object runner = call(state.model.get().attr("start_instance"), config_of(model),
-                                   to_str(name), c::InstanceGroupKindString(kind), device);
-    const auto instance = std::make_shared<Instance>(handle, state.server, state.id, runner);
+    const nb::str config = config_of(model);
+    const nb::object runner = call(state.model.get().attr("start_instance"), config, to_str(name),
+                                   c::InstanceGroupKindString(kind), device);
+    const auto instance =
+        std::make_shared<Instance>(handle, state.server, state.id, runner, warm_up_batches(config));
     check(api::ModelInstanceSetState(handle, instance.get()));
     instance->enlist();
   });

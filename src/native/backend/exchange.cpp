@@ -9,8 +9,9 @@ void release(TRITONBACKEND_Request* request) {
 
 }  // namespace
 
-Exchange::Exchange(std::shared_ptr<Instance> instance, TRITONBACKEND_Request* request)
-    : instance_(std::move(instance)), request_(request) {
+Exchange::Exchange(std::shared_ptr<Instance> instance, TRITONBACKEND_Request* request,
+                   bool is_warm_up)
+    : instance_(std::move(instance)), is_warm_up_(is_warm_up), request_(request) {
   TRITONBACKEND_ResponseFactory* factory = nullptr;
   ignore(api::ResponseFactoryNew(&factory, request));
   factory_.reset(factory, [forks = forks_](TRITONBACKEND_ResponseFactory* owned) {
@@ -92,6 +93,7 @@ Exchange::Parcel Exchange::build(const Factory& factory, const Reply* reply) con
 
 void Exchange::post(const Factory& factory, const Parcel& parcel, bool is_final) noexcept {
   const uint32_t flags = is_final ? TRITONSERVER_RESPONSE_COMPLETE_FINAL : 0;
+  if (is_warm_up_) instance_->warm_up.before_response(parcel.error.has_value());
   if (!parcel.response) return ignore(api::ResponseFactorySendFlags(factory.get(), flags));
   TRITONSERVER_Error* error = parcel.error ? parcel.error->to_triton() : nullptr;
   ignore(api::ResponseSend(parcel.response, flags, error));

@@ -4,14 +4,14 @@
 #include <thread>
 
 #include "backend/transfer.h"
-#include "stream/submit.h"
+#include "request/trace.h"
 
 namespace tb::backend {
 
 // Holds nothing of Triton's once it is closed, so a model that keeps it pins nothing.
 class Exchange {
  public:
-  Exchange(std::shared_ptr<Instance> instance, TRITONBACKEND_Request* request);
+  Exchange(std::shared_ptr<Instance> instance, TRITONBACKEND_Request* request, bool is_warm_up);
   ~Exchange();
 
   // The steps of an execute call, on its thread and without the GIL. read() gives the batch size.
@@ -56,6 +56,7 @@ class Exchange {
   Failure dropped_failure() const;
 
   const std::shared_ptr<Instance> instance_;
+  const bool is_warm_up_;
   const unsigned forks_ = fork_count();
   const std::thread::id executing_thread_ = std::this_thread::get_id();
   std::optional<Reply> answer_;

@@ -2,28 +2,12 @@
 
 #include <nanobind/stl/tuple.h>
 
-#include <algorithm>
 #include <chrono>
 #include <thread>
 
-#include "backend/backend.h"
 #include "backend/exchange.h"
 
 namespace tb::backend {
-namespace {
-
-using namespace std::chrono_literals;
-
-// Lets a model that watches for cancellation end its requests in its own way.
-constexpr auto kGraceAfterCancel = 200ms;
-
-struct Instances {
-  std::mutex mutex;
-  std::vector<std::shared_ptr<Instance>> all;
-};
-Instances& instances = *new Instances;
-
-}  // namespace
 
 uint64_t now() {
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
@@ -33,21 +17,14 @@ Failure stopped_failure() {
   return Failure(TRITONSERVER_ERROR_CANCELLED, "the server was stopped before the model finished");
 }
 
-std::vector<std::shared_ptr<Instance>> Instance::all_of(const TRITONSERVER_Server* server) {
-  std::vector<std::shared_ptr<Instance>> found;
-  std::lock_guard lock(instances.mutex);
-  std::copy_if(instances.all.begin(), instances.all.end(), std::back_inserter(found),
-               [server](const auto& instance) { return instance->server == server; });
-  return found;
-}
-
 Instance::Instance(TRITONBACKEND_ModelInstance* handle, const TRITONSERVER_Server* server,
-                   ModelId model, nb::handle runner)
-    : server(server),
-      model(std::move(model)),
+                   ModelId model, nb::handle runner, size_t warm_up_batches)
+    : model(std::move(model)),
       is_decoupled(nb::cast<bool>(runner.attr("is_decoupled"))),
       is_batched(nb::cast<bool>(runner.attr("is_batched"))),
       has_sequences(nb::cast<bool>(runner.attr("has_sequences"))),
+      warm_up(warm_up_batches),
+      work_(ServerCore::work_of(server)),
       runner_(runner),
       execute_(nb::object(runner.attr("execute"))),
       handle_(handle) {
@@ -58,22 +35,24 @@ Instance::Instance(TRITONBACKEND_ModelInstance* handle, const TRITONSERVER_Serve
   }
 }
 
-void Instance::enlist() {
-  std::lock_guard lock(instances.mutex);
-  instances.all.push_back(shared_from_this());
-}
+void Instance::enlist() { ticket_ = work_->add(shared_from_this()); }
 
 void Instance::execute(TRITONBACKEND_Request** requests, uint32_t count) noexcept {
+  std::lock_guard turn(turn_);
   Times times{now()};
   std::vector<std::shared_ptr<Exchange>> batch;
   batch.reserve(count);
   size_t rows = 0;
+  const bool is_warm_up = warm_up.begin_batch();
   for (uint32_t i = 0; i < count; ++i) {
-    rows += batch.emplace_back(std::make_shared<Exchange>(shared_from_this(), requests[i]))->read();
+    rows +=
+        batch.emplace_back(std::make_shared<Exchange>(shared_from_this(), requests[i], is_warm_up))
+            ->read();
   }
 
   times.compute_start = now();
   TRITONSERVER_Error* error = run_fallible_callback([&] {
+    if (!handle_) throw stopped_failure();
     release_dropped_references();
     nb::list readable;
     for (const auto& exchange : batch) {
@@ -91,8 +70,10 @@ void Instance::execute(TRITONBACKEND_Request** requests, uint32_t count) noexcep
 
   // Statistics come first, so that whoever has a response finds it counted.
   for (const auto& exchange : batch) exchange->build_answer();
-  ignore(api::ModelInstanceReportBatchStatistics(handle_, rows, times.start, times.compute_start,
-                                                 times.compute_end, now()));
+  if (handle_) {
+    ignore(api::ModelInstanceReportBatchStatistics(handle_, rows, times.start, times.compute_start,
+                                                   times.compute_end, now()));
+  }
   for (const auto& exchange : batch) {
     exchange->leave_execute(times, exchange.use_count() > 1);
     if (!exchange->is_open()) continue;
@@ -112,6 +93,8 @@ TRITONSERVER_Error* Instance::check_ready() noexcept {
 }
 
 TRITONSERVER_Error* Instance::finalize() noexcept {
+  std::lock_guard turn(turn_);
+  if (!handle_) return nullptr;
   TRITONSERVER_Error* error = run_fallible_callback([this] {
     const PyRef runner = std::move(runner_);
     execute_ = {};
@@ -123,9 +106,7 @@ TRITONSERVER_Error* Instance::finalize() noexcept {
     std::lock_guard lock(handle_mutex_);
     handle_ = nullptr;
   }
-  const auto self = shared_from_this();
-  std::lock_guard lock(instances.mutex);
-  instances.all.erase(std::find(instances.all.begin(), instances.all.end(), self));
+  work_->remove(ticket_);
   return error;
 }
 
@@ -141,9 +122,20 @@ void Instance::forget(const Exchange* exchange) {
   open_.erase(exchange);
 }
 
-bool Instance::has_open_requests() {
-  std::lock_guard lock(mutex_);
-  return !open_.empty();
+bool Instance::is_ready() {
+  TRITONSERVER_Error* error = check_ready();
+  ignore(error);
+  return !error;
+}
+
+void Instance::cut_short() {
+  is_stopping = true;
+  end_open_requests(stopped_failure());
+}
+
+void Instance::end_without_triton() {
+  kept_forever_ = shared_from_this();  // Triton still points at it.
+  std::thread([this] { ignore(finalize()); }).detach();
 }
 
 void Instance::end_open_requests(const Failure& reason) {
@@ -152,17 +144,6 @@ void Instance::end_open_requests(const Failure& reason) {
   lock.unlock();
   for (const auto& [key, reference] : open) {
     if (const auto exchange = reference.lock()) exchange->fail(reason);
-  }
-}
-
-void end_open_requests(const TRITONSERVER_Server* server) {
-  const auto deadline = std::chrono::steady_clock::now() + kGraceAfterCancel;
-  for (const auto& instance : Instance::all_of(server)) {
-    while (instance->has_open_requests() && std::chrono::steady_clock::now() < deadline) {
-      std::this_thread::sleep_for(2ms);
-    }
-    instance->is_stopping = true;
-    instance->end_open_requests(stopped_failure());
   }
 }
 

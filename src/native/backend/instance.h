@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "binding/values.h"
+#include "guards/failed_warm_up.h"
 #include "server/server_core.h"
 #include "tritonbackend_symbols.h"
 
@@ -27,13 +28,11 @@ struct OutputSpec {
   std::vector<Shape> shapes;  // It may have any of these; -1 matches any extent.
 };
 
-class Instance : public std::enable_shared_from_this<Instance> {
+class Instance : public Work, public std::enable_shared_from_this<Instance> {
  public:
-  static std::vector<std::shared_ptr<Instance>> all_of(const TRITONSERVER_Server* server);
-
   // Needs the GIL. `runner` is a tritonbind.backend._runner.Runner.
   Instance(TRITONBACKEND_ModelInstance* handle, const TRITONSERVER_Server* server, ModelId model,
-           nb::handle runner);
+           nb::handle runner, size_t warm_up_batches);
 
   // Keeps the instance alive until it is finalised.
   void enlist();
@@ -44,10 +43,13 @@ class Instance : public std::enable_shared_from_this<Instance> {
   // These are called without the GIL.
   void report(TRITONBACKEND_Request* request, bool success, const Times& times) noexcept;
   void forget(const Exchange* exchange);
-  bool has_open_requests();
-  void end_open_requests(const Failure& reason);
 
-  const TRITONSERVER_Server* const server;
+  const ModelId* served_model() const override { return &model; }
+  bool is_ready() override;
+  // Fails the requests that the model leaves open, now and from now on: each keeps it loaded.
+  void cut_short() override;
+  void end_without_triton() override;
+
   const ModelId model;
   const bool is_decoupled;
   const bool is_batched;
@@ -55,10 +57,18 @@ class Instance : public std::enable_shared_from_this<Instance> {
   const bool has_sequences;
   std::vector<OutputSpec> outputs;
   std::atomic<bool> is_stopping{false};
+  WarmUpGuard warm_up;
 
  private:
+  void end_open_requests(const Failure& reason);
+
+  const std::shared_ptr<WorkList> work_;
+  WorkList::Ticket ticket_;
+  std::shared_ptr<Instance> kept_forever_;
   PyRef runner_;
   PyRef execute_;
+
+  std::mutex turn_;  // Held by execute and finalize, which only a lost model's stop lets meet.
 
   std::recursive_mutex handle_mutex_;
   TRITONBACKEND_ModelInstance* handle_;  // Null once finalised.

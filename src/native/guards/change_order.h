@@ -1,48 +1,50 @@
-// The loads and unloads under way on one server, and the order that Triton needs them in.
+// Defect: Triton can crash as it reloads an ensemble beside any other load or unload.
+// Releases: all.
+// Test: test_any_calls_on_models_from_many_threads
 #pragma once
 
-#include <atomic>
 #include <condition_variable>
 #include <optional>
 #include <set>
+#include <string>
 
-#include "guards/model_index.h"
+#include "guards/support/patience.h"
 
 namespace tb {
 
-// Its functions are called without the GIL.
+// The changes under way on one server. Its functions are called without the GIL.
 class ChangeOrder {
  public:
   using Name = std::optional<std::string>;
 
-  // Changes to one model take turns, so that no unload slips in after a load's wait_for_unloads().
-  // Once there has been an ensemble they all do: Triton can crash as it reloads an ensemble beside
-  // any other change. One that a model makes does not queue, as its own load may be waiting for it.
-  void begin(TRITONSERVER_Server* server, const Name& model, bool is_by_model);
-  void end(const Name& model);
-  void wait_until_none();
+  // Changes to one model always take turns, so that no unload slips in after a load has waited
+  // for the last one.
+  template <class Predicate>
+  void begin(const Name& model, Predicate&& needs_solitude) {
+    std::unique_lock lock(mutex_);
+    one_ended_.wait(lock, [&] {
+      return needs_solitude() ? in_progress_.empty() : !model || !in_progress_.count(model);
+    });
+    in_progress_.insert(model);
+  }
 
-  // Triton destroys a model on a thread of its own. One of the same name and version that is
-  // created at that moment adopts its metrics, which are then freed, and corrupts the heap.
-  // A version that requests keep loaded gets only a moment, once: while it lives its metrics are
-  // shared safely. Returns the index as it then is.
-  std::vector<IndexRow> wait_for_unloads(TRITONSERVER_Server* server);
-  // A version that was given up on may be about to be unloaded anew.
-  void forget_stragglers();
+  void end(const Name& model) {
+    std::lock_guard lock(mutex_);
+    in_progress_.erase(in_progress_.find(model));
+    one_ended_.notify_all();
+  }
 
-  // Set when a load ends in a C++ exception, which leaves its model locked inside Triton.
-  std::atomic<bool> has_locked_models{false};
-  std::atomic<bool> has_failed_reload{false};
+  // Those that were still under way at the deadline.
+  std::multiset<Name> wait_until_none(Clock::time_point deadline) {
+    std::unique_lock lock(mutex_);
+    one_ended_.wait_until(lock, deadline, [this] { return in_progress_.empty(); });
+    return in_progress_;
+  }
 
  private:
-  using Versions = std::set<std::pair<std::string, int64_t>>;
-  static Versions unloading(const std::vector<IndexRow>& index);
-
-  std::atomic<bool> has_had_ensemble_{false};
   std::mutex mutex_;
   std::condition_variable one_ended_;
   std::multiset<Name> in_progress_;
-  Versions stragglers_;
 };
 
 }  // namespace tb

@@ -1,9 +1,8 @@
 #include "request/flight.h"
 
-#include <chrono>
-#include <deque>
-#include <thread>
 #include <unordered_map>
+
+#include "guards/late_deleter.h"
 
 namespace tb {
 namespace {
@@ -26,62 +25,12 @@ struct Flights {
 };
 Flights& flights = *new Flights;
 
-// The sequence batcher can crash or hang if its model is destroyed just after a release. A request
-// keeps its model loaded, so those of sequences are deleted a little later.
-class LateDeleter {
- public:
-  void add(TRITONSERVER_InferenceRequest* request) noexcept {
-    try {
-      std::lock_guard lock(mutex_);
-      if (due_.empty()) std::thread([this] { delete_until_empty(); }).detach();
-      due_.emplace_back(Clock::now() + kDelay, request);
-    } catch (const std::exception&) {
-      ignore(c::InferenceRequestDelete(request));
-    }
-  }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  static constexpr std::chrono::milliseconds kDelay{100};
-
-  void delete_until_empty() {
-    std::unique_lock lock(mutex_);
-    for (; !due_.empty(); due_.pop_front()) {
-      const auto [time, request] = due_.front();
-      lock.unlock();
-      std::this_thread::sleep_until(time);
-      ignore(c::InferenceRequestDelete(request));
-      lock.lock();
-    }
-  }
-
-  std::mutex mutex_;
-  std::deque<std::pair<Clock::time_point, TRITONSERVER_InferenceRequest*>> due_;
-};
-LateDeleter& late_deleter = *new LateDeleter;
-
-bool is_in_sequence(TRITONSERVER_InferenceRequest* request) {
-  uint64_t number = 0;
-  TRITONSERVER_Error* is_text = c::InferenceRequestCorrelationId(request, &number);
-  ignore(is_text);
-  return is_text || number != 0;
-}
-
 }  // namespace
 
 std::shared_ptr<Flight> Flight::find(void* key) {
   std::lock_guard lock(flights.mutex);
   const auto found = flights.by_key.find(reinterpret_cast<uintptr_t>(key));
   return found == flights.by_key.end() ? nullptr : found->second;
-}
-
-std::vector<std::shared_ptr<Flight>> Flight::all_of(const ServerCore* server) {
-  std::vector<std::shared_ptr<Flight>> found;
-  std::lock_guard lock(flights.mutex);
-  for (const auto& [key, flight] : flights.by_key) {
-    if (flight->server.get() == server) found.push_back(flight);
-  }
-  return found;
 }
 
 Flight::~Flight() {
@@ -102,7 +51,9 @@ TRITONSERVER_InferenceRequest* Flight::open(const ModelId& model) {
 
 void Flight::launch(TRITONSERVER_InferenceTrace* trace) {
   key_ = flights.add(shared_from_this());
+  ticket_ = server->work->add(shared_from_this());
   void* key = reinterpret_cast<void*>(key_);
+  if (is_in_sequence(request_)) server->note_sequence();
   try {
     check(c::InferenceRequestSetReleaseCallback(request_, release_callback, key));
     check(c::InferenceRequestSetResponseCallback(request_, allocator.get(), key, response_callback,
@@ -110,6 +61,7 @@ void Flight::launch(TRITONSERVER_InferenceTrace* trace) {
     check(c::ServerInferAsync(server->get(), request_, trace));
   } catch (...) {
     flights.remove(key_);
+    server->work->remove(ticket_);
     released_ = true;
     throw;
   }
@@ -151,7 +103,10 @@ void Flight::response_callback(TRITONSERVER_InferenceResponse* response, uint32_
     return;
   }
   flight->on_response(response, flags);
-  if (is_final) flight->finish_one_step();
+  if (!is_final) return;
+  flight->is_answered_ = true;
+  if (flight->server->is_stopping()) flight->server->work->notify();
+  flight->finish_one_step();
 }
 
 void Flight::release_callback(TRITONSERVER_InferenceRequest*, uint32_t flags, void* key) noexcept {
@@ -168,11 +123,12 @@ void Flight::finish_one_step() noexcept {
   TRITONSERVER_InferenceRequest* request = std::exchange(request_, nullptr);
   lock.unlock();
   if (is_in_sequence(request)) {
-    late_deleter.add(request);
+    delete_later(request);
   } else {
     ignore(c::InferenceRequestDelete(request));
   }
   flights.remove(key_);
+  server->work->remove(ticket_);
 }
 
 }  // namespace tb

@@ -12,14 +12,13 @@
 namespace tb {
 
 // Keeps itself alive from launch until Triton has both released the request and sent FINAL.
-class Flight : public std::enable_shared_from_this<Flight> {
+class Flight : public Work, public std::enable_shared_from_this<Flight> {
  public:
   // Triton is given a key, not a pointer, because it can call back after FINAL.
   static std::shared_ptr<Flight> find(void* key);
-  static std::vector<std::shared_ptr<Flight>> all_of(const ServerCore* server);
 
   explicit Flight(ServerRef server) : server(std::move(server)) {}
-  virtual ~Flight();
+  ~Flight() override;
 
   // Creates the C request, for the caller to fill. Call it and launch() without the GIL.
   TRITONSERVER_InferenceRequest* open(const ModelId& model);
@@ -30,12 +29,8 @@ class Flight : public std::enable_shared_from_this<Flight> {
   bool is_cancelled();
   bool is_released() const { return released_; }
 
-  virtual void on_server_stopping();
-  // The server gave up waiting for this request.
-  virtual void abandon() {}
-  // The model that this flight's responses keep loaded, if they do.
-  virtual const ModelId* pinning_model() const { return nullptr; }
-  virtual void stop_pinning() {}
+  bool is_awaited() const override { return !is_answered_; }
+  void on_server_stopping() override;
 
   const ServerRef server;
   AllocatorBinding allocator;
@@ -52,9 +47,11 @@ class Flight : public std::enable_shared_from_this<Flight> {
   void finish_one_step() noexcept;
 
   uintptr_t key_ = 0;
+  WorkList::Ticket ticket_;
   std::atomic<int> steps_left_{3};  // The submit call, the release and FINAL.
   std::atomic<bool> released_{false};
   std::atomic<bool> got_final_{false};
+  std::atomic<bool> is_answered_{false};  // And FINAL has been passed on.
 
   // Cancelling races with both submitting and deleting in Triton.
   std::mutex mutex_;

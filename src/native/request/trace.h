@@ -5,6 +5,13 @@
 
 namespace tb {
 
+// A request that is being served. Its trace may be of any frontend's making.
+struct TraceParent {
+  virtual ~TraceParent() = default;
+  // Null if there is no trace. The child has its parent's callbacks, which delete it.
+  virtual TRITONSERVER_InferenceTrace* spawn_child() const = 0;
+};
+
 // All state is guarded by the GIL.
 class InferenceTrace {
  public:

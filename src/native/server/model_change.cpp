@@ -1,21 +1,26 @@
 #include "server/model_change.h"
 
 #include "guards/failed_reload.h"
-#include "tritonserver_handles.h"
+#include "guards/replaced_records.h"
 
 namespace tb {
 
-ModelChange::ModelChange(ServerRef server, Change change, ChangeOrder::Name model, bool is_by_model)
-    : server_(std::move(server)), model_(std::move(model)) {
-  TRITONSERVER_Server* target = server_->get();
+ModelChange::ModelChange(ServerRef server, Change change, ChangeOrder::Name model, Author author)
+    : server_(std::move(server)), change_(change), model_(std::move(model)) {
+  server_->get();
   WithoutGil released;
   require_changeable();
-  server_->changes_.begin(target, model_, is_by_model);
+  if (!author.manages_functions) require_explicit_mode();
+  server_->changes_.begin(model_,
+                          [&] { return !author.is_model && server_->index_.has_had_ensemble(); });
   try {
     // A stop waits only for the changes that it sees.
     require_changeable();
     if (change == Change::load) prepare_load();
-    if (change == Change::unload) server_->changes_.forget_stragglers();
+    if (change == Change::unload) {
+      server_->unloads_.forget_stragglers();
+      server_->unloads_.expect();
+    }
     new_threads_.emplace();
   } catch (...) {
     server_->changes_.end(model_);
@@ -23,45 +28,79 @@ ModelChange::ModelChange(ServerRef server, Change change, ChangeOrder::Name mode
   }
 }
 
+// With the codes that Triton uses where the mode is really its own. It refuses a poll itself.
+void ModelChange::require_explicit_mode() const {
+  if (!server_->settings.is_fixed || (change_ == Change::load && !model_)) return;
+  const std::string remedy = " needs model_control_mode='explicit'";
+  if (change_ == Change::repositories) {
+    throw Failure(TRITONSERVER_ERROR_UNSUPPORTED, "changing the repositories" + remedy);
+  }
+  throw Failure(TRITONSERVER_ERROR_UNAVAILABLE,
+                (change_ == Change::load ? "load" : "unload") + remedy);
+}
+
 void ModelChange::require_changeable() const {
   const auto refuse = [](const char* why) { throw Failure(TRITONSERVER_ERROR_UNAVAILABLE, why); };
   if (server_->stopping_) refuse("the server was stopped");
   if (!server_->is_live_) refuse("the server failed to initialise");
-  if (server_->changes_.has_locked_models) {
+  if (server_->has_locked_models_) {
     refuse(
         "an earlier load ended in a C++ exception, after which Triton could wait for that model "
         "for ever: restart the server to load or unload models");
   }
 }
 
-// If a replaced model is destroyed before its reload has ended, Triton frees its record early, and
-// may then free whichever new record has that address, such as that of a dependent ensemble.
 void ModelChange::prepare_load() {
-  const std::vector<IndexRow> index = server_->changes_.wait_for_unloads(server_->server_);
+  ServerCore& core = *server_;
+  // A frontend's changes pass us by.
+  if (core.has_frontend_) core.unloads_.expect();
+  core.unloads_.wait(core.server_, core.index_);
+  closed_gate_.emplace(core.readiness_);
   // A poll may replace every model, and keeping all the old ones could exhaust memory.
   if (!model_) return;
-  const uint64_t generation = server_->generation();
-  for (const IndexRow& row : index) {
-    if (row.state != "READY") continue;
-    TRITONSERVER_InferenceRequest* request = nullptr;
-    ignore(c::InferenceRequestNew(&request, server_->server_, row.name.c_str(), row.version));
-    if (request) serving_.emplace_back(server_, own(request), ModelId{row.name, row.version});
+  const uint64_t generation = core.generation();
+  for (ModelId& model : core.index_.noted(core.index_.has_had_ensemble() ? std::nullopt : model_)) {
+    if (auto held = hold_model(core.server_, model)) {
+      serving_.emplace_back(server_, std::move(held), std::move(model));
+    }
   }
-  server_->catch_up_since(generation);
+  core.catch_up_since(generation);
 }
 
 void ModelChange::check(TRITONSERVER_Error* error) const {
+  has_succeeded_ = !error;
   if (!error) return;
   const Failure failure = Failure::take(error);
-  if (is_failed_reload(server_->server_, failure)) server_->changes_.has_failed_reload = true;
+  if (without_gil([&] { return is_failed_reload(server_->server_, failure); })) {
+    server_->has_failed_reload_ = true;
+  }
   throw failure;
+}
+
+void ModelChange::note_outcome() noexcept {
+  ServerCore& core = *server_;
+  bool may_have_unloaded = change_ != Change::repositories;
+  try {
+    if (change_ == Change::load && model_ && has_succeeded_ && !core.has_frontend_) {
+      may_have_unloaded = core.index_.note(core.server_, *model_);
+    } else if (change_ == Change::load) {
+      // The steps of an ensemble stay loaded when it fails.
+      core.index_.note_all(core.server_);
+      if (model_) core.index_.note(core.server_, *model_);
+    }
+  } catch (const std::exception&) {
+    // A repository cannot be listed, which the next call to need it reports.
+  }
+  if (may_have_unloaded) core.unloads_.expect();
 }
 
 ModelChange::~ModelChange() {
   WithoutGil released;
+  closed_gate_.reset();
   serving_.clear();
   new_threads_->wait_until_idle();
-  if (escapes_ != Symbol::escapes()) server_->changes_.has_locked_models = true;
+  if (escapes_ != Symbol::escapes()) server_->has_locked_models_ = true;
+  note_outcome();
   ++server_->generation_;
   server_->release_unloaded_models();
   server_->changes_.end(model_);

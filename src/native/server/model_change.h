@@ -1,4 +1,4 @@
-// Brackets one call that loads or unloads models.
+// Brackets one call that loads or unloads models. Every such call of ours passes here.
 #pragma once
 
 #include "guards/new_threads.h"
@@ -8,23 +8,36 @@ namespace tb {
 
 enum class Change { load, unload, repositories };
 
+// Who makes a change.
+struct Author {
+  // It does not queue, as its own load may be waiting for it.
+  bool is_model = false;
+  // add_model, which the control mode "none" does not forbid.
+  bool manages_functions = false;
+};
+
 class ModelChange {
  public:
   // `model` is empty if the call names none.
-  ModelChange(ServerRef server, Change change, ChangeOrder::Name model, bool is_by_model);
+  ModelChange(ServerRef server, Change change, ChangeOrder::Name model, Author author);
   ~ModelChange();
   ModelChange(const ModelChange&) = delete;
   // Throws the call's error, if there is one.
   void check(TRITONSERVER_Error* error) const;
 
  private:
+  void require_explicit_mode() const;
   void require_changeable() const;
   void prepare_load();
+  void note_outcome() noexcept;
 
   const ServerRef server_;
+  const Change change_;
   const ChangeOrder::Name model_;
   const unsigned escapes_ = Symbol::escapes();
+  mutable bool has_succeeded_ = false;
   std::optional<NewThreads> new_threads_;
+  std::optional<ReadinessGate::Closed> closed_gate_;
   std::list<Pin> serving_;
 };
 

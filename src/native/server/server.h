@@ -15,8 +15,7 @@ class Server {
   static void construct(Server* self, ServerOptions& options) {
     new (self) Server(ServerCore::start(options.use()));
   }
-  explicit Server(ServerRef core, bool is_for_model = false)
-      : core_(std::move(core)), is_for_model_(is_for_model) {}
+  explicit Server(ServerRef core, Author author = {}) : core_(std::move(core)), author_(author) {}
 
   const ServerRef& core() const {
     if (!core_ && stopped_) refuse_stopped();
@@ -30,7 +29,10 @@ class Server {
   }
   Lease<TRITONSERVER_Server> use() const { return {{core(), core()->get()}}; }
   ModelChange change_models(Change change, std::optional<std::string> model) const {
-    return {core(), change, std::move(model), is_for_model_ || in_callback()};
+    return {core(),
+            change,
+            std::move(model),
+            {author_.is_model || in_callback(), author_.manages_functions}};
   }
 
   void infer_async(nb::pointer_and_handle<InferenceRequest> request, InferenceTrace* trace) const;
@@ -58,8 +60,15 @@ class Server {
   }
 
   ServerRef core_;
-  bool is_for_model_;
+  Author author_;
   mutable bool stopped_ = false;
 };
+
+// ServerIsReady and ServerModelIsReady, as ServerCore answers them.
+TRITONSERVER_Error* ask_readiness(TRITONSERVER_Server* server, bool* is_ready);
+TRITONSERVER_Error* ask_readiness(TRITONSERVER_Server* server, const char* model_name,
+                                  int64_t model_version, bool* is_ready);
+
+void bind_server(nb::module_& module);
 
 }  // namespace tb

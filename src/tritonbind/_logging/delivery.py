@@ -5,11 +5,12 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable
+from typing import TypeAlias
 
-from .._server.options import LogCallback
 from ..capi import LogLevel
 from .records import Record
 
+LogCallback: TypeAlias = Callable[[LogLevel, str, int, int, str], object]
 Listener = Callable[[Record], object]
 
 LOGGING_LEVELS = {

@@ -5,19 +5,27 @@ models load, the log goes through a spool.
 """
 
 import contextlib
+import dataclasses
 import logging
 import os
 import sys
 import threading
 import weakref
 from collections.abc import Iterator
+from typing import Any, Protocol
 
 from .. import _exit, _native, capi
-from .._arguments import to_enum, to_integer, to_switch
-from .._server.options import Options, naming_option
+from .._arguments import naming_option, to_enum, to_integer, to_switch
 from .._tensor import cuda
 from ..capi import LogFormat, LogLevel
-from .delivery import LOGGING_LEVELS, Delivery, Listener, callback_listener, logger_listener
+from .delivery import (
+    LOGGING_LEVELS,
+    Delivery,
+    Listener,
+    LogCallback,
+    callback_listener,
+    logger_listener,
+)
 from .records import Record
 from .spool import Spool
 
@@ -41,10 +49,32 @@ def log(level: LogLevel | str, message: str) -> None:
     capi.log_message(level, caller.f_code.co_filename, caller.f_lineno, message)
 
 
+class LogSettings(Protocol):
+    """The log's share of a server's options, as users gave them."""
+
+    log_file: Any
+    log_format: Any
+    log_verbose: int
+    log_error: bool
+    log_warn: bool
+    log_info: bool
+    log_callback: LogCallback | None
+    logger: logging.Logger | None
+
+
+@dataclasses.dataclass(eq=False)
+class Capture:
+    """The errors that were logged during a block, by anything in the process."""
+
+    errors: list[Record] = dataclasses.field(default_factory=list)
+    is_shared: bool = False
+    """Whether another block overlapped it."""
+
+
 class Route:
     """The levels that one server asked for, and where they go."""
 
-    def __init__(self, options: Options, server: object) -> None:
+    def __init__(self, options: LogSettings, server: object) -> None:
         self.server = weakref.ref(server)
         self.format = to_enum(LogFormat, options.log_format, "log_format")
         self.verbosity = to_integer(_number(options.log_verbose), "log_verbose", maximum=2**31 - 1)
@@ -86,7 +116,7 @@ class _Router:
         self._lock = threading.RLock()
         self._pid = os.getpid()
         self._routes: list[Route] = []
-        self._captures: dict[object, list[Record]] = {}
+        self._captures: set[Capture] = set()
         self._spool: Spool | None = None
         self._delivery: Delivery | None = None
         self._is_spooling = False
@@ -114,16 +144,18 @@ class _Router:
             self.remove(route)
 
     @contextlib.contextmanager
-    def capture_errors(self) -> Iterator[list[Record]]:
-        """Give a list that, after the block, has the errors logged in it, whatever the options."""
-        key, errors = object(), list[Record]()
+    def capture_errors(self) -> Iterator[Capture]:
+        """Collect errors, whatever the options. They are all there after the block."""
+        capture = Capture()
         try:
             with self._changing():
-                self._captures[key] = errors
-            yield errors
+                self._captures.add(capture)
+                for each in self._captures:
+                    each.is_shared |= len(self._captures) > 1
+            yield capture
         finally:
             with self._changing():
-                self._captures.pop(key, None)
+                self._captures.discard(capture)
 
     @contextlib.contextmanager
     def _changing(self) -> Iterator[None]:
@@ -191,9 +223,9 @@ class _Router:
         records = [r for r in self._spool.take(then_write_to) if not _is_noise(r, self._has_gpu)]
         if not records:
             return
-        for errors in self._captures.values():
-            errors.extend(record for record in records if record.level == LogLevel.ERROR)
-            del errors[:-_MAX_CAPTURED]
+        for capture in self._captures:
+            capture.errors.extend(record for record in records if record.level == LogLevel.ERROR)
+            del capture.errors[:-_MAX_CAPTURED]
         files: dict[str, set[LogLevel]] = {}
         for route in self._routes:
             if route.file is not None:

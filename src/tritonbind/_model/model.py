@@ -140,9 +140,7 @@ class Model:
 
     def ready(self) -> bool:
         """Whether the model can take requests."""
-        core = self._running()
-        is_loaded = core.model_is_ready(self.name, self.version)
-        return is_loaded and _native.instances_are_ready(core, self.name, self.version)
+        return self._running().model_is_ready(self.name, self.version)
 
     def metadata(self) -> ModelMetadata:
         """The model's versions, inputs and outputs."""

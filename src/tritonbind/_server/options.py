@@ -2,9 +2,7 @@
 
 import logging
 import os
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -12,13 +10,13 @@ from typing import Any, Literal, TypeAlias
 import numpy
 
 from .. import _native, _runtime, capi
-from .._arguments import items_of, to_enum, to_integer, to_json, to_switch
+from .._arguments import items_of, naming_option, to_enum, to_integer, to_json, to_switch
+from .._logging.delivery import LogCallback
 from .._tensor import cuda
-from ..capi import InstanceGroupKind, LogFormat, LogLevel, ModelControlMode, RateLimitMode
+from ..capi import InstanceGroupKind, LogFormat, ModelControlMode, RateLimitMode
 
 StrPath: TypeAlias = str | os.PathLike[str]
 Settings: TypeAlias = Mapping[str, Mapping[str, str | int | float | bool | os.PathLike[str]]]
-LogCallback: TypeAlias = Callable[[LogLevel, str, int, int, str], object]
 ControlModeName: TypeAlias = Literal["none", "poll", "explicit"]
 RateLimitModeName: TypeAlias = Literal["off", "exec_count"]
 LogFormatName: TypeAlias = Literal["default", "iso8601"]
@@ -164,20 +162,20 @@ _SETTINGS_SETTERS = {
 _DEFAULTS = Options()
 
 
-def to_server_options(options: Options) -> capi.ServerOptions:
-    """Check the options and translate all but those of the log."""
+def to_server_options(options: Options, mode: ModelControlMode) -> capi.ServerOptions:
+    """Check the options and translate all but those of the log, for a core in this `mode`."""
     # capi's own defaults follow TRITONBIND_PYTHON_BACKEND, which `python_backend` overrides.
     result = _native.bare_server_options()
     result.set_cache_directory(_runtime.current().cache_directory)
     result.set_repo_agent_directory(_runtime.current().repo_agent_directory)
     _set_plain_values(result, options)
-    _set_models(result, options)
+    _set_models(result, options, mode)
     _set_limits(result, options)
     _set_settings(result, options)
     with naming_option("backend_directory"):
         base = None if options.backend_directory is None else Path(options.backend_directory)
     result.set_backend_directory(_runtime.backend_directory(options.python_backend, base))
-    # Triton's own check destroys the memory pools of every server; `_loading` makes it instead.
+    # Triton's own check destroys the memory pools of every server; `control` makes it instead.
     to_switch(options.exit_on_error, "exit_on_error")
     result.set_exit_on_error(False)
     if not cuda.device_count():
@@ -206,30 +204,12 @@ def startup_model_names(options: Options) -> list[str]:
     return ["*"]
 
 
-def may_serve_frontends() -> bool:
-    """Whether NVIDIA's `tritonfrontend`, which imports `tritonserver`, may be given a server."""
-    return "tritonserver" in sys.modules
-
-
-def imitates_fixed_mode(options: Options) -> bool:
-    """Whether `Server`, and not the core, must enforce the control mode "none".
-
-    `add_model` needs a core in explicit mode. A native frontend would let its network clients load
-    models into such a core, so one that may get a frontend keeps the real mode.
-    """
+def control_mode(options: Options) -> ModelControlMode:
+    """The mode that users get. With no repository, models can come only on request."""
     mode = to_enum(ModelControlMode, options.model_control_mode, "model_control_mode")
-    has_models = bool(repository_paths(options))
-    return mode == ModelControlMode.NONE and has_models and not may_serve_frontends()
-
-
-@contextmanager
-def naming_option(name: str) -> Iterator[None]:
-    """Put the option's name into errors about its value."""
-    try:
-        yield
-    except (TypeError, ValueError, OverflowError, capi.TritonError) as error:
-        kind = ValueError if isinstance(error, UnicodeError) else type(error)
-        raise kind(f"option {name}: {error}") from None
+    with naming_option("model_repository"):
+        is_empty = not repository_paths(options)
+    return ModelControlMode.EXPLICIT if is_empty and mode == ModelControlMode.NONE else mode
 
 
 def _set_plain_values(result: capi.ServerOptions, options: Options) -> None:
@@ -251,19 +231,11 @@ def _set_plain_values(result: capi.ServerOptions, options: Options) -> None:
                     raise
 
 
-def _set_models(result: capi.ServerOptions, options: Options) -> None:
-    mode = to_enum(ModelControlMode, options.model_control_mode, "model_control_mode")
+def _set_models(result: capi.ServerOptions, options: Options, mode: ModelControlMode) -> None:
+    result.set_model_control_mode(mode)
     with naming_option("model_repository"):
-        paths = repository_paths(options)
-        if not paths:
-            # Triton insists on a repository, and models can then come only on request.
-            paths = [_runtime.empty_repository()]
-            if mode == ModelControlMode.NONE:
-                mode = ModelControlMode.EXPLICIT
-        elif imitates_fixed_mode(options):
-            mode = ModelControlMode.EXPLICIT
-        result.set_model_control_mode(mode)
-        for path in paths:
+        # Triton insists on a repository.
+        for path in repository_paths(options) or [_runtime.empty_repository()]:
             result.set_model_repository_path(path)
     with naming_option("startup_models"):
         names = startup_model_names(options)

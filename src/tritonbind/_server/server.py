@@ -6,22 +6,22 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from typing_extensions import Self
 
 from .. import _native, capi
+from .._aio.threads import in_thread, interruptibly
 from .._arguments import items_of, to_enum
+from .._logging.delivery import LogCallback
 from .._logging.router import Route, router
 from .._model.model import Model
 from ..capi import LogFormat, MetricFormat, ModelControlMode, RateLimitMode
 from ..config import ModelConfig, ServerMetadata
 from . import control
-from .control import LoadParameters, ModelFiles
 from .model_dictionary import ModelDictionary
 from .options import (
     ControlModeName,
-    LogCallback,
     LogFormatName,
     ModelLoadDeviceLimit,
     Options,
@@ -30,15 +30,15 @@ from .options import (
     RateLimitModeName,
     Settings,
     StrPath,
-    imitates_fixed_mode,
-    may_serve_frontends,
-    to_server_options,
 )
+from .parameters import LoadParameters, ModelFiles, load_parameters
 
 if TYPE_CHECKING:
     from ..backend._kinds.function.repository import FunctionRepository, TensorSpecs
 
-_Result = TypeVar("_Result")
+
+in_model_code: Callable[[], bool] = bool
+"""Whether the calling code is a model's. It is replaced when the first model is hosted."""
 
 
 class _Unset:
@@ -56,7 +56,6 @@ class _Run:
     route: Route
     core: capi.Server | None = None
     is_stopping: bool = False
-    is_fixed: bool = False
     functions: "FunctionRepository | None" = None
 
 
@@ -65,6 +64,9 @@ class Server:
 
     The keywords are the fields of `Options`, and override those of `options`.
     """
+
+    # Set by a subclass whose servers usually go to a native frontend: see `_ptr`.
+    _is_for_frontend = False
 
     def __init__(
         self,
@@ -151,9 +153,16 @@ class Server:
         """Start the server and load its first models. A stopped server can be started again.
 
         With `wait_until_ready`, then wait up to `timeout` seconds for `ready()`. If that times out,
-        the server keeps running.
+        the server keeps running. After Ctrl-C, it stops as soon as the models have loaded.
         """
-        self._finish_start(self._begin_start(), wait_until_ready, polling_interval, timeout)
+        run = self._begin_start()
+        try:
+            interruptibly(lambda: self._finish_start(run))
+        except BaseException:
+            self._stop(run, cancel=True)
+            raise
+        if wait_until_ready:
+            _wait_until(self.ready, polling_interval, timeout, "the server was not ready")
         return self
 
     async def async_start(
@@ -167,11 +176,12 @@ class Server:
 
         run = self._begin_start()
         try:
-            await _in_thread(
-                lambda: self._finish_start(run, wait_until_ready, polling_interval, timeout)
-            )
+            await in_thread(lambda: self._finish_start(run))
+            if wait_until_ready:
+                failure = "the server was not ready"
+                await in_thread(lambda: _wait_until(self.ready, polling_interval, timeout, failure))
         except asyncio.CancelledError:
-            await _in_thread(lambda: self._stop(run, cancel=True))
+            await in_thread(lambda: self._stop(run, cancel=True))
             raise
         return self
 
@@ -179,14 +189,21 @@ class Server:
         """Refuse new requests, wait for those in flight or `cancel` them, and unload the models.
 
         Any thread may call this, at any time and any number of times. During `start` it returns at
-        once, and `start` stops the server and raises `CancelledError`.
+        once, and `start` stops the server and raises `CancelledError`. From a model it only
+        begins the stop. Ctrl-C ends the wait, and the stop goes on.
         """
-        if (run := self._run) is not None:
-            self._stop(run, cancel)
+        if (run := self._run) is None:
+            return
+        if in_model_code():
+            _native.call_as_callback(lambda: self._stop(run, cancel))
+        else:
+            interruptibly(lambda: self._stop(run, cancel))
 
     async def async_stop(self, *, cancel: bool = False) -> None:
         """`stop`, without blocking the event loop. The server stops even if this is cancelled."""
-        await _in_thread(lambda: self.stop(cancel=cancel))
+        if in_model_code():
+            return self.stop(cancel=cancel)
+        await in_thread(lambda: self.stop(cancel=cancel))
 
     def live(self) -> bool:
         """Whether the server answers."""
@@ -234,10 +251,12 @@ class Server:
 
         `config`, a dict or JSON, replaces its `config.pbtxt`. `files` replaces its folder: it maps
         names such as `1/model.py` to contents or to paths, and needs a `config`.
+        Ctrl-C ends the wait, and the load goes on.
         """
-        core = self._controllable("load", capi.UnavailableError)
+        core = self._running()
         model = Model(self, model_name)
-        control.load(core, model_name, control.load_parameters(parameters, config, files))
+        merged = load_parameters(parameters, config, files)
+        interruptibly(lambda: control.load(core, model_name, merged))
         return model
 
     async def async_load(
@@ -249,7 +268,7 @@ class Server:
         files: ModelFiles | None = None,
     ) -> Model:
         """`load`, without blocking the event loop. Cancelling it ends only the wait."""
-        return await _in_thread(
+        return await in_thread(
             lambda: self.load(model_name, parameters, config=config, files=files)
         )
 
@@ -273,12 +292,12 @@ class Server:
         from ..backend._kinds.function.repository import FunctionRepository
 
         with self._lock:
-            core, run = self._running(), self._run
+            core, run = _native.function_manager(self._running()), self._run
             assert run is not None
             functions = run.functions = run.functions or FunctionRepository(core)
         model = Model(self, name)
         scheduling = max_batch_size, max_queue_delay_microseconds, instance_count
-        functions.add(core, name, function, inputs, outputs, *scheduling)
+        interruptibly(lambda: functions.add(core, name, function, inputs, outputs, *scheduling))
         return model
 
     def unload(
@@ -297,13 +316,9 @@ class Server:
         name = model.name if isinstance(model, Model) else model
         run = self._run
         is_function = run is not None and run.functions is not None and name in run.functions
-        core = (
-            self._running() if is_function else self._controllable("unload", capi.UnavailableError)
-        )
-        if unload_dependents:
-            core.unload_model_and_dependents(name)
-        else:
-            core.unload_model(name)
+        core = _native.function_manager(self._running()) if is_function else self._running()
+        unload = core.unload_model_and_dependents if unload_dependents else core.unload_model
+        interruptibly(lambda: unload(name))
         if wait_until_unloaded:
             names = {name}
             if unload_dependents:
@@ -321,7 +336,7 @@ class Server:
         timeout: float | None = None,
     ) -> None:
         """`unload`, without blocking the event loop. Cancelling it ends only the wait."""
-        await _in_thread(
+        await in_thread(
             lambda: self.unload(
                 model, unload_dependents, wait_until_unloaded, polling_interval, timeout
             )
@@ -333,12 +348,12 @@ class Server:
         """Add a repository, in explicit mode. `name_mapping` maps its folders to model names."""
         mapping = items_of({} if name_mapping is None else name_mapping)
         names = [capi.Parameter(folder, name) for folder, name in mapping]
-        core = self._controllable("register_model_repository", capi.UnsupportedError)
+        core = self._running()
         core.register_model_repository(repository_path, names)
 
     def unregister_model_repository(self, repository_path: StrPath) -> None:
         """Remove a repository. Models that were loaded from it stay loaded."""
-        core = self._controllable("unregister_model_repository", capi.UnsupportedError)
+        core = self._running()
         core.unregister_model_repository(repository_path)
 
     def poll_model_repository(self) -> None:
@@ -346,22 +361,30 @@ class Server:
         core = self._running()
         # This keeps the core's complaints about a missing GPU out of the log.
         with router.capture_errors():
-            core.poll_model_repository()
+            interruptibly(core.poll_model_repository)
 
     def _ptr(self) -> int:
-        """The address of the C server, for NVIDIA's `tritonfrontend`. It stays valid for good."""
-        core, run = self._running(), self._run
-        if run is not None and run.is_fixed and may_serve_frontends():
-            raise capi.UnsupportedError(
-                "import tritonfrontend before the server starts, or its clients could load models"
-            )
-        return core._ptr()
+        """The address of the C server, for NVIDIA's `tritonfrontend`. It stays valid for good.
 
-    def _controllable(self, action: str, error_type: type[capi.TritonError]) -> capi.Server:
-        core, run = self._running(), self._run
-        if run is not None and run.is_fixed:
-            raise error_type(f"{action} needs model_control_mode='explicit'")
-        return core
+        The frontend's clients must not load models in mode "none", so the core is first replaced
+        by one that is really in that mode.
+        """
+        with self._lock:
+            core, run = self._running(), self._run
+            assert run is not None
+            if _native.is_fixed(core):
+                if run.functions is not None:
+                    raise capi.UnsupportedError(
+                        "to give tritonfrontend a server with functions, start it with "
+                        "model_control_mode='explicit', and startup_models=['*'] for its repository"
+                    )
+                try:
+                    core.close()
+                    _native.swap_servers(core, control.start(self.options, for_frontend=True))
+                except BaseException:
+                    self._end(run)
+                    raise
+            return core._ptr()
 
     def _running(self) -> capi.Server:
         run = self._run
@@ -380,15 +403,10 @@ class Server:
             self._run = _Run(Route(self.options, self))
             return self._run
 
-    def _finish_start(
-        self, run: _Run, wait_until_ready: bool, polling_interval: float, timeout: float | None
-    ) -> None:
+    def _finish_start(self, run: _Run) -> None:
         try:
-            options = to_server_options(self.options)
-            run.is_fixed = imitates_fixed_mode(self.options)
             router.add(run.route)
-            core = control.start(options, self.options)
-            _native.drain_for(core, self.options.exit_timeout)
+            core = control.start(self.options, for_frontend=self._is_for_frontend)
             with self._lock:
                 run.core = core
             if run.is_stopping:
@@ -397,8 +415,6 @@ class Server:
         except BaseException:
             self._end(run)
             raise
-        if wait_until_ready:
-            _wait_until(core.is_ready, polling_interval, timeout, "the server was not ready")
 
     def _stop(self, run: _Run, cancel: bool) -> None:
         with self._lock:
@@ -431,18 +447,10 @@ def _wait_until(
     condition: Callable[[], bool], interval: float, timeout: float | None, failure: str
 ) -> None:
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    pause = 0.001
     while not condition():
         remaining = deadline - time.monotonic()
         if not remaining > 0:
             raise capi.UnavailableError(f"{failure} after {timeout} s")
-        time.sleep(min(interval, remaining))
-
-
-async def _in_thread(function: Callable[[], _Result]) -> _Result:
-    """Run a function to its end, even if the task that waits for it is cancelled."""
-    import asyncio
-
-    future = asyncio.get_running_loop().run_in_executor(None, function)
-    # Nobody is left to hear of a failure after a cancellation.
-    future.add_done_callback(lambda done: done.cancelled() or done.exception())
-    return await asyncio.shield(future)
+        time.sleep(min(pause, interval, remaining))
+        pause *= 2

@@ -39,6 +39,12 @@ _FLATTENED_ENUMS = (
 )
 
 
+class Server(tritonbind.Server):
+    """`tritonserver.Server`, which programs may give to `tritonfrontend` at any time."""
+
+    _is_for_frontend = True
+
+
 def build_modules() -> dict[str, ModuleType]:
     """The alias modules by their full names, each an attribute of its parent."""
     contents = {
@@ -60,7 +66,7 @@ def build_modules() -> dict[str, ModuleType]:
 
 
 def _public(names: list[str]) -> dict[str, object]:
-    return {name: getattr(tritonbind, name) for name in names}
+    return {name: Server if name == "Server" else getattr(tritonbind, name) for name in names}
 
 
 def _low_level() -> dict[str, object]:

@@ -61,3 +61,9 @@ def possible_places() -> list[Place]:
     if place := find_place():
         return [place]
     return [] if threading.current_thread() is threading.main_thread() else list(_serving)
+
+
+def in_serving_model() -> bool:
+    """Whether the running code is that of an instance between `initialize` and `finalize`."""
+    place = find_place()
+    return place is not None and place.is_serving

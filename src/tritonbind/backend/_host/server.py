@@ -12,6 +12,7 @@ from ..._model.request import InferenceRequest
 from ..._model.signature import Signature
 from ..._model.streams import ResponseIterator
 from ..._server import control
+from ..._server.parameters import load_parameters
 from ..._tensor import cuda
 from .._api.errors import code_of
 from .._port import Call, NamedViews, Reply, Served
@@ -52,7 +53,7 @@ class ServerHost:
         return _Replies(model.infer(request, raise_on_error=False))
 
     def load(self, name: str, config: str, files: Mapping[str, bytes] | None) -> None:
-        control.load(self._running(), name, control.load_parameters(files, config or None, None))
+        control.load(self._running(), name, load_parameters(files, config or None, None))
 
     def unload(self, name: str, with_dependents: bool) -> None:
         core = self._running()
@@ -62,11 +63,7 @@ class ServerHost:
         return self._model(name, version).ready()
 
     def is_stopping(self) -> bool:
-        core = _native.server_at(self._address)
-        try:
-            return core is not None and not core.is_live()
-        except capi.TritonError:
-            return True
+        return _native.server_at(self._address) is None
 
     def _model(self, name: str, version: int) -> Model:
         return Model(cast(Any, self), name, version)

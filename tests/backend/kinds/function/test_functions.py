@@ -224,33 +224,6 @@ def test_a_plain_server_and_one_that_cannot_load(tmp_path):
     assert (finished.stdout, finished.stderr) == ("[4.0]\nTrue\n[]\n", "")
 
 
-def test_the_default_mode_takes_functions_but_loads_nothing_else(tmp_path):
-    support.write_repository(tmp_path, "add_one")
-    support.run_script(
-        """
-        import sys, pytest, tritonbind, tritonbind.compat
-        from tests.backend.kinds.function.test_functions import ONE_TO_ONE, ask
-
-        with tritonbind.Server(model_repository=sys.argv[1]) as server:
-            assert ask(server.add_model("double", lambda IN: 2 * IN, **ONE_TO_ONE), 2) == [4]
-            server.unload("double")
-            for change in (server.load, server.unload, server.register_model_repository):
-                with pytest.raises(tritonbind.TritonError, match="explicit"):
-                    change("add_one")
-            assert server.model("add_one").ready() and not server.model("double").ready()
-            tritonbind.compat.install()
-            with pytest.raises(tritonbind.UnsupportedError, match="tritonfrontend"):
-                server._ptr()
-
-        # What a native frontend would get.
-        with tritonbind.Server(model_repository=sys.argv[1]) as server:
-            with pytest.raises(tritonbind.UnavailableError):
-                tritonbind._native.server_at(server._ptr()).load_model("add_one")
-        """,
-        tmp_path,
-    )
-
-
 @pytest.mark.nvidia_python_backend
 def test_beside_nvidias_backend(tmp_path):
     body = "def execute(self, requests): return [out(os.getpid())]"

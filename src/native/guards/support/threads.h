@@ -1,0 +1,29 @@
+// Telling threads apart by who started them: a new thread inherits the name of its creator.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace tb {
+
+// Names this thread, and so those that it starts, for as long as it lives.
+class ThreadName {
+ public:
+  explicit ThreadName(const std::string& name);
+  ~ThreadName();
+  ThreadName(const ThreadName&) = delete;
+
+ private:
+  char previous_[16] = {};
+};
+
+struct ThreadState {
+  std::string name;  // Empty if the thread has ended.
+  bool is_asleep = true;
+};
+
+// In rising order.
+std::vector<int> thread_ids();
+ThreadState thread_state(int id);
+
+}  // namespace tb
