@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Protocol, SupportsIndex, TypeVar, cast
 
 from .. import _native, capi
 from .._arguments import to_version
@@ -20,12 +20,17 @@ from .submit import submit
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from .._server.server import Server
     from .._tensor.tensor import TensorLike
     from .response import InferenceResponse
 
 _Iterator = TypeVar("_Iterator", ResponseIterator, AsyncResponseIterator)
 _Parsed = TypeVar("_Parsed")
+
+
+class _Owner(Protocol):
+    """A `Server`, or the host of a model that calls another."""
+
+    def _running(self) -> capi.Server: ...
 
 
 class Model:
@@ -40,7 +45,7 @@ class Model:
 
     def __init__(
         self,
-        server: Server,
+        server: _Owner,
         name: str,
         version: SupportsIndex | str = -1,
         state: ModelState | None = None,
@@ -49,7 +54,7 @@ class Model:
         if not isinstance(name, str):
             raise TypeError(f"the model name must be a str, not {type(name).__name__}")
         self._describe(name, to_version(version), state, reason)
-        self._owner: Server | None = server
+        self._owner: _Owner | None = server
         self._server: capi.Server | None = server._running()
 
     def _describe(

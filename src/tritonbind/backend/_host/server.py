@@ -66,7 +66,7 @@ class ServerHost:
         return _native.server_at(self._address) is None
 
     def _model(self, name: str, version: int) -> Model:
-        return Model(cast(Any, self), name, version)
+        return Model(self, name, version)
 
     def _running(self) -> capi.Server:
         core = _native.server_at(self._address)
