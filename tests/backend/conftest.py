@@ -5,7 +5,7 @@ import pytest
 
 import tritonbind
 from tests import support
-from tests.backend.writing import write_python_model
+from tests.backend.writing import settings, write_python_model
 
 
 @pytest.fixture(scope="package")
@@ -37,12 +37,21 @@ def shared(monkeypatch):
 
 
 @pytest.fixture
-def load(server, repository, shared, request):
+def python_backend():
+    """Where `load` puts its models. `on_both_backends` overrides it."""
+    return "in_process"
+
+
+@pytest.fixture
+def load(server, repository, shared, python_backend, request):
     """Loads a model from the body of its class. Afterwards it must unload, so nothing pins it."""
     names = set()
 
     def load(body, config=None, *, name=None, **options):
         name = name or f"{request.node.originalname}_{len(list(repository.iterdir()))}"
+        if python_backend != "in_process":
+            config = dict(config or {})
+            config["parameters"] = config.get("parameters", {}) | settings(python_backend="worker")
         write_python_model(repository, name, body, config, **options)
         model = server.load(name)
         names.add(name)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tritonbind
-from tests.backend.writing import DECOUPLED, all_responses, ask
+from tests.backend.writing import DECOUPLED, all_responses, ask, on_both_backends
 from tests.support import wait_until
 from tritonbind import capi
 
@@ -33,25 +33,27 @@ MISBEHAVIOUR = {
 
 
 @pytest.mark.parametrize("prefix", ["", "async "])
-def test_misbehaviour_fails_the_request_and_not_the_model(load, shared, prefix):
+@on_both_backends
+def test_misbehaviour_fails_the_request_and_not_the_model(load, prefix):
     model = load(
         f"""
         {prefix}def execute(self, requests):
-            return eval(shared.expression)
+            return eval(json.loads(requests[0].parameters())["expression"])
         """,
-        top="response = lambda *tensor: pb_utils.InferenceResponse([pb_utils.Tensor(*tensor)])",
+        top="import json\n"
+        "response = lambda *tensor: pb_utils.InferenceResponse([pb_utils.Tensor(*tensor)])",
     )
-    for shared.expression, message in MISBEHAVIOUR.items():
-        (error,) = all_responses(model)
+    for expression, message in MISBEHAVIOUR.items():
+        (error,) = all_responses(model, parameters={"expression": expression})
         with pytest.raises(tritonbind.TritonError, match=message):
             raise error
-    shared.expression = "[out(5)]"
-    assert ask(model) == [5]
+    assert ask(model, parameters={"expression": "[out(5)]"}) == [5]
     (statistics,) = model.statistics()["model_stats"]
     assert statistics["inference_stats"]["success"]["count"] >= 1
     assert statistics["inference_stats"]["fail"]["count"] >= len(MISBEHAVIOUR) - 1
 
 
+@on_both_backends
 def test_a_bad_response_spares_the_rest_of_its_batch(load):
     model = load(
         """
@@ -81,6 +83,7 @@ def test_a_bad_response_spares_the_rest_of_its_batch(load):
         ("sender.send(pb_utils.InferenceResponse([pb_utils.Tensor('X', np.ones(1))]))", "'X'"),
     ],
 )
+@on_both_backends
 def test_a_stream_that_is_not_finished_ends_with_an_error(load, prefix, ending, message):
     model = load(
         f"""
@@ -97,6 +100,7 @@ def test_a_stream_that_is_not_finished_ends_with_an_error(load, prefix, ending, 
     wait_until(lambda: model.statistics()["model_stats"][0]["inference_stats"]["fail"]["count"])
 
 
+@on_both_backends
 def test_racing_senders_give_one_final_and_one_release(server, load):
     model = load(
         """
@@ -137,22 +141,18 @@ def test_racing_senders_give_one_final_and_one_release(server, load):
         ("def auto_complete_config(config): pass", "", "must return its ModelConfig"),
     ],
 )
+@on_both_backends
 def test_a_failed_load_names_its_cause(load, body, top, message):
     with pytest.raises(tritonbind.TritonError, match=message):
         load(body, top=top)
 
 
+@on_both_backends
 def test_a_missing_class_or_file_is_named(load):
     with pytest.raises(tritonbind.TritonError, match="defines no TritonPythonModel"):
         load("pass", files={"1/model.py": ""})
     with pytest.raises(tritonbind.TritonError, match=r"has no file .*other\.py"):
         load("pass", {"default_model_filename": "other.py"})
-
-
-def test_an_environment_of_its_own_is_refused(load):
-    parameters = {"EXECUTION_ENV_PATH": {"string_value": "$$TRITON_MODEL_DIRECTORY/env.tar.gz"}}
-    with pytest.raises(tritonbind.TritonError, match=r"EXECUTION_ENV_PATH.*'subprocess'"):
-        load("pass", {"parameters": parameters}, files={"env.tar.gz": ""})
 
 
 def test_finalize_may_fail_and_may_not_call_models(server, load, shared):

@@ -1,4 +1,4 @@
-"""The same model on both Python backends. NVIDIA's is the oracle."""
+"""The same model on every Python backend. NVIDIA's is the oracle."""
 
 import json
 import subprocess
@@ -61,8 +61,13 @@ def ask_oracle(folder):
 
 
 @pytest.fixture(scope="module")
-def seen(tmp_path_factory):
-    folder, env = tmp_path_factory.mktemp("models"), {"TRITONBIND_PYTHON_BACKEND": "in_process"}
+def oracle(tmp_path_factory):
+    return ask_oracle(tmp_path_factory.mktemp("oracle"))
+
+
+@pytest.fixture(scope="module", params=["in_process", "worker"])
+def seen(tmp_path_factory, request):
+    folder, env = tmp_path_factory.mktemp("models"), {"TRITONBIND_PYTHON_BACKEND": request.param}
     return json.loads(run_python("-m", "tests.backend.scenarios", folder, env=env).stdout)
 
 
@@ -85,8 +90,7 @@ def test_request_fields(seen):
 
 @pytest.mark.unsanitized  # The worker inherits the sanitizer, and its faults become common.
 @pytest.mark.nvidia_python_backend
-def test_nvidia_backend_gives_the_same_results(seen, tmp_path):
-    oracle = ask_oracle(tmp_path)
+def test_nvidia_backend_gives_the_same_results(seen, oracle):
     # The two may run under different NumPy versions, and NumPy 2 renamed `bool_`.
     oracle, ours = (
         json.loads(json.dumps(each).replace("bool_", "bool")) for each in (oracle, seen)

@@ -2,12 +2,16 @@
 
 import textwrap
 
+import pytest
+
 from tests.support import write_model
 
 DECOUPLED = {"model_transaction_policy": {"decoupled": True}}
 
+on_both_backends = pytest.mark.parametrize("python_backend", ["in_process", "worker"])
+
 _PRELUDE = """
-import asyncio, sys, threading, time
+import asyncio, os, sys, threading, time
 import numpy as np
 import triton_python_backend_utils as pb_utils
 shared = sys.modules.get("shared")
@@ -30,6 +34,11 @@ def call(model, **options):
 
 def vector(name):
     return {"name": name, "data_type": "TYPE_FP32", "dims": [-1]}
+
+
+def settings(**values):
+    """The `parameters` of a configuration."""
+    return {key: {"string_value": str(value)} for key, value in values.items()}
 
 
 def model_source(body, top=""):

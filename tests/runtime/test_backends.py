@@ -12,7 +12,7 @@ import pytest
 from tests.support import nvidia_backend_env, pip_core, run_script, write_repository
 from tests.support.inference import run_inference
 from tritonbind import _runtime
-from tritonbind._runtime.backends import is_in_process
+from tritonbind._runtime.backends import python_backend_of
 from tritonbind._runtime.compose import File, compose
 
 PRINT_DIRECTORY = """
@@ -47,7 +47,7 @@ def own_cache(tmp_path, monkeypatch):
 def test_in_process_goes_beside_the_other_backends(tmp_path):
     base = make_base(tmp_path / "mön base", "onnx/lib.so", "python/libtriton_python.so")
     directory = _runtime.backend_directory("in_process", base)
-    assert is_in_process(directory)
+    assert python_backend_of(directory) == "in_process"
     assert (directory / "onnx/lib.so").read_text() == "onnx/lib.so"
 
     make_base(base, "added/lib.so")
@@ -71,8 +71,8 @@ def test_our_onnx_backend_is_added_only_where_there_is_none(tmp_path):
 def test_the_argument_overrides_the_variable(tmp_path, monkeypatch):
     base = make_base(tmp_path / "base", "python/libtriton_python.so")
     monkeypatch.setenv("TRITONBIND_PYTHON_BACKEND", "in_process")
-    assert is_in_process(_runtime.backend_directory(base=base))
-    assert not is_in_process(_runtime.backend_directory("auto", base))
+    assert python_backend_of(_runtime.backend_directory(base=base)) == "in_process"
+    assert python_backend_of(_runtime.backend_directory("auto", base)) == "subprocess"
 
 
 def test_a_bad_choice_names_where_it_came_from(monkeypatch):
@@ -84,14 +84,14 @@ def test_a_bad_choice_names_where_it_came_from(monkeypatch):
 
 
 def test_auto_is_ours_on_the_pip_runtime(pip_env):
-    assert is_in_process(directory_in_child(env=pip_env))
+    assert python_backend_of(directory_in_child(env=pip_env)) == "in_process"
 
 
 def test_auto_changes_nothing_on_a_full_installation(full_installation):
     root, env = full_installation
     assert directory_in_child(env=env) == root / "backends"
     ours = directory_in_child("in_process", env=env)
-    assert is_in_process(ours)
+    assert python_backend_of(ours) == "in_process"
     assert (ours / "onnxruntime/library").exists()
 
 
@@ -109,8 +109,8 @@ def test_an_old_installed_worker_is_refused_with_numpy_2(
         with pytest.raises(_runtime.RuntimeSetupError, match=r"empty outputs with NumPy 2\.0"):
             _runtime.backend_directory("auto", base)
     else:
-        assert not is_in_process(_runtime.backend_directory("auto", base))
-    assert is_in_process(_runtime.backend_directory("in_process", base))
+        assert python_backend_of(_runtime.backend_directory("auto", base)) == "subprocess"
+    assert python_backend_of(_runtime.backend_directory("in_process", base)) == "in_process"
 
 
 def test_subprocess_is_refused_with_numpy_2(pip_env):
@@ -154,7 +154,7 @@ def test_an_unwritable_cache_falls_back_on_a_private_temporary_directory(tmp_pat
     env = {**pip_env, "XDG_CACHE_HOME": tmp_path / "file", "TMPDIR": tmp_path}
     directory = directory_in_child(env=env)
     assert directory.parent == tmp_path / f"tritonbind-{os.geteuid()}"
-    assert is_in_process(directory)
+    assert python_backend_of(directory) == "in_process"
 
     directory.parent.chmod(0o777)
     message = run_script(PRINT_DIRECTORY, env=env, returncode=1).stderr
@@ -172,7 +172,7 @@ def test_a_directory_outlives_a_forked_child(pip_env):
         assert os.wait()[1] == 0
         print(directory)
     """
-    assert is_in_process(Path(run_script(script, env=pip_env).stdout.strip()))
+    assert python_backend_of(Path(run_script(script, env=pip_env).stdout.strip())) == "in_process"
 
 
 def test_composing_is_safe_at_once_and_repairs_what_was_removed(tmp_path):

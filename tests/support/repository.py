@@ -22,7 +22,7 @@ def write_model(repository, name, config, files=None, versions=(1,)):
     text = config if isinstance(config, str) else _pbtxt(config)
     for path, content in {"config.pbtxt": text, **(files or {})}.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_text(content, encoding="utf-8")
+        (folder / path).write_bytes(content.encode() if isinstance(content, str) else content)
     # Triton finds changes by file times, so the next change must fall in a later tick.
     time.sleep(2 * time.clock_getres(_FILE_CLOCK))
     return folder

@@ -35,11 +35,12 @@ nb::tuple details(const BackendRequest& self) {
 }
 
 // From a `Reply` of backend/_port.py.
-Reply to_reply(const nb::tuple& fields) {
+Reply to_reply(const BackendRequest& self, const nb::tuple& fields) {
   Reply reply;
   for (nb::handle output : fields[0]) {
     const auto pair = nb::cast<nb::tuple>(output);
-    reply.add_output(to_text(pair[0], "an output name"), import_tensor(pair[1]));
+    reply.add_output(to_text(pair[0], "an output name"), import_tensor(pair[1]),
+                     self.exchange->is_isolated());
   }
   if (const nb::object error = fields[1]; !error.is_none()) {
     const auto message = nb::cast<nb::bytes>(error[1].attr("encode")("utf-8", "backslashreplace"));
@@ -55,7 +56,7 @@ Reply to_reply(const nb::tuple& fields) {
 }
 
 void send(const BackendRequest& self, std::optional<nb::tuple> fields, bool is_final) {
-  const auto reply = fields ? std::optional(to_reply(*fields)) : std::nullopt;
+  const auto reply = fields ? std::optional(to_reply(self, *fields)) : std::nullopt;
   without_gil([&] { self.exchange->send(reply ? &*reply : nullptr, is_final); });
 }
 
@@ -69,7 +70,8 @@ void bind_backend(nb::module_& module) {
   nb::class_<BackendRequest, TraceParent>(module, "BackendRequest", nb::is_final())
       .def("details", details)
       .def("take_inputs", take_inputs)
-      .def("answer", [](Self self, nb::tuple reply) { self.exchange->answer(to_reply(reply)); })
+      .def("answer",
+           [](Self self, nb::tuple reply) { self.exchange->answer(to_reply(self, reply)); })
       .def("send", send, "reply"_a.none(), "is_final"_a)
       .def("is_cancelled", [](Self self) { return self.exchange->is_cancelled(); })
       .def_prop_ro("is_open", [](Self self) { return self.exchange->is_open(); })

@@ -33,7 +33,7 @@ Failure Exchange::dropped_failure() const {
 
 size_t Exchange::read() noexcept {
   try {
-    data.read(request_);
+    data.read(request_, instance_->is_isolated);
     // An error means that the library was built without tracing.
     static const bool has_traces = api::RequestTrace.is_available();
     if (has_traces) ignore(api::RequestTrace(request_, &trace_));

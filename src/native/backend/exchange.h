@@ -31,6 +31,7 @@ class Exchange {
   // Without the GIL. Does nothing to a closed request.
   void fail(const Failure& failure) noexcept;
 
+  bool is_isolated() const { return instance_->is_isolated; }
   bool is_open() const { return is_open_; }
   bool is_cancelled();
   // Null if the request has no trace, or has been released.

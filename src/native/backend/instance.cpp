@@ -23,6 +23,7 @@ Instance::Instance(TRITONBACKEND_ModelInstance* handle, const TRITONSERVER_Serve
       is_decoupled(nb::cast<bool>(runner.attr("is_decoupled"))),
       is_batched(nb::cast<bool>(runner.attr("is_batched"))),
       has_sequences(nb::cast<bool>(runner.attr("has_sequences"))),
+      is_isolated(nb::cast<bool>(runner.attr("is_isolated"))),
       warm_up(warm_up_batches),
       work_(ServerCore::work_of(server)),
       runner_(runner),

@@ -55,6 +55,8 @@ class Instance : public Work, public std::enable_shared_from_this<Instance> {
   const bool is_batched;
   // The sequence batcher waits for a release before it goes on, so none may be put off.
   const bool has_sequences;
+  // Its model runs in another process, so nothing here keeps an input or an output.
+  const bool is_isolated;
   std::vector<OutputSpec> outputs;
   std::atomic<bool> is_stopping{false};
   WarmUpGuard warm_up;

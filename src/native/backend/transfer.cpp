@@ -29,7 +29,7 @@ void copy_bytes(void* to, const void* from, size_t size, Gpu gpu) {
   }));
 }
 
-std::pair<std::string, TensorData> read_input(TRITONBACKEND_Input* input) {
+std::pair<std::string, TensorData> read_input(TRITONBACKEND_Input* input, bool borrows) {
   const char* name;
   const int64_t* shape;
   uint32_t rank, chunks;
@@ -37,7 +37,7 @@ std::pair<std::string, TensorData> read_input(TRITONBACKEND_Input* input) {
   TensorData tensor;
   check(api::InputProperties(input, &name, &tensor.data_type, &shape, &rank, &size, &chunks));
   tensor.shape.assign(shape, shape + rank);
-  tensor.memory = allocate_memory(size);
+  if (!borrows || chunks == 0) tensor.memory = allocate_memory(size);
   size_t offset = 0;
   for (uint32_t i = 0; i < chunks; ++i) {
     const void* chunk;
@@ -46,12 +46,23 @@ std::pair<std::string, TensorData> read_input(TRITONBACKEND_Input* input) {
     int64_t type_id = 0;
     check(api::InputBuffer(input, i, &chunk, &chunk_size, &type, &type_id));
     if (chunk_size > size - offset) refuse(std::string("input '") + name + "' exceeds its size");
+    if (borrows && i == 0) {
+      if (chunk_size == size && type != TRITONSERVER_MEMORY_GPU) {
+        tensor.memory.data = const_cast<void*>(chunk);
+        tensor.memory.size = size;
+        break;
+      }
+      tensor.memory = allocate_memory(size);
+    }
     copy_bytes(static_cast<char*>(tensor.memory.data) + offset, chunk, chunk_size,
                gpu_of(type, type_id));
     offset += chunk_size;
   }
   return {name, std::move(tensor)};
 }
+
+// Lets the default allocator give the memory itself to the client; see OutputOffer.
+void hand_over(Memory& memory) { memory.block = std::make_shared<PyRef>(std::move(memory.owner)); }
 
 [[noreturn]] void refuse_output(const Instance& instance, const std::string& name,
                                 const std::string& fault) {
@@ -147,12 +158,14 @@ void add_parameter(TRITONBACKEND_Response* response, const char* name,
 
 }  // namespace
 
-void Reply::add_output(std::string name, TensorData tensor) {
+void Reply::add_output(std::string name, TensorData tensor, bool is_given_away) {
   Memory& memory = tensor.memory;
   if (memory.on_host() && memory.size <= kLargestEarlyCopy) {
     Memory copy = allocate_memory(memory.size);
     copy_bytes(copy.data, memory.data, memory.size, std::nullopt);
     memory = std::move(copy);
+  } else if (is_given_away) {
+    hand_over(memory);
   } else {
     hold_by_base(memory);
   }
@@ -161,13 +174,11 @@ void Reply::add_output(std::string name, TensorData tensor) {
 
 void Reply::adopt_unshared_arrays() {
   for (auto& [name, tensor] : outputs) {
-    Memory& memory = tensor.memory;
-    if (!is_unshared_array(memory)) continue;
-    memory.block = std::make_shared<PyRef>(std::move(memory.owner));
+    if (is_unshared_array(tensor.memory)) hand_over(tensor.memory);
   }
 }
 
-void RequestData::read(TRITONBACKEND_Request* request) {
+void RequestData::read(TRITONBACKEND_Request* request, bool borrows) {
   const char* text;
   check(api::RequestId(request, &text));
   id = text;
@@ -201,7 +212,7 @@ void RequestData::read(TRITONBACKEND_Request* request) {
   for (uint32_t i = 0; i < count; ++i) {
     TRITONBACKEND_Input* input;
     check(api::RequestInputByIndex(request, i, &input));
-    inputs.push_back(read_input(input));
+    inputs.push_back(read_input(input, borrows));
   }
 }
 

@@ -11,9 +11,9 @@ namespace tb::backend {
 using NamedTensors = std::vector<std::pair<std::string, TensorData>>;
 using Parameters = std::vector<std::pair<std::string, ParameterValue>>;
 
-// Owns all that it holds, so a model can keep it for good.
 struct RequestData {
-  void read(TRITONBACKEND_Request* request);
+  // It owns all that it holds, so a model can keep it for good, unless it `borrows` the inputs.
+  void read(TRITONBACKEND_Request* request, bool borrows);
 
   NamedTensors inputs;
   std::string id;
@@ -27,7 +27,7 @@ struct RequestData {
 
 struct Reply {
   // These two need the GIL. The second is for when the model has let go of its response.
-  void add_output(std::string name, TensorData tensor);
+  void add_output(std::string name, TensorData tensor, bool is_given_away);
   void adopt_unshared_arrays();
 
   NamedTensors outputs;

@@ -71,6 +71,9 @@ void bind_server(nb::module_& module) {
     ServerRef core = ServerCore::find(reinterpret_cast<TRITONSERVER_Server*>(address));
     return core ? std::optional(Server(std::move(core), {true, false})) : std::nullopt;
   });
+  module.def("is_stopping", [](uintptr_t address) {
+    return ServerCore::is_ending(reinterpret_cast<TRITONSERVER_Server*>(address));
+  });
   module.def("function_manager",
              [](const Server& server) { return Server(server.core(), {false, true}); });
   module.def("is_fixed", [](const Server& server) { return server.core()->settings.is_fixed; });

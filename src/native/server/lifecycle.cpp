@@ -120,6 +120,14 @@ std::shared_ptr<WorkList> ServerCore::work_of(const TRITONSERVER_Server* server)
   return servers.starting ? servers.starting->work : std::make_shared<WorkList>();
 }
 
+bool ServerCore::is_ending(const TRITONSERVER_Server* server) {
+  std::lock_guard lock(servers.mutex);
+  for (const auto& core : servers.undeleted) {
+    if (core->server_ == server) return core->is_stopping();
+  }
+  return servers.is_exiting;
+}
+
 void ServerCore::keep_forever() {
   kept_forever_ = references_.lock();
   has_frontend_ = true;

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy
 
 from .. import _native, _runtime
-from .._runtime.backends import is_in_process
+from .._runtime.backends import python_backend_of
 
 
 @dataclasses.dataclass
@@ -61,7 +61,7 @@ def _examine(findings: _Findings) -> None:
     findings.directories = _runtime.default_directories()
     backends = Path(findings.directories["backend"])
     findings.backends = sorted(path.name for path in backends.iterdir() if path.is_dir())
-    findings.python_backend = "in_process" if is_in_process(backends) else "subprocess"
+    findings.python_backend = python_backend_of(backends)
 
 
 def _as_text(findings: _Findings) -> str:

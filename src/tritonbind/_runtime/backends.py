@@ -10,7 +10,9 @@ from .layout import PYTHON_LIBRARY, PYTHON_WORKER, Runtime
 from .loader import current
 
 PYTHON_BACKEND_VARIABLE = "TRITONBIND_PYTHON_BACKEND"
-PYTHON_BACKENDS = ("auto", "in_process", "subprocess")
+PYTHON_BACKENDS = ("auto", "in_process", "worker", "subprocess")
+# The file that tells our Python backend to use workers, unless a model chooses otherwise.
+_WORKERS = "python-models-run-in-workers"
 _ONNX = "onnxruntime"
 
 
@@ -36,6 +38,7 @@ def backend_directory(python_backend: str | None = None, base: Path | None = Non
     present: dict[str, Entry] = {path.name: path for path in base.glob("*")}
     entries = {_ONNX: _own_backend(_ONNX), **present}
     entries.pop("python", None)
+    entries.pop(_WORKERS, None)
     entries |= _python_entries(_checked_choice(python_backend), runtime, base)
     return base if entries == present else compose(entries)
 
@@ -45,9 +48,11 @@ def empty_repository() -> Path:
     return compose({"empty": File("")})
 
 
-def is_in_process(directory: Path) -> bool:
-    """Tell whether a backend directory has tritonbind's own Python backend."""
-    return (directory / "python").resolve() == _own_backend("python")
+def python_backend_of(directory: Path) -> str:
+    """Tell where a backend directory runs Python models."""
+    if (directory / "python").resolve() != _own_backend("python"):
+        return "subprocess"
+    return "worker" if (directory / _WORKERS).exists() else "in_process"
 
 
 def _checked_choice(python_backend: str | None) -> str:
@@ -62,6 +67,8 @@ def _checked_choice(python_backend: str | None) -> str:
 
 
 def _python_entries(choice: str, runtime: Runtime, base: Path) -> dict[str, Entry]:
+    if choice == "worker" or (choice == "auto" and python_backend_of(base) == "worker"):
+        return {"python": _own_backend("python"), _WORKERS: File("")}
     if choice == "auto":
         if (base / "python" / PYTHON_LIBRARY).exists() and not _is_from_wheel(runtime, base):
             return _installed_entries(base)

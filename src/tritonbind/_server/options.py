@@ -20,7 +20,7 @@ Settings: TypeAlias = Mapping[str, Mapping[str, str | int | float | bool | os.Pa
 ControlModeName: TypeAlias = Literal["none", "poll", "explicit"]
 RateLimitModeName: TypeAlias = Literal["off", "exec_count"]
 LogFormatName: TypeAlias = Literal["default", "iso8601"]
-PythonBackendName: TypeAlias = Literal["auto", "in_process", "subprocess"]
+PythonBackendName: TypeAlias = Literal["auto", "in_process", "worker", "subprocess"]
 
 
 @dataclass(slots=True)

@@ -49,7 +49,7 @@ class Served(Protocol):
 
 
 class Replies(Protocol):
-    """The responses of a call to another model. Dropped half-read, it cancels the call."""
+    """The responses of a call to another model."""
 
     def take(self) -> tuple[Reply | None, bool]:
         """Wait for the next one, if there is one, and tell whether they have ended."""
@@ -72,3 +72,4 @@ class Host(Protocol):
     def unload(self, name: str, with_dependents: bool, /) -> None: ...
     def is_ready(self, name: str, version: int, /) -> bool: ...
     def is_stopping(self) -> bool: ...
+    def is_unloading(self, name: str, version: int, /) -> bool: ...

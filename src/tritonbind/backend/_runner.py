@@ -26,6 +26,10 @@ if TYPE_CHECKING:
 class Instance(abc.ABC):
     """What the native backend reads and calls."""
 
+    is_isolated = False
+    """Whether the model runs elsewhere. Its inputs are then lent only until `execute` returns, and
+    the memory of its outputs is given away."""
+
     def __init__(self, config: dict[str, Any]) -> None:
         self.is_decoupled = using_decoupled_model_transaction_policy(config)
         self.is_batched = config["max_batch_size"] > 0
@@ -62,6 +66,7 @@ class Runner(Instance):
     ) -> None:
         """With `overlaps`, or if decoupled, the next batch does not wait for an async one."""
         super().__init__(config)
+        self.has_readiness_check = hasattr(model, "is_ready")
         self._model = model
         self._place = place
         self._places = itertools.repeat(place)
@@ -85,7 +90,7 @@ class Runner(Instance):
 
     def require_ready(self) -> None:
         """Raise unless the model's `is_ready`, if it has one, returns True."""
-        if not hasattr(self._model, "is_ready"):
+        if not self.has_readiness_check:
             return
         with running_in(self._place):
             try:

@@ -6,7 +6,13 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tests.backend.writing import DECOUPLED, all_responses, ask, write_python_model
+from tests.backend.writing import (
+    DECOUPLED,
+    all_responses,
+    ask,
+    on_both_backends,
+    write_python_model,
+)
 from tests.support import run_script, wait_for_event
 from tritonbind import _native, capi
 
@@ -23,6 +29,7 @@ from tritonbind import _native, capi
         ),
     ],
 )
+@on_both_backends
 def test_a_call_carries_the_trace(load, body, config):
     model = load(
         f"""
@@ -58,6 +65,7 @@ def test_the_trace_context_reaches_the_model(server, load, shared):
     assert shared.kept == ["00-parent"]
 
 
+@on_both_backends
 def test_a_call_carries_its_settings_and_returns_parameters(server, load, shared):
     server.load("echo")
     model = load(
@@ -76,6 +84,7 @@ def test_a_call_carries_its_settings_and_returns_parameters(server, load, shared
     assert parameters.items() >= (expected | {"k": 0.5, "b": True}).items()
 
 
+@on_both_backends
 def test_an_error_keeps_its_code(load):
     model = load("""
         def execute(self, requests):
@@ -87,20 +96,23 @@ def test_an_error_keeps_its_code(load):
 
 
 @pytest.mark.parametrize("ending", ["responses.cancel(); list(responses)", "del responses"])
-def test_an_iterator_cancels(load, ending):
+@on_both_backends
+def test_an_iterator_cancels(load, ending, python_backend):
+    request_id = f"{python_backend}: {ending}"
     model = load(f"""
         def execute(self, requests):
             parameters = {{"responses": 10**6, "delay_ms": 2}}
-            request = call("stream", request_id={ending!r}, parameters=parameters)
+            request = call("stream", request_id={request_id!r}, parameters=parameters)
             responses = request.exec(decoupled=True)
             next(responses)
             {ending}
             return [out(1)]
     """)
     assert ask(model) == [1]
-    wait_for_event("cancelled", "stream", ending)
+    wait_for_event("cancelled", "stream", request_id)
 
 
+@on_both_backends
 def test_async_calls_overlap_and_iterate_without_blocking(load):
     model = load("""
         async def execute(self, requests):
@@ -114,6 +126,7 @@ def test_async_calls_overlap_and_iterate_without_blocking(load):
     assert ask(model) == [3]
 
 
+@on_both_backends
 def test_a_blocking_call_between_async_models_does_not_deadlock(load):
     inner = load("async def execute(self, requests): return [out(2)]")
     outer = load(f"""
@@ -124,6 +137,7 @@ def test_a_blocking_call_between_async_models_does_not_deadlock(load):
     assert ask(outer) == [2]
 
 
+@on_both_backends
 def test_load_model_from_files(server, load):
     model = load("""
         def execute(self, requests):
@@ -135,6 +149,7 @@ def test_load_model_from_files(server, load):
     server.unload("made")
 
 
+@on_both_backends
 def test_bfloat16_and_numpy_dlpack(load):
     tensors = {
         kind: [{"name": name, "data_type": "TYPE_BF16", "dims": [-1]}]
@@ -155,6 +170,7 @@ def test_bfloat16_and_numpy_dlpack(load):
     assert response.outputs["OUT"].as_numpy().tolist() == [2.5, 1]
 
 
+@on_both_backends
 def test_a_sequence_with_control_inputs_and_a_reshaped_output(load):
     start = {"kind": "CONTROL_SEQUENCE_START", "fp32_false_true": [0, 1]}
     config = {

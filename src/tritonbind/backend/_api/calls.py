@@ -31,7 +31,12 @@ class ResponseIterator:
         self._source = None if isinstance(source, InferenceResponse) else source
         self._responses = [source] if isinstance(source, InferenceResponse) else []
         self._position = 0
+        self._was_awaited = False
         self._lock = threading.Lock()
+
+    def __del__(self) -> None:
+        if self._was_awaited or self._responses:
+            self.cancel()
 
     def __iter__(self) -> Self:
         if self._source is None and self._position == len(self._responses):
@@ -71,6 +76,7 @@ class ResponseIterator:
     async def _started(self) -> Self:
         """Wait until `next` would not block."""
         if self._position == len(self._responses) and self._source:
+            self._was_awaited = True
             await self._source.wait()
             self._fetch()
         return self

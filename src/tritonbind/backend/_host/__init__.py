@@ -2,8 +2,10 @@
 
 import json
 import os
+from pathlib import Path
 
 from ... import capi
+from ..._runtime.backends import python_backend_of
 from .. import install
 from .._kinds import Kind, ModelSpec
 from .._kinds.function import repository
@@ -19,14 +21,19 @@ def open_model(
     """Pick the kind of a model that Triton has begun to load. The configurations are JSON."""
     folders = os.fsdecode(directory), os.fsdecode(backend_directory)
     spec = ModelSpec(config, json.loads(config), version, *folders, ServerHost(server))
+    settings = json.loads(backend).get("cmdline", {})
     if spec.config["backend"] == _ONNX:
         from .._kinds.onnx.model import OnnxModel
 
-        return OnnxModel(spec, json.loads(backend).get("cmdline", {}))
+        return OnnxModel(spec, settings)
     install()
-    if function := repository.find(spec.config):
+    function = repository.find(spec.config)
+    if _runs_in_workers(spec, Path(settings["backend-directory"])):
+        from .._kinds.worker.supervisor import WorkerModel
+
+        return WorkerModel(spec, function)
+    if function:
         return FunctionKind(spec, function)
-    _refuse_own_environment(spec)
     from .._kinds.source.in_process import InProcessModel
 
     return InProcessModel(spec)
@@ -41,12 +48,23 @@ def prefers_cpu(backend_name: str) -> bool:
     return not has_cuda()
 
 
-def _refuse_own_environment(spec: ModelSpec) -> None:
-    has_stub = os.path.exists(os.path.join(spec.directory, "triton_python_backend_stub"))
-    if has_stub or spec.parameter("EXECUTION_ENV_PATH") is not None:
-        cause = "a triton_python_backend_stub" if has_stub else "EXECUTION_ENV_PATH"
-        raise capi.UnsupportedError(
-            f"model {spec.name!r} has {cause}, but a model that runs in this process cannot "
-            "have a Python environment of its own: remove it and install the model's packages "
-            "here, or use python_backend='subprocess'"
+def _runs_in_workers(spec: ModelSpec, backends: Path) -> bool:
+    choice = spec.parameter("python_backend")
+    if choice not in (None, "in_process", "worker"):
+        raise capi.InvalidArgumentError(
+            f"python_backend of {spec.name!r} must be 'in_process' or 'worker', not {choice!r}"
         )
+    if spec.parameter("EXECUTION_ENV_PATH") is not None:
+        if choice == "in_process":
+            raise capi.InvalidArgumentError(
+                f"model {spec.name!r} has EXECUTION_ENV_PATH, which needs a worker, but its "
+                "python_backend is 'in_process'"
+            )
+        return True
+    # With an environment, a stub only served to match its version of Python.
+    if Path(spec.directory, "triton_python_backend_stub").exists():
+        raise capi.UnsupportedError(
+            f"model {spec.name!r} has a triton_python_backend_stub, which only NVIDIA's backend "
+            "runs: name its Python with EXECUTION_ENV_PATH, or use python_backend='subprocess'"
+        )
+    return (choice or python_backend_of(backends)) == "worker"

@@ -38,6 +38,10 @@ class ServerHost:
             raise capi.InvalidArgumentError(
                 f"model {call.model_name!r} is decoupled: call it with decoupled=True"
             )
+        settings = call.request_id, call.flags, call.correlation_id, call.timeout, call.parameters
+        wants_all = not call.outputs or call.outputs == signature.outputs.keys()
+        if wants_all and not (any(settings) or call.output_memory or parent):
+            return _Replies(model.infer(None, False, inputs=dict(inputs)))
         request = InferenceRequest(
             model,
             call.request_id,
@@ -63,7 +67,15 @@ class ServerHost:
         return self._model(name, version).ready()
 
     def is_stopping(self) -> bool:
-        return _native.server_at(self._address) is None
+        return _native.is_stopping(self._address)
+
+    def is_unloading(self, name: str, version: int) -> bool:
+        try:
+            rows = control.model_index(self._running())
+        except capi.TritonError:
+            return False
+        states = ((row["name"], row.get("version"), row.get("state")) for row in rows)
+        return (name, str(version), "UNLOADING") in states
 
     def _model(self, name: str, version: int) -> Model:
         return Model(self, name, version)

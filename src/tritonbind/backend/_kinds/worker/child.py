@@ -1,0 +1,164 @@
+"""A worker's main thread: it loads the model, and runs one instance of it."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import importlib.util
+import os
+import pickle
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Sequence
+from importlib import machinery
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+from ..._api.errors import describe
+from ..._api.place import PLACE_KEY, Place
+from ..._runner import Runner
+from .. import Kind, ModelSpec
+from ..source.model import SourceModel
+from . import numpy_platform
+from .main_loop import main_loop
+from .remote import RemoteHost, RemoteServed
+from .wire import Gone, PackedReply, Peer
+
+
+def serve(control: int, main: int, outbox: int, inbox: int) -> None:
+    """Answer the host until it has had the model finalised."""
+    peer = Peer(socket.socket(fileno=control), outbox, inbox, numpy_platform)
+    line = peer.adopt(socket.socket(fileno=main))
+    host = numpy_platform.host = RemoteHost(peer)
+    worker = peer.handler = _Worker(host)
+    threading.Thread(target=_listen, args=[peer], name="tritonbind-control", daemon=True).start()
+    # This leaves a line open for `finalize`, when a host that exits may start no more threads.
+    host.is_stopping()
+    try:
+        while not worker.is_finalized:
+            main_loop.run_until_readable(line)
+            peer.answer(line)
+    except Gone:
+        _die()
+
+
+def _listen(peer: Peer) -> None:
+    while peer.listen(1):
+        pass
+    _die()
+
+
+def _die() -> None:
+    """The host has gone. Take along whatever the model has started."""
+    os.killpg(0, signal.SIGKILL)
+
+
+class _Worker:
+    """What the host may call."""
+
+    _kind: Kind
+    _runner: Runner
+
+    def __init__(self, host: RemoteHost) -> None:
+        self._host = host
+        self.is_finalized = False
+
+    def open(self, fields: dict[str, Any], function: bytes | None) -> None:
+        spec = _OnlyModel(**fields, host=self._host)
+        self._kind = SourceModel(spec, _Script) if function is None else _unpickled(spec, function)
+
+    def complete_config(self) -> str | None:
+        return self._kind.complete_config()
+
+    def start_instance(self, config: str, name: str, kind: str, device: int) -> bool:
+        """Tells whether the model has an `is_ready`."""
+        runner = self._kind.start_instance(config, name, kind, device)
+        assert isinstance(runner, Runner)
+        self._runner = runner
+        return runner.has_readiness_check
+
+    def execute(self, requests: list[Any]) -> list[tuple[int, PackedReply]]:
+        answers: list[tuple[int, PackedReply]] = []
+        batch = [RemoteServed(self._host, answers, *request) for request in requests]
+        self._runner.execute(batch)
+        for served in batch:
+            served.answers = None
+        return answers
+
+    def require_ready(self) -> None:
+        self._runner.require_ready()
+
+    def finalize(self) -> None:
+        self.is_finalized = True
+        self._runner.finalize()
+
+    def wake(self, token: int) -> None:
+        # The task may have been cancelled, and its loop closed.
+        with contextlib.suppress(KeyError, RuntimeError):
+            self._host.waiting[token]()
+
+
+class _OnlyModel(ModelSpec):
+    """Whatever runs in this process, on whichever thread, belongs to its one instance."""
+
+    def new_place(self) -> Place:
+        place = vars(builtins)[PLACE_KEY] = super().new_place()
+        return place
+
+
+def _unpickled(spec: ModelSpec, function: bytes) -> Kind:
+    # Functions run in the host's environment, and its tritonbind converts their results.
+    from ..function.model import FunctionKind
+
+    try:
+        return FunctionKind(spec, pickle.loads(function))
+    except BaseException as error:
+        message = describe(f"the worker of model {spec.name!r} cannot rebuild its function", error)
+        raise numpy_platform.InternalError(message) from None
+
+
+class _Script:
+    """Imports a model as Python does a script: with its folders first on `sys.path`."""
+
+    def __init__(self, directories: Sequence[Path], place: Place) -> None:
+        self.place = place
+        self._folder = directories[-1]
+        sys.path[:0] = map(str, directories)
+        sys.path_hooks.insert(0, self._finder_for)
+
+    def run(self, file: Path) -> ModuleType:
+        # As a package, so that `from . import sibling` works as it does in process.
+        name = file.stem.replace(".", "_")
+        loader = _UncachedLoader(name, str(file))
+        spec = importlib.util.spec_from_file_location(
+            name, file, loader=loader, submodule_search_locations=[str(file.parent)]
+        )
+        assert spec is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        loader.exec_module(module)
+        return module
+
+    def close(self) -> None:
+        pass
+
+    def _finder_for(self, entry: str) -> machinery.FileFinder:
+        folder = Path(entry).absolute()
+        is_own = folder.is_relative_to(self._folder) and "site-packages" not in folder.parts
+        if not (is_own and folder.is_dir()):
+            raise ImportError
+        return machinery.FileFinder(
+            entry,
+            (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+            (_UncachedLoader, machinery.SOURCE_SUFFIXES),
+            (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
+        )
+
+
+class _UncachedLoader(machinery.SourceFileLoader):
+    """Bytecode misses an edit within the same second, and writing it makes a poll reload."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        return self.source_to_code(self.get_data(self.path), self.path)

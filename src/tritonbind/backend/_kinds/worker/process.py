@@ -1,0 +1,227 @@
+"""One life of a worker, as the host sees it."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import io
+import os
+import re
+import signal
+import socket
+import subprocess
+import threading
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from .... import capi
+from ..._api.errors import code_of, describe
+from ..._platform import View
+from ..._port import Host, Served
+from ..._runner import fail
+from .environment import Environment
+from .services import Services
+from .wire import Gone, Peer
+
+_BOOT = Path(__file__).with_name("boot.py")
+_SECONDS_BETWEEN_CHECKS = 0.1
+_SECONDS_TO_EXIT = 1.0
+_LONGEST_LAST_WORDS = 2**14
+
+_lifelines: weakref.WeakSet[io.FileIO] = weakref.WeakSet()
+
+
+def _close_lifelines() -> None:
+    for lifeline in _lifelines:
+        lifeline.close()
+
+
+os.register_at_fork(after_in_child=_close_lifelines)
+
+
+class Process:
+    """A worker, and a thread that watches it. `check` runs there often, and `on_end` once."""
+
+    def __init__(self, model_name: str, environment: Environment, host: Host) -> None:
+        self.check: Callable[[Process], None] = lambda _: None
+        self.on_end: Callable[[Process], None] = lambda _: None
+        self.failure: capi.TritonError | None = None
+        """What became of it, once it has ended."""
+        self.executing_since: float | None = None
+        self.is_finalizing = False
+        self._model_name = model_name
+        self._verdict: tuple[type[capi.TritonError], str] | None = None
+        self._kill_at = float("inf")
+        self._calls = 0
+        self._turn = threading.Lock()
+        self._ended = threading.Event()
+        self._spawn(environment)
+        self._services = self._peer.handler = Services(self._peer, host)
+        threading.Thread(target=self._watch, name="tritonbind-worker", daemon=True).start()
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether the host waits for something of it."""
+        return self._turn.locked() or any(served.is_open for served in self.requests())
+
+    @property
+    def progress(self) -> int:
+        """Rises with each method that returns, and each response."""
+        return self._calls + self._services.responses_sent
+
+    def requests(self) -> list[Served]:
+        return list(self._services.requests.values())
+
+    def ask(self, method: str, *arguments: object) -> Any:
+        """Call a method on the worker's main thread."""
+        with self._turn:
+            try:
+                self.executing_since = time.monotonic() if method == "execute" else None
+                result = self._peer.ask_on(self._main, method, *arguments)
+                self._calls += 1
+                return result
+            except Gone:
+                self._kill_at = min(self._kill_at, time.monotonic() + _SECONDS_TO_EXIT)
+            finally:
+                self.executing_since = None
+        raise self._final_failure()
+
+    def ask_aside(self, method: str, timeout: float) -> None:
+        """Call a method on another of its threads."""
+        try:
+            self._peer.ask(method, timeout=timeout)
+        except (Gone, TimeoutError):
+            message = f"the worker of model {self._model_name!r} did not answer in {timeout} s"
+            raise capi.UnavailableError(message) from None
+
+    def execute(self, batch: Sequence[Served]) -> None:
+        """Run a batch, and end the requests that it has answered."""
+        peer, open_requests, requests = self._peer, self._services.requests, []
+        try:
+            for served in batch:
+                key = next(self._services.keys)
+                open_requests[key] = served
+                requests.append((key, peer.pack(served.take_inputs(View)), served.details()))
+            for key, packed in self.ask("execute", requests):
+                self._answer(open_requests.pop(key, None), peer.unpack_reply(packed))
+        except (Gone, EOFError):
+            raise self._final_failure() from None
+
+    def end(self, error_type: type[capi.TritonError], reason: str) -> None:
+        """Have it write down where it is, and die."""
+        if self._verdict is None:
+            self._verdict = error_type, reason
+            self._kill_at = min(self._kill_at, time.monotonic() + _SECONDS_TO_EXIT)
+            self._process.send_signal(signal.SIGRTMAX)
+
+    def close(self, *, at_once: bool) -> None:
+        """Wait until it has ended, and see that this is soon."""
+        self._kill_at = time.monotonic() + _SECONDS_TO_EXIT
+        if at_once:
+            self._process.kill()
+        self._ended.wait()
+
+    def _answer(self, served: Served | None, reply: Any) -> None:
+        try:
+            if served is not None:
+                served.answer(reply)
+        except Exception as error:
+            assert served is not None
+            fail([served], code_of(error), describe(f"model {self._model_name!r} failed", error))
+
+    def _final_failure(self) -> capi.TritonError:
+        self._ended.wait()
+        assert self.failure is not None
+        return type(self.failure)(*self.failure.args)
+
+    def _spawn(self, environment: Environment) -> None:
+        with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
+
+            def opened(stack: contextlib.ExitStack, descriptor: int, mode: str) -> io.FileIO:
+                return stack.enter_context(io.FileIO(descriptor, mode))
+
+            def pair(kind: socket.SocketKind) -> tuple[socket.socket, socket.socket]:
+                near, far = socket.socketpair(type=kind)
+                near.setblocking(True)
+                return ours.enter_context(near), theirs.enter_context(far)
+
+            self._last_words = opened(ours, os.memfd_create("tritonbind-traceback"), "r+")
+            reader, writer = os.pipe()
+            lifeline, self._lifeline = opened(theirs, reader, "r"), opened(ours, writer, "w")
+            _lifelines.add(self._lifeline)
+            control, far_control = pair(socket.SOCK_SEQPACKET)
+            main, far_main = pair(socket.SOCK_STREAM)
+            inbox, outbox = (opened(theirs, os.memfd_create("tritonbind"), "r+") for _ in range(2))
+            shared = self._last_words, lifeline, far_control, far_main, inbox, outbox
+            descriptors = [each.fileno() for each in shared]
+            search_path = os.pathsep.join(environment.search_path)
+            self._peer = Peer(control, os.dup(outbox.fileno()), os.dup(inbox.fileno()), capi)
+            self._main = self._peer.adopt(main)
+            # In a session of its own, a terminal's Ctrl-C does not reach it.
+            self._process = subprocess.Popen(
+                [*environment.command, "-u", _BOOT, search_path, *map(str, descriptors)],
+                stdin=subprocess.DEVNULL,
+                env=environment.variables,
+                pass_fds=descriptors,
+                start_new_session=True,
+            )
+            # When the pipe closes, as it does however the host ends, the kernel kills the worker's
+            # whole group. That needs nothing of a worker that is stuck.
+            fcntl.fcntl(lifeline, fcntl.F_SETOWN, -self._process.pid)
+            fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+            ours.pop_all()
+
+    def _watch(self) -> None:
+        try:
+            next_check = 0.0
+            while self._peer.listen(_SECONDS_BETWEEN_CHECKS):
+                if (now := time.monotonic()) < next_check:
+                    continue
+                # A process that the model has started may hold the sockets open.
+                if now > self._kill_at or self._process.poll() is not None:
+                    break
+                next_check = now + _SECONDS_BETWEEN_CHECKS / 2
+                self.check(self)
+        finally:
+            self._bury()
+
+    def _bury(self) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        status = self._process.wait()
+        error_type, reason = self._verdict or (capi.InternalError, _fate(status))
+        with self._last_words, self._lifeline:
+            words = _trimmed(os.pread(self._last_words.fileno(), _LONGEST_LAST_WORDS, 0))
+        summary = f"the worker of model {self._model_name!r} {reason}"
+        self.failure = error_type(f"{summary}\n\n{words}".rstrip())
+        self._peer.close()
+        try:
+            self.on_end(self)
+            if still_open := [served for served in self.requests() if served.is_open]:
+                fail(still_open, code_of(self.failure), str(self.failure))
+            self._services.requests.clear()
+            self._services.close()
+        finally:
+            self._peer.handler = None
+            self.check = self.on_end = lambda _: None
+            with self._turn:
+                self._peer.hang_up(self._main)
+            self._ended.set()
+
+
+def _fate(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    names = {each.value: each.name for each in signal.Signals}
+    return f"was killed by {names.get(-status, f'signal {-status}')}"
+
+
+def _trimmed(last_words: bytes) -> str:
+    """Leave out the threads that only wait for the host, and the list of extension modules."""
+    noise = re.compile(r'Thread .*\n.*/wire\.py", line \d+ in (listen|_receive)|Extension modules')
+    blocks = last_words.decode(errors="backslashreplace").split("\n\n")
+    return "\n\n".join(block for block in blocks if not noise.match(block))

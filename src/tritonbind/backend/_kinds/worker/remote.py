@@ -1,0 +1,174 @@
+"""The port as a worker meets it. Each object stands for one that `services` holds in the host."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import os
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..._platform import InvalidArgumentError, UnavailableError, View
+from ..._port import Call, Details, NamedViews, Reply, Served
+from .wire import Gone, Packed, PackedReply, Peer, plain
+
+CLOSED = "the response sender is closed: its request has ended or was rescheduled"
+
+
+class Handle:
+    """Keeps an object of the host's alive."""
+
+    __slots__ = ("_peer", "key")
+
+    def __init__(self, peer: Peer, key: int) -> None:
+        self._peer = peer
+        self.key = key
+        """Zero once the host has let go of the object by itself."""
+
+    def __del__(self) -> None:
+        if self.key:
+            self._peer.tell("drop", self.key)
+
+
+class RemoteHost:
+    """A `Host`."""
+
+    def __init__(self, peer: Peer) -> None:
+        self.peer = peer
+        self.waiting: dict[int, Callable[[], object]] = {}
+        self.tokens = itertools.count()
+        self._pid = os.getpid()
+
+    def ask(self, method: str, *arguments: object) -> Any:
+        """Call the host with values that are plain already."""
+        if self._pid != os.getpid():
+            raise UnavailableError("a child of a worker cannot use its server")
+        try:
+            return self.peer.ask(method, *arguments)
+        except Gone:
+            raise UnavailableError("the server's process has stopped answering") from None
+
+    def request(self, method: str, *arguments: object) -> Any:
+        """Call the host with a model's values."""
+        return self.ask(method, *plain(arguments))
+
+    def create(self, method: str, *arguments: object) -> Handle:
+        return Handle(self.peer, self.request(method, *arguments))
+
+    def call(
+        self, call: Call, inputs: NamedViews, parent: Served | None, decoupled: bool
+    ) -> RemoteReplies:
+        # A worker cannot read GPU memory, so the preference for it stays behind.
+        fields = plain(list(vars(dataclasses.replace(call, output_memory=None)).values()))
+        parent_key = parent.key if isinstance(parent, RemoteServed) else 0
+        key = self.ask("call", fields, self.peer.pack(inputs), parent_key, bool(decoupled))
+        return RemoteReplies(self, key)
+
+    def load(self, name: str, config: str, files: Mapping[str, bytes] | None) -> None:
+        self.request("load", name, config, files)
+
+    def unload(self, name: str, with_dependents: bool) -> None:
+        self.request("unload", name, with_dependents)
+
+    def is_ready(self, name: str, version: int) -> bool:
+        return bool(self.request("is_ready", name, version))
+
+    def is_stopping(self) -> bool:
+        return bool(self.ask("is_stopping"))
+
+    def is_unloading(self, name: str, version: int) -> bool:
+        return bool(self.ask("is_unloading", name, version))
+
+
+class RemoteReplies(Handle):
+    """The `Replies` of a call."""
+
+    __slots__ = ("_host",)
+
+    def __init__(self, host: RemoteHost, key: int) -> None:
+        super().__init__(host.peer, key)
+        self._host = host
+
+    def take(self) -> tuple[Reply | None, bool]:
+        packed, is_last = self._host.ask("take", self.key)
+        if is_last:
+            self.key = 0
+        return packed and self._peer.unpack_reply(packed), is_last
+
+    async def wait(self) -> None:
+        import asyncio
+
+        loop, ready, token = asyncio.get_running_loop(), asyncio.Event(), next(self._host.tokens)
+        self._host.waiting[token] = lambda: loop.call_soon_threadsafe(ready.set)
+        try:
+            self._peer.tell("watch", self.key, token)
+            await ready.wait()
+        finally:
+            del self._host.waiting[token]
+
+    def cancel(self) -> None:
+        self._peer.tell("cancel", self.key)
+
+
+class RemoteServed(Handle):
+    """A `Served` request."""
+
+    __slots__ = ("_details", "_host", "_inputs", "_reschedules", "_was_cancelled", "answers")
+
+    def __init__(
+        self,
+        host: RemoteHost,
+        answers: list[tuple[int, PackedReply]],
+        key: int,
+        inputs: Packed,
+        details: Details,
+    ) -> None:
+        self._peer, self.key, self._host = host.peer, key, host
+        self._inputs = host.peer.unpack(inputs)
+        self._details = details
+        self._reschedules = self._was_cancelled = False
+        self.answers: list[tuple[int, PackedReply]] | None = answers
+        """What goes back with the end of `execute`; None after that."""
+
+    @property
+    def wants_reschedule(self) -> bool:
+        return self._reschedules
+
+    @wants_reschedule.setter
+    def wants_reschedule(self, wanted: bool) -> None:
+        self._host.ask("reschedule", self.key, wanted)
+        self._reschedules = wanted
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.key and self._host.ask("is_open", self.key))
+
+    def details(self) -> Details:
+        return self._details
+
+    def take_inputs(self, view_type: type[View]) -> NamedViews:
+        inputs, self._inputs = self._inputs, []
+        return inputs
+
+    def answer(self, reply: Reply) -> None:
+        if self.answers is None or not self.key or threading.get_ident() != _MAIN_THREAD:
+            return self.send(reply, True)
+        self.answers.append((self.key, self._peer.pack_reply(reply)))
+        self.key = 0
+
+    def send(self, reply: Reply | None, is_final: bool) -> None:
+        if not (key := self.key):
+            raise InvalidArgumentError(CLOSED)
+        packed = reply and self._peer.pack_reply(reply)
+        self._was_cancelled |= self._host.ask("send", key, packed, is_final)
+        if is_final:
+            self.key = 0
+
+    def is_cancelled(self) -> bool:
+        if self.key and not self._was_cancelled:
+            self._was_cancelled = self._host.ask("is_cancelled", self.key)
+        return self._was_cancelled
+
+
+_MAIN_THREAD = threading.main_thread().ident

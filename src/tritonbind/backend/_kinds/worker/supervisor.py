@@ -1,0 +1,306 @@
+"""Keeps a live worker behind each instance of a model."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import math
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from .... import capi
+from ..._api.errors import code_of
+from ..._api.monitoring import Logger
+from ..._port import Served
+from ..._runner import Instance, fail
+from .. import ModelSpec
+from .environment import Environment
+from .process import Process
+
+TIME_LIMIT_PARAMETER = "execute_timeout_seconds"
+
+_SECONDS_FOR_IS_READY = 5
+_LEAST_PATIENCE = 5.0
+_PATIENCE_AFTER_CANCEL = 0.5
+_FIRST_DELAY, _LONGEST_DELAY = 0.1, 30.0
+_CRASHES_IN_A_LOOP = 5
+_SECONDS_TO_PROVE_ITSELF = 10.0
+_MOST_SEQUENCES = 2**16
+
+
+class WorkerModel:
+    """The kind. It starts the workers of a model, and tells when one is stuck."""
+
+    def __init__(self, spec: ModelSpec, function: object = None) -> None:
+        self.spec = spec
+        self.instances: list[WorkerInstance] = []
+        self.is_abandoned = False
+        """Set when a worker had to be ended for an unload or a stop. None is started again."""
+        self._time_limit = _time_limit(spec)
+        self._longest_silence = 0.0
+        # Its repository holds a function only for as long as a model does.
+        self._original = function
+        self._function = None if function is None else _pickled(spec, function)
+        self._environment: Environment | None = Environment(spec)
+        # What auto-completion started. The first instance takes it, to import only once.
+        self._spare: Process | None = None
+
+    def complete_config(self) -> str | None:
+        if self._function is not None:
+            return None
+        self._spare = self.open(self.spawn())
+        completed: str | None = self._spare.ask("complete_config")
+        return completed
+
+    def start_instance(self, config: str, name: str, kind: str, device: int) -> WorkerInstance:
+        spare, self._spare = self._spare, None
+        return WorkerInstance(self, spare or self.open(self.spawn()), config, name, kind, device)
+
+    def close(self) -> None:
+        if self._spare is not None:
+            self._spare.close(at_once=True)
+        self._spare = self._environment = self._original = None
+
+    def spawn(self) -> Process:
+        assert self._environment is not None
+        try:
+            process = Process(self.spec.name, self._environment, self.spec.host)
+        except OSError as error:
+            message = f"the worker of model {self.spec.name!r} cannot be started: {error}"
+            raise capi.UnavailableError(message) from None
+        process.check = _Watchdog(self)
+        return process
+
+    def open(self, process: Process) -> Process:
+        """Tell a new worker its model."""
+        fields = {name: value for name, value in vars(self.spec).items() if name != "host"}
+        try:
+            process.ask("open", fields, self._function)
+        except BaseException:
+            process.close(at_once=True)
+            raise
+        return process
+
+
+class _Watchdog:
+    """Ends a worker that is over its time limit, or that holds up an unload or a stop."""
+
+    def __init__(self, model: WorkerModel) -> None:
+        self._model = model
+        self._progress = 0
+        self._silent_since = time.monotonic()
+
+    def __call__(self, process: Process) -> None:
+        model, now, limit = self._model, time.monotonic(), self._model._time_limit
+        if limit and now - (process.executing_since or now) > limit:
+            reason = f"was ended, as execute ran for more than {limit:g} s"
+            return process.end(capi.UnavailableError, reason)
+        silence = now - self._silent_since
+        if process.progress != self._progress or not process.is_busy:
+            model._longest_silence = max(model._longest_silence, silence)
+            self._progress, self._silent_since = process.progress, now
+        elif silence > _PATIENCE_AFTER_CANCEL and (verdict := self._verdict(process, silence)):
+            model.is_abandoned = model.is_abandoned or not process.is_finalizing
+            process.end(verdict, f"was ended for an unload or a stop, after {silence:.1f} s")
+
+    def _verdict(self, process: Process, silence: float) -> type[capi.TritonError] | None:
+        model, spec = self._model, self._model.spec
+        # Slow is not stuck: a model may take twice as long as it ever has.
+        patience = max(_LEAST_PATIENCE, model._time_limit or 2 * model._longest_silence)
+        if process.is_finalizing:
+            return capi.UnavailableError if silence > patience else None
+        if spec.host.is_stopping():
+            if process.executing_since and all(each.is_cancelled() for each in process.requests()):
+                return capi.CancelledError
+            return capi.UnavailableError if silence > patience else None
+        if silence > patience and spec.host.is_unloading(spec.name, spec.version):
+            return capi.UnavailableError
+        return None
+
+
+@dataclasses.dataclass
+class _Life:
+    """A worker that serves."""
+
+    process: Process
+    has_readiness_check: bool
+    sequences: dict[int | str, None] | None
+    """The sequences that began in it; None for the first worker, which has lost none."""
+    started_at: float = dataclasses.field(default_factory=time.monotonic)
+    has_served: bool = False
+
+
+class WorkerInstance(Instance):
+    """Hands batches to its worker, and starts another when that one dies."""
+
+    is_isolated = True
+
+    def __init__(self, model: WorkerModel, process: Process, *arguments: Any) -> None:
+        config = json.loads(arguments[0])
+        super().__init__(config)
+        self._model = model
+        self._arguments = arguments
+        # The direct strategy tells sequences apart by their place in the batch.
+        self._has_slots = self.has_sequences and "oldest" not in config["sequence_batching"]
+        self._changed = threading.Condition()
+        self._process = process
+        self._life: _Life | None = None
+        self._is_closing = False
+        self._crashes = 0
+        self._last_failure = ""
+        self._start(process, None)
+        model.instances.append(self)
+
+    def execute(self, batch: Sequence[Served]) -> None:
+        try:
+            life = self._life or self._stand_in(batch)
+            if life.sequences is not None:
+                batch = self._without_lost_sequences(batch, life.sequences)
+            if batch:
+                life.process.execute(batch)
+                life.has_served = True
+        except capi.TritonError as error:
+            if still_open := [served for served in batch if served.is_open]:
+                fail(still_open, code_of(error), str(error))
+
+    def require_ready(self) -> None:
+        if (life := self._life) is None:
+            if not any(each._life for each in self._model.instances):
+                raise self._no_worker()
+        elif life.has_readiness_check:
+            life.process.ask_aside("require_ready", _SECONDS_FOR_IS_READY)
+
+    def finalize(self) -> None:
+        with self._changed:
+            self._is_closing = True
+            life, process = self._life, self._process
+            self._changed.notify_all()
+        self._model.instances.remove(self)
+        if life is not None:
+            process.is_finalizing = True
+            try:
+                process.ask("finalize")
+            except capi.TritonError as error:
+                Logger.log_error(f"finalize did not finish: {error}")
+        process.close(at_once=life is None)
+
+    def _start(self, process: Process, sequences: dict[int | str, None] | None) -> None:
+        try:
+            life = _Life(process, process.ask("start_instance", *self._arguments), sequences)
+        except BaseException:
+            process.close(at_once=True)
+            raise
+        with self._changed:
+            self._life, process.on_end = life, self._on_end
+            self._changed.notify_all()
+        if process.failure is not None:
+            self._on_end(process)
+
+    def _on_end(self, process: Process) -> None:
+        with self._changed:
+            life = self._life
+            if life is None or life.process is not process:
+                return
+            self._life = None
+        if life.has_served or time.monotonic() - life.started_at > _SECONDS_TO_PROVE_ITSELF:
+            self._crashes = 0
+        if not self._is_closing:
+            self._note_crash(str(process.failure))
+            # At exit, CPython 3.12 starts no threads.
+            with contextlib.suppress(RuntimeError):
+                threading.Thread(
+                    target=self._restart, name="tritonbind-restart", daemon=True
+                ).start()
+
+    def _note_crash(self, failure: str) -> None:
+        with self._changed:
+            self._crashes += 1
+            self._last_failure = failure
+            self._changed.notify_all()
+        Logger.log_error(str(self._no_worker()) if self._crashes >= _CRASHES_IN_A_LOOP else failure)
+
+    def _delay(self) -> float:
+        doubled = _FIRST_DELAY * 2 ** min(self._crashes - 2, 16)
+        return 0 if self._crashes < 2 else min(doubled, _LONGEST_DELAY)
+
+    def _restart(self) -> None:
+        while True:
+            try:
+                with self._changed:
+                    self._changed.wait_for(lambda: self._is_closing, self._delay())
+                    if self._is_closing or self._model.is_abandoned:
+                        return
+                    process = self._process = self._model.spawn()
+                return self._start(self._model.open(process), {} if self.has_sequences else None)
+            except capi.TritonError as error:
+                if not self._is_closing:
+                    self._note_crash(str(error))
+
+    def _stand_in(self, batch: Sequence[Served]) -> _Life:
+        """With no worker of its own: another instance's, or else the next one to start."""
+        with self._changed:
+            while True:
+                candidates = [self] if self.has_sequences else [self, *self._model.instances]
+                if life := next(filter(None, (each._life for each in candidates)), None):
+                    return life
+                if all(served.is_cancelled() for served in batch):
+                    raise capi.CancelledError("the request was cancelled")
+                if self._crashes >= _CRASHES_IN_A_LOOP or self._model.is_abandoned:
+                    raise self._no_worker()
+                self._changed.wait(0.05)
+
+    def _no_worker(self) -> capi.UnavailableError:
+        summary = f"model {self._model.spec.name!r} has no live worker"
+        if self._crashes >= _CRASHES_IN_A_LOOP:
+            summary = (
+                f"instance {self._arguments[1]!r} is in a crash loop: {self._crashes} workers in a "
+                f"row have failed, and the next starts within {self._delay():g} s"
+            )
+        return capi.UnavailableError(f"{summary}. Last, {self._last_failure}")
+
+    def _without_lost_sequences(
+        self, batch: Sequence[Served], known: dict[int | str, None]
+    ) -> Sequence[Served]:
+        """Fail the requests of sequences that began in an earlier worker."""
+        lost = []
+        for served in batch:
+            _, sequence, flags, *_ = served.details()
+            # Triton fills the unused slots of a batch with requests of no sequence.
+            if sequence and sequence not in known and not flags & capi.RequestFlag.SEQUENCE_START:
+                lost.append(served)
+                continue
+            known.pop(sequence, None)
+            if not flags & capi.RequestFlag.SEQUENCE_END:
+                known[sequence] = None
+        while len(known) > _MOST_SEQUENCES:  # Those that time out never end.
+            del known[next(iter(known))]
+        if lost:
+            message = f"the sequence's state was lost, so start it again: {self._last_failure}"
+            fail(lost, capi.ErrorCode.UNAVAILABLE, message)
+        rest = [served for served in batch if served not in lost]
+        return batch if self._has_slots and rest else rest
+
+
+def _time_limit(spec: ModelSpec) -> float | None:
+    if (text := spec.parameter(TIME_LIMIT_PARAMETER)) is None:
+        return None
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise capi.InvalidArgumentError(
+        f"{TIME_LIMIT_PARAMETER} of model {spec.name!r} must be a positive number, not {text!r}"
+    )
+
+
+def _pickled(spec: ModelSpec, function: object) -> bytes:
+    import cloudpickle  # type: ignore[import-untyped]
+
+    try:
+        return bytes(cloudpickle.dumps(function))
+    except Exception as error:
+        raise capi.InvalidArgumentError(
+            f"the function of model {spec.name!r} cannot be sent to a worker: {error}"
+        ) from None

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def python_backend():
+    return "worker"

@@ -1,0 +1,237 @@
+"""What a model finds in a worker, beyond the scenarios that run on every backend."""
+
+import os
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tritonbind
+from tests import support
+from tests.backend.kinds.worker.watching import IMPORTS, OBEYS, pid_of, run, submit
+from tests.backend.writing import DECOUPLED, all_responses, ask, settings, write_python_model
+from tritonbind.backend import _platform
+from tritonbind.backend._kinds.worker import numpy_platform
+
+
+def test_the_two_platforms_have_the_same_names_and_numbers():
+    assert set(_platform.__all__) <= set(dir(numpy_platform))
+    for name in ("DataType", "ErrorCode", "LogLevel", "MemoryType", "MetricKind"):
+        assert getattr(numpy_platform, name).__members__ == getattr(_platform, name).__members__
+    assert numpy_platform.TRITON_TO_NUMPY_DTYPE == _platform.TRITON_TO_NUMPY_DTYPE
+
+
+@pytest.mark.parametrize("prefix", ["", "async "])
+def test_the_methods_run_on_the_main_thread(load, server, tmp_path, prefix):
+    model = load(f"""
+        def initialize(self, args):
+            import signal
+            signal.signal(signal.SIGUSR1, lambda *_: None)
+            self.local = threading.local()
+            self.local.value = 7
+
+        {prefix}def execute(self, requests):
+            return [out(self.local.value, threading.current_thread() is threading.main_thread())]
+
+        def finalize(self):
+            open({str(tmp_path / "seen")!r}, "w").write(str(self.local.value))
+    """)
+    assert ask(model) == [7, 1]
+    server.unload(model, wait_until_unloaded=True, polling_interval=0.002, timeout=20)
+    assert (tmp_path / "seen").read_text() == "7"
+
+
+def test_each_instance_has_a_process_without_the_extension(load):
+    model = load(OBEYS, {"instance_group": [{"count": 2, "kind": "KIND_CPU"}]}, top=IMPORTS)
+    pids = set()
+    support.wait_until(lambda: pids.add(pid_of(model)) or len(pids) == 2)
+    assert os.getpid() not in pids
+    assert not run(model, "result = 'tritonbind._native' in sys.modules")
+    assert run(model, "import tritonbind.capi; result = tritonbind.DataType.BF16") == 14
+
+
+def test_imports_work_as_in_a_script(load, repository):
+    files = {
+        "1/helper.py": "import triton_python_backend_utils\ndef double(x): return 2 * x",
+        "1/deeper/inner.py": "VALUE = 5",
+        "common.py": "VALUE = 3",
+    }
+    top = f"{IMPORTS}, common, helper, multiprocessing\nfrom . import helper as relative"
+    model = load(OBEYS, top=top, files=files)
+    code = """if True:
+        sys.path.append(pb_utils.get_model_dir() + "/deeper")
+        import inner
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            result = [common.VALUE, inner.VALUE, helper.__name__, pool.apply(helper.double, [4])]
+    """
+    assert run(model, code) == [3, 5, "helper", 8]
+    assert not list((repository / model.name).rglob("__pycache__"))
+
+
+def test_a_forked_child_cannot_use_the_channel(load):
+    model = load(OBEYS, top=IMPORTS)
+    code = """if True:
+        if not (pid := os.fork()):
+            os._exit(3 if call("identity").exec().has_error() else 0)
+        result = [os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), call("identity").exec().error()]
+    """
+    assert run(model, code) == [3, None]
+
+
+def test_a_program_that_the_model_starts_inherits_nothing(load):
+    model = load(OBEYS, top=IMPORTS)
+    code = (
+        "result = subprocess.check_output(['ls', '-l', '/proc/self/fd'], close_fds=False).decode()"
+    )
+    assert not any("memfd" in line or "socket" in line for line in run(model, code).split("\n")[4:])
+
+
+def test_any_thread_and_any_library_can_call_models(load):
+    model = load(OBEYS, top=f"{IMPORTS}, concurrent.futures")
+    code = """if True:
+        with concurrent.futures.ThreadPoolExecutor(20) as pool:
+            slowly = {"delay_ms": 10}
+            calls = pool.map(lambda _: call("identity", parameters=slowly).exec(), range(40))
+            result = sum(not each.has_error() for each in calls)
+    """
+    assert run(model, code) == 40
+
+
+def test_calls_nest_through_both_kinds(load, server, repository):
+    def forwarding(name):
+        return f"""
+            async def execute(self, requests):
+                request = pb_utils.InferenceRequest("", 0, requests[0].inputs(), ["OUT"], {name!r})
+                responses = await asyncio.gather(*(request.async_exec() for _ in range(5)))
+                return [responses[-1]]
+        """
+
+    echo = "def execute(self, requests): return [out(*given(requests[0]) + 1)]"
+    write_python_model(repository, "middle", forwarding(load(echo).name))
+    server.load("middle")
+    values = list(range(3000))
+    assert ask(load(forwarding("middle")), *values) == [value + 1 for value in values]
+    server.unload("middle")
+
+
+def test_async_streams_overlap(load):
+    model = load(
+        """
+        async def execute(self, requests):
+            self.arrived = getattr(self, "arrived", 0) + 1
+            while self.arrived < 3:
+                await asyncio.sleep(0.001)
+            requests[0].get_response_sender().send(out(self.arrived), FINAL)
+        """,
+        DECOUPLED,
+    )
+    streams = [model.infer(inputs={"IN": [0]}) for _ in range(3)]
+    assert [next(each).outputs["OUT"].as_numpy().tolist() for each in streams] == [[3]] * 3
+
+
+@pytest.mark.parametrize("prefix", ["", "async "])
+def test_is_ready_is_asked_while_execute_runs(load, tmp_path, prefix):
+    answer = tmp_path / "answer"
+    model = load(f"""
+        {prefix}def is_ready(self):
+            return eval(open({str(answer)!r}).read())
+
+        def execute(self, requests):
+            open({str(answer)!r}, "w").write("True")
+            while not requests[0].is_cancelled():
+                time.sleep(0.002)
+            return [out(1)]
+    """)
+    responses = model.infer(inputs={"IN": [0]}, raise_on_error=False)
+    support.wait_until(model.ready)
+    answers = [answer.write_text(text) and model.ready() for text in ("False", "1 / 0", "True")]
+    assert answers == [False, False, True]
+    responses.cancel()
+
+
+def test_tensors_of_any_layout_and_type(load):
+    types = {"IN": "TYPE_BF16", "OUT": "TYPE_BF16"}
+    tensors = [{"name": name, "data_type": kind, "dims": [-1]} for name, kind in types.items()]
+    model = load(OBEYS, {"input": tensors[:1], "output": tensors[1:]}, top=IMPORTS)
+    values = np.arange(5000).astype(ml_dtypes.bfloat16)
+    code = """if True:
+        for array in [
+            np.arange(6.0).reshape(2, 3).T,
+            np.arange(3, dtype=">i4"),
+            np.broadcast_to(np.float16(1), (2, 2)),
+            np.frombuffer(b"\\1\\0", bool),
+            np.array(5, np.longlong),
+            np.zeros((0, 3)),
+        ]:
+            for tensor in pb_utils.Tensor("x", array), pb_utils.Tensor.from_dlpack("x", array):
+                assert tensor.shape() == list(array.shape)
+                again = pb_utils.Tensor.from_dlpack("y", tensor.to_dlpack())
+                assert again.as_numpy().tolist() == np.from_dlpack(again).tolist() == array.tolist()
+        tensor = pb_utils.Tensor.from_dlpack(np.str_("OUT"), request.inputs()[0].to_dlpack())
+        response = pb_utils.InferenceResponse([tensor], parameters={"x": np.float64(0.5)})
+    """
+    response = submit(model, code, inputs={"IN": values}).result(timeout=60)
+    assert np.array_equal(response.outputs["OUT"].as_numpy(), values)
+    assert response.parameters == {"x": 0.5}
+
+
+def test_a_slow_reader_holds_up_only_its_own_sender(load):
+    model = load(
+        """
+        def execute(self, requests):
+            def send(sender):
+                for number in range(20):
+                    sender.send(out(number))
+                sender.send(flags=FINAL)
+
+            threading.Thread(target=send, args=[requests[0].get_response_sender()]).start()
+        """,
+        DECOUPLED,
+    )
+    stalled = model.infer(inputs={"IN": [0]}, max_buffered=1)
+    assert len(all_responses(model)) == len(list(stalled)) == 21
+
+
+@pytest.mark.parametrize(
+    "parameters, message",
+    [
+        (settings(execute_timeout_seconds="soon"), "must be a positive number, not 'soon'"),
+        (settings(execute_timeout_seconds=0), "must be a positive number"),
+    ],
+)
+def test_bad_parameters_are_named(load, parameters, message):
+    with pytest.raises(tritonbind.TritonError, match=message):
+        load("pass", {"parameters": parameters})
+
+
+@pytest.mark.parametrize("python_backend", ["in_process"])
+def test_an_unknown_backend_is_named(load):
+    with pytest.raises(tritonbind.TritonError, match="'in_process' or 'worker', not 'workers'"):
+        load("pass", {"parameters": settings(python_backend="workers")})
+
+
+def test_a_script_without_a_guard_mixes_both_kinds(tmp_path):
+    body = """
+        def execute(self, requests):
+            pb_utils.Logger.log_warn("é")
+            return [out(os.getpid())]
+    """
+    write_python_model(tmp_path / "models", "default", body)
+    here = {"parameters": settings(python_backend="in_process")}
+    write_python_model(tmp_path / "models", "here", body, here)
+    (tmp_path / "sibling.py").write_text("import os\ndef pid(x): return [os.getpid()]")
+    (tmp_path / "main.py").write_text("""
+import os, socket, sibling, tritonbind
+from tests.backend.writing import ask
+
+print("started")
+socket.setdefaulttimeout(0.001)
+logged = []
+options = {"log_warn": True, "log_callback": lambda *record: logged.append(record)}
+with tritonbind.Server(model_repository="models", python_backend="worker", **options) as server:
+    server.add_model("function", sibling.pid, inputs={"IN": "FP32"}, outputs={"OUT": "FP32"})
+    print([ask(server.model(name)) == [os.getpid()] for name in ("default", "here", "function")])
+print([level.name for level, file, _, _, text in logged if (file, text) == ("model.py", "é")])
+""")
+    lines = support.run_python("main.py", cwd=tmp_path).stdout.splitlines()
+    assert lines == ["started", "[False, True, False]", "['WARN', 'WARN']"]
