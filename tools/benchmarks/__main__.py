@@ -10,11 +10,6 @@ from tools.benchmarks.chart import bar_chart
 from tools.benchmarks.comparison import CASES, compare, import_times
 
 
-def cell(figure):
-    digits = 3 if figure.median < 1 else 1 if figure.median < 1000 else 0
-    return f"{figure.median:,.{digits}f} ±{figure.spread / 2:.0%} ({figure.cpu:,.{digits}f})"
-
-
 def main():
     everything = [*(case.key for case in CASES), "import", "scaling"]
     parser = argparse.ArgumentParser(prog="tools/benchmark", description=__doc__)
@@ -37,8 +32,8 @@ def main():
     for case, figures in compare(cases, arguments.rounds):
         own, baseline, c = figures["own"], figures["baseline"], figures.get("c")
         ratios[case.title] = ratio = baseline.median / own.median
-        against_c = f"{cell(c)} | {own.median / c.median:.2f}x" if c else " | "
-        print(f"| {case.title} | {cell(own)} | {cell(baseline)} | {ratio:.1f}x | {against_c} |")
+        against_c = f"{c} | {own.median / c.median:.2f}x" if c else " | "
+        print(f"| {case.title} | {own} | {baseline} | {ratio:.1f}x | {against_c} |")
     print()
     if arguments.chart and ratios:
         arguments.chart.write_text(bar_chart(ratios))

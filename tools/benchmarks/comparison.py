@@ -61,6 +61,10 @@ class Figure(NamedTuple):
     spread: float  # The interquartile range, as a share of the median.
     cpu: float
 
+    def __str__(self):
+        digits = 3 if self.median < 1 else 1 if self.median < 1000 else 0
+        return f"{self.median:,.{digits}f} ±{self.spread / 2:.0%} ({self.cpu:,.{digits}f})"
+
     @staticmethod
     def of(samples):
         low, median, high = statistics.quantiles([each["wall"] for each in samples], n=4)
@@ -79,13 +83,13 @@ def compare(cases, rounds):
         }
         try:
             for case in cases:
-                yield case, _interleave(case, stacks, rounds)
+                yield case, interleave(case, stacks, rounds)
         finally:
             for stack in stacks.values():
                 stack.close()
 
 
-def _interleave(case, stacks, rounds):
+def interleave(case, stacks, rounds):
     runners = {"own": (stacks["own"], "python"), "baseline": (stacks[case.baseline], "python")}
     if case.has_c:
         runners["c"] = (stacks["own"], "c")

@@ -54,17 +54,20 @@ def _c_loop():
     return built_once("c_loop", [source.read_bytes()], build) / "c_loop.so"
 
 
-def write_models(folder, with_minilm):
-    write_repository(folder, "identity", "stream")
+def python_config(instances=1):
     tensor = {"data_type": "TYPE_FP32", "dims": [-1]}
-    config = {
+    return {
         "backend": "python",
         "input": [{"name": "INPUT0", **tensor}],
         "output": [{"name": "OUTPUT0", **tensor}],
-        "instance_group": [{"kind": "KIND_CPU"}],
+        "instance_group": [{"kind": "KIND_CPU", "count": instances}],
     }
+
+
+def write_models(folder, with_minilm):
+    write_repository(folder, "identity", "stream")
     source = (_HERE / "identity_model.py").read_text()
-    write_model(folder, "python_identity", config, files={"1/model.py": source})
+    write_model(folder, "python_identity", python_config(), files={"1/model.py": source})
     if with_minilm:
         shutil.copytree(ROOT / "docs/examples/minilm/models", folder, dirs_exist_ok=True)
 
@@ -79,8 +82,8 @@ def _backends(python_backend):
 class Stack:
     """A worker process, started when it is first needed."""
 
-    def __init__(self, package, python_backend, repository):
-        self._arguments = package, python_backend, repository
+    def __init__(self, package, python_backend, repository, **options):
+        self._arguments = package, python_backend, repository, options
         self._process = None
 
     def measure(self, client, workload, count, arguments):
@@ -98,13 +101,14 @@ class Stack:
             self._process.communicate(timeout=60)
 
     @staticmethod
-    def _start(package, python_backend, repository):
+    def _start(package, python_backend, repository, more_options):
         options = {
             "model_repository": str(repository),
             "backend_directory": _backends(python_backend),
             "gpu_metrics": False,
             "pinned_memory_pool_size": 0,
             "log_error": False,
+            **more_options,
         }
         settings = {"package": package, "options": options, "c_loop": str(_c_loop())}
         return subprocess.Popen(

@@ -69,6 +69,11 @@ class PythonClient:
         yield
         yield asyncio.run(main())
 
+    def loads(self, count, name):
+        self.server.unload(name, wait_until_unloaded=True)
+        yield
+        yield sum(self.server.load(name).ready() for _ in range(count))
+
     def encode(self, count):
         elements = numpy.array([b"%020d" % i for i in range(count)], object)
         yield
