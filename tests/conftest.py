@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from tests import support
-from tests.support.environments import HAS_NUMPY_1
+from tests.support.environments import HAS_NUMPY_1, core_version, has_plugins
 
 
 def pytest_addoption(parser):
@@ -21,10 +21,16 @@ def pytest_configure():
 def pytest_collection_modifyitems(config, items):
     runs = {"packaging": config.getoption("--packaging"), "nvidia_python_backend": HAS_NUMPY_1}
     runs["integration"] = config.getoption("--integration")
+    runs["local_cache"] = has_plugins()
+
+    def allows(marker):
+        if marker.name == "core_since":
+            return core_version() >= marker.args
+        return runs.get(marker.name, True)
+
     kept, dropped = [], []
     for item in items:
-        wanted = all(runs.get(marker.name, True) for marker in item.iter_markers())
-        (kept if wanted else dropped).append(item)
+        (kept if all(map(allows, item.iter_markers())) else dropped).append(item)
     config.hook.pytest_deselected(items=dropped)
     items[:] = kept
 

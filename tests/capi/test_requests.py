@@ -155,6 +155,7 @@ def test_a_released_request_is_reusable_with_its_callbacks(server, model):
         refill_and_submit(server, request, inbox, floats(1, 2))
 
 
+@pytest.mark.local_cache
 @isolated
 def test_reuse_gets_no_stale_cache_entry_and_does_not_hold_up_a_stop():
     options = make_options("cached", "ensemble")

@@ -32,6 +32,7 @@ Activity, Level, Kind = capi.InferenceTraceActivity, capi.InferenceTraceLevel, c
 MODELS = ["identity", "echo", "labels", "priority", "pair", "stream", "ensemble", "cached"]
 
 
+@pytest.mark.local_cache
 @isolated
 def test_nothing_is_missed(tmp_path):
     unused = watch_members()

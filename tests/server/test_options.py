@@ -168,6 +168,7 @@ def test_startup_models_are_not_ignored_outside_explicit_mode(make_server):
         make_server("identity", model_control_mode="none").start()
 
 
+@pytest.mark.local_cache
 def test_the_cache_works_again_after_a_restart_with_old_objects_held(run_program):
     finished = run_program("""
         held = []

@@ -4,8 +4,12 @@ import functools
 import os
 import subprocess
 import sys
+from pathlib import Path
+
+from tritonbind._runtime.layout import Runtime
 
 from .paths import built_once
+from .scripts import run_script
 
 HAS_NUMPY_1 = sys.version_info < (3, 13)  # NumPy 1.26 has no wheels for later versions.
 
@@ -33,6 +37,19 @@ def old_core():
     return install(Wheel("0.4.2", _API_1_25_HASHES))
 
 
+@functools.cache
+def core_version():
+    """Of the core under test, such as (2, 51). A child asks, so that this process stays clean."""
+    program = "import tritonbind; print(tritonbind.Server().start().metadata()['version'])"
+    return tuple(map(int, run_script(program).stdout.split(".")[:2]))
+
+
+def has_plugins():
+    """Whether the core under test comes with NVIDIA's cache and backend, as a built one does not."""
+    library = os.environ.get("TRITONBIND_LIBRARY")
+    return not library or Runtime(Path(library).resolve(), "").cache_directory.is_dir()
+
+
 def nvidia_backend_env():
     """The `env` of a `run_script` whose Python models run on NVIDIA's backend, with NumPy 1.26."""
 
@@ -42,4 +59,5 @@ def nvidia_backend_env():
 
     folder = built_once("numpy1", [_NUMPY_1, sys.implementation.cache_tag], build)
     path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
-    return {"PYTHONPATH": path, "TRITONBIND_PYTHON_BACKEND": "subprocess"}
+    env = {"PYTHONPATH": path, "TRITONBIND_PYTHON_BACKEND": "subprocess"}
+    return env if has_plugins() else env | {"TRITONBIND_LIBRARY": str(pip_core())}
