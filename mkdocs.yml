@@ -47,6 +47,7 @@ nav:
       - Model configurations: configs.md
       - Tensors: tensors.md
       - Streaming and asyncio: streaming.md
+      - A data set through a model: bulk.md
       - Python models: python-models.md
       - Observability: observability.md
       - The shell: shell.md

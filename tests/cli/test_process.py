@@ -1,10 +1,14 @@
 """What only a process of its own can show."""
 
 import contextlib
+import fcntl
 import json
+import os
 import signal
+import struct
 import subprocess
 import sys
+import termios
 import threading
 
 import pytest
@@ -56,6 +60,20 @@ def test_a_stream_is_printed_as_it_comes_and_ends_quietly(infer, ending):
         else:
             process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 128 + ending)
+
+
+def test_a_terminal_gets_a_progress_bar_and_the_results_stay_clean(infer, tmp_path):
+    (tmp_path / "rows").write_text('{"INPUT0": 1}\n\n' * 3)
+    screen, terminal = os.openpty()
+    # Rows and columns: a terminal of no size has no room for a bar.
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
+    with open(screen, "rb", buffering=0) as shown, open(terminal, "wb") as stderr:
+        command = [sys.executable, *infer, "identity", "--requests", tmp_path / "rows", "--json"]
+        results = subprocess.check_output(command, stderr=stderr, timeout=60)
+        stderr.write(b"\n")
+        stderr.flush()
+        assert b"3/3" in shown.read(4096)
+    assert [json.loads(line)["line"] for line in results.splitlines()] == [1, 3, 5]
 
 
 def test_ctrl_c_does_not_wait_for_a_load(tmp_path):

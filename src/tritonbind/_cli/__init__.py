@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from .._runtime import RuntimeSetupError
 
 _COMMANDS = {
-    "infer": "send one request to a model, and print or save its outputs",
+    "infer": "send requests to a model, and print or save its outputs",
     "models": "list a repository's models, with their inputs, outputs and failures",
     "serve": "serve a repository over HTTP and gRPC, like NVIDIA's tritonserver program",
     "runtime": "fetch NVIDIA's Triton runtime into your cache",

@@ -69,17 +69,14 @@ def assignment(argument: str) -> tuple[str, str]:
 def read(arguments: argparse.Namespace) -> dict[str, Any]:
     """Arrays, parsed JSON and strings, by input name."""
     sources = [source for option, _, source in arguments.named_inputs if option != "--text"]
-    if [*sources, *arguments.inputs].count("-") > 1:
+    if [*sources, *arguments.inputs, arguments.requests].count("-") > 1:
         raise CommandError("standard input can be read only once")
     given: list[tuple[str, Any]] = []
     for source in arguments.inputs:
-        with _naming("--inputs"):
-            members = _read_value(source)
-            if not isinstance(members, dict):
-                raise ValueError('expected a JSON object, such as {"NAME": [1, 2]}')
-        given.extend(members.items())
+        with naming("--inputs"):
+            given.extend(require_object(_read_value(source)).items())
     for option, name, source in arguments.named_inputs:
-        with _naming(f"input {name!r}"):
+        with naming(f"input {name!r}"):
             is_value = option == "--input"
             given.append((name, _read_value(source) if is_value else _read_strings(option, source)))
     values: dict[str, Any] = {}
@@ -91,6 +88,12 @@ def read(arguments: argparse.Namespace) -> dict[str, Any]:
         else:
             raise CommandError(f"input {name!r} was given twice")
     return values
+
+
+def require_object(value: object) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ValueError('expected a JSON object, such as {"NAME": [1, 2]}')
+    return value
 
 
 def _read_bytes(source: str) -> bytes:
@@ -140,7 +143,9 @@ def _read_strings(option: str, source: str) -> _Strings:
     return _Strings(text.removesuffix("\n").encode() for text in texts)
 
 
-def to_tensors(values: dict[str, Any], model: dict[str, Any]) -> dict[str, Tensor]:
+def to_tensors(
+    values: dict[str, Any], model: dict[str, Any], *, partial: bool = False
+) -> dict[str, Tensor]:
     """Give each value the type and rank that the described model wants."""
     inputs = {each["name"]: each for each in model["inputs"]}
     for name in values:
@@ -148,18 +153,18 @@ def to_tensors(values: dict[str, Any], model: dict[str, Any]) -> dict[str, Tenso
             raise CommandError(f"the model has no input {name!r}; it has {listed(list(inputs))}")
     tensors = {}
     for name, wanted in inputs.items():
-        with _naming(f"input {name!r} ({wanted['datatype']} {wanted['shape']})"):
+        with naming(f"input {name!r} ({wanted['datatype']} {wanted['shape']})"):
             if name in values:
                 tensor = _cast(values[name], to_data_type(wanted["datatype"]))
                 shape = _fit(tensor.shape, wanted["shape"], model["max_batch_size"] > 0)
                 tensors[name] = Tensor(tensor.data_type, shape, tensor)
-            elif not wanted["optional"]:
+            elif not (partial or wanted["optional"]):
                 raise ValueError("it is required, and was not given")
     return tensors
 
 
 def _cast(value: Any, data_type: DataType) -> Tensor:
-    if isinstance(value, numpy.ndarray):
+    if isinstance(value, numpy.ndarray | Tensor):
         return Tensor.from_object(value, data_type)
     if isinstance(value, _Strings):
         if data_type is not DataType.BYTES:
@@ -183,7 +188,7 @@ def _fit(shape: Sequence[int], wanted: Sequence[int], is_batched: bool) -> tuple
 
 
 @contextlib.contextmanager
-def _naming(subject: str) -> Iterator[None]:
+def naming(subject: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, TritonError) as error:

@@ -21,20 +21,20 @@ _NO_SEQUENCE = {"sequence_id": 0, "sequence_start": False, "sequence_end": False
 class Folder:
     """Saves each output in a file of its own, and never replaces a file."""
 
-    def __init__(self, path: Path, outputs: Iterable[str], streams: bool) -> None:
+    def __init__(self, path: Path, outputs: Iterable[str], numbered: bool) -> None:
         self._path = path
-        self._streams = streams
+        self._numbered = numbered
         path.mkdir(parents=True, exist_ok=True)
         # Found now, a clash does not waste the inference.
         stems = "|".join(re.escape(_stem(name)) for name in outputs)
-        number = r"\.\d{6,}" if streams else ""
+        number = r"\.\d{6,}" if numbered else ""
         taken = re.compile(rf"({stems}){number}\.(npy|json)")
         for file in sorted(path.iterdir()):
             if taken.fullmatch(file.name):
                 raise CommandError(f"{str(file)!r} exists: remove it, or save to another folder")
 
     def save(self, name: str, index: int, array: NDArray[Any]) -> Path:
-        stem = f"{_stem(name)}.{index:06}" if self._streams else _stem(name)
+        stem = f"{_stem(name)}.{index:06}" if self._numbered else _stem(name)
         # A .npy file holds arbitrary bytes only as a pickle.
         is_bytes = array.dtype.kind == "O"
         path = self._path / f"{stem}.{'json' if is_bytes else 'npy'}"
@@ -50,8 +50,18 @@ def _stem(name: str) -> str:
     return _UNSAFE_IN_FILE_NAME.sub(lambda match: f"%{ord(match[0]):02X}", name)
 
 
-def render(response: InferenceResponse, index: int, folder: Folder | None, as_json: bool) -> str:
-    """The text for one response, whose outputs are first saved if there is a folder."""
+def render(
+    response: InferenceResponse,
+    index: int,
+    folder: Folder | None,
+    as_json: bool,
+    *,
+    is_line: bool = False,
+) -> str:
+    """The text for one response, whose outputs are first saved if there is a folder.
+
+    `index` is its place in a stream, or with `is_line` the line that it answers, which is shown.
+    """
     outputs: dict[str, dict[str, Any]] = {}
     for name, tensor in sorted(response.outputs.items()):
         array = _to_array(tensor)
@@ -71,6 +81,7 @@ def render(response: InferenceResponse, index: int, folder: Folder | None, as_js
         return dumps(
             {
                 "format_version": FORMAT_VERSION,
+                **({"line": index} if is_line else {}),
                 **model,
                 "outputs": outputs,
                 "parameters": parameters,
@@ -80,7 +91,9 @@ def render(response: InferenceResponse, index: int, folder: Folder | None, as_js
         f"{name} {each['datatype']} {each['shape']}: {each.get('file') or dumps(each['data'])}"
         for name, each in outputs.items()
     ]
-    return "\n".join([*lines, f"parameters: {dumps(parameters)}"] if parameters else lines)
+    if parameters:
+        lines.append(f"parameters: {dumps(parameters)}")
+    return "\n".join(f"line {index}: {text}" if is_line else text for text in lines)
 
 
 def _to_array(tensor: Tensor) -> NDArray[Any]:
