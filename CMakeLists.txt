@@ -32,11 +32,14 @@ install(TARGETS _native LIBRARY DESTINATION tritonbind)
 # Triton opens a backend as NAME/libtriton_NAME.so, and may refuse a link that leaves that folder.
 # Each of these libraries is empty, and depends on the extension, where dlsym finds the entry points.
 file(CONFIGURE OUTPUT empty.cpp CONTENT "")
-foreach(backend python onnxruntime)
-  add_library(triton_${backend} MODULE ${CMAKE_BINARY_DIR}/empty.cpp)
-  add_dependencies(triton_${backend} _native)
-  target_link_options(triton_${backend} PRIVATE
+function(add_plugin library folder)
+  add_library(${library} MODULE ${CMAKE_BINARY_DIR}/empty.cpp)
+  add_dependencies(${library} _native)
+  target_link_options(${library} PRIVATE
                       -L$<TARGET_FILE_DIR:_native> LINKER:--no-as-needed -l:$<TARGET_FILE_NAME:_native>)
-  set_target_properties(triton_${backend} PROPERTIES INSTALL_RPATH $ORIGIN/../..)
-  install(TARGETS triton_${backend} LIBRARY DESTINATION tritonbind/_backends/${backend})
-endforeach()
+  set_target_properties(${library} PROPERTIES INSTALL_RPATH $ORIGIN/../..)
+  install(TARGETS ${library} LIBRARY DESTINATION tritonbind/${folder})
+endfunction()
+add_plugin(triton_python _backends/python)
+add_plugin(triton_onnxruntime _backends/onnxruntime)
+add_plugin(tritoncache_tritonbind _caches/tritonbind)

@@ -196,6 +196,8 @@ class RequestSettings(metaclass=NativeType):
         is_batched: bool = False,
         max_buffered: int = 0,
         submit_may_block: bool = False,
+        has_cached_steps: bool = False,
+        bytes_tell_steps: bool = False,
     ) -> None: ...
 
 @disjoint_base

@@ -98,6 +98,7 @@ void FillResponse(const Job& job, TRITONBACKEND_Request* request,
     input.CopyTo(AddOutput(response, name, input.layout));
   });
   SetParameters(response, job.parameters);
+  job.FailIfAsked(1);
 }
 
 // The responses of a decoupled model. Its factory keeps the model loaded.

@@ -130,8 +130,9 @@ def test_the_wheel_holds_the_package_and_nothing_else(wheel):
     pb_utils = "triton_python_backend_utils"
     assert folders == {"tritonbind", *(f"{pb_utils}{end}" for end in ("-stubs", ".dylib"))}
     assert {"tritonbind/py.typed", "tritonbind/_codegen/snapshots/tritonserver.json"} <= set(names)
-    *backends, extension = sorted(name for name in names if name.endswith(".so"))
+    *backends, cache, extension = sorted(name for name in names if name.endswith(".so"))
     assert extension.startswith("tritonbind/_native.")
+    assert cache == "tritonbind/_caches/tritonbind/libtritoncache_tritonbind.so"
     assert backends == [
         f"tritonbind/_backends/{name}/libtriton_{name}.so" for name in ("onnxruntime", "python")
     ]

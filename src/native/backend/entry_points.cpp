@@ -3,11 +3,10 @@
 
 #include "backend/backend.h"
 #include "backend/instance.h"
+#include "binding/entry_point.h"
 #include "guards/new_threads.h"
 #include "python/hooks.h"
 #include "tritonserver_handles.h"
-
-#define TB_ENTRY_POINT extern "C" __attribute__((visibility("default"))) TRITONSERVER_Error*
 
 using namespace tb;
 using namespace tb::backend;

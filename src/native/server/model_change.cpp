@@ -1,5 +1,6 @@
 #include "server/model_change.h"
 
+#include "guards/cache_keys.h"
 #include "guards/failed_reload.h"
 #include "guards/replaced_records.h"
 
@@ -102,6 +103,7 @@ ModelChange::~ModelChange() {
   if (escapes_ != Symbol::escapes()) server_->has_locked_models_ = true;
   note_outcome();
   ++server_->generation_;
+  if (change_ == Change::load) cache_keys::forget_answers();
   server_->release_unloaded_models();
   server_->changes_.end(model_);
 }

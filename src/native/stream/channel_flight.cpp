@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "guards/blocking_submit.h"
+#include "guards/cached_failures.h"
 #include "tensor/bytes_codec.h"
 #include "tensor/tensor_import.h"
 
@@ -26,6 +27,20 @@ bool keep_only(const std::vector<std::string>& names, std::vector<OutputData>& o
   };
   outputs.erase(std::remove_if(outputs.begin(), outputs.end(), is_unwanted), outputs.end());
   return !outputs.empty();
+}
+
+// All but the inputs' bytes that an answer may depend on, in whatever order it was given.
+size_t digest_of(const std::string& model, const RequestSettings& settings,
+                 const std::vector<Input>& inputs) {
+  const std::hash<std::string> hash;
+  size_t digest = hash("model " + model);
+  for (const Input& input : inputs) digest += hash(describe(input.tensor.shape) + input.name);
+  for (const auto& [name, value] : settings.parameters) {
+    const size_t content = std::hash<ParameterValue>{}(value);
+    digest += hash(std::to_string(value.index()) + ' ' + std::to_string(content) + ' ' + name);
+  }
+  for (const std::string& name : settings.outputs) digest += hash("output " + name);
+  return digest;
 }
 
 }  // namespace
@@ -59,6 +74,7 @@ ChannelFlight::ChannelFlight(ServerRef server, ModelId model, const SettingsRef&
 
 void ChannelFlight::submit(TRITONSERVER_InferenceTrace* trace, const TraceParent* parent) {
   std::vector<Input> given = std::move(unsent_);
+  cache_requester_.emplace(settings_->cached_steps);
   TRITONSERVER_InferenceRequest* request = open(model_);
   settings_->apply(request);
   inputs.reserve(given.size());
@@ -69,7 +85,9 @@ void ChannelFlight::submit(TRITONSERVER_InferenceTrace* trace, const TraceParent
     check(c::InferenceRequestAppendInputData(request, name.c_str(), memory.data, memory.size,
                                              memory.type, memory.type_id));
   }
-  launch(parent && !trace ? parent->spawn_child() : trace);
+  if (parent && !trace) trace = parent->spawn_child();
+  cache_requester_->run([&] { launch(trace); },
+                        [&] { return digest_of(model_.name, *settings_, given); });
 }
 
 void ChannelFlight::submit_or_fail(TRITONSERVER_InferenceTrace* trace,
@@ -107,6 +125,9 @@ void ChannelFlight::on_response(TRITONSERVER_InferenceResponse* response, uint32
   bool is_wanted = true;
   if (response) {
     try {
+      if (cache_requester_->has_missed() && is_failure_with_outputs(response)) {
+        cache_keys::forget_answers();
+      }
       delivery->read(response, allocator);
       delivery->rankings = classify(settings_->classification, *delivery, response);
       if (settings_->computes_all) is_wanted = keep_only(settings_->outputs, delivery->outputs);
@@ -116,6 +137,8 @@ void ChannelFlight::on_response(TRITONSERVER_InferenceResponse* response, uint32
     }
     ignore(c::InferenceResponseDelete(response));
   }
+  // After a failure, other steps of an ensemble may still be running.
+  if (is_final && !delivery->error) cache_requester_->finish();
   if (is_wanted || is_final) deliver(std::move(delivery));
 }
 

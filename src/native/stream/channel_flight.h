@@ -47,6 +47,7 @@ class ChannelFlight : public Flight {
   std::vector<Input> unsent_;
   const std::shared_ptr<Channel> channel_;
   const std::optional<size_t> tag_;
+  std::optional<cache_keys::Requester> cache_requester_;
   std::atomic<int64_t> version_;  // For a FINAL that comes with no response.
   std::atomic<bool> has_delivered_{false};
 };

@@ -8,7 +8,7 @@ namespace {
 void construct(SettingsRef* self, nb::handle id, uint32_t flags, nb::handle correlation_id,
                uint64_t priority, uint64_t timeout, nb::dict parameters, nb::iterable outputs,
                bool computes_all, nb::dict top_k, bool is_batched, size_t max_buffered,
-               bool submit_may_block) {
+               bool submit_may_block, bool has_cached_steps, bool bytes_tell_steps) {
   require_known_bits(flags, kKnownBits<TRITONSERVER_RequestFlag>, "flags");
   RequestSettings settings;
   settings.id = to_text(id, "request_id");
@@ -31,6 +31,12 @@ void construct(SettingsRef* self, nb::handle id, uint32_t flags, nb::handle corr
   settings.max_buffered = max_buffered;
   settings.computes_all = computes_all;
   settings.submit_may_block = submit_may_block;
+  if (has_cached_steps) {
+    // An ensemble hands its parameters on, and asks its steps only for what it needs.
+    const bool is_told =
+        bytes_tell_steps && settings.parameters.empty() && settings.outputs.empty();
+    settings.cached_steps = is_told ? cache_keys::Steps::kToldByBytes : cache_keys::Steps::kUntold;
+  }
   new (self) SettingsRef{std::make_shared<const RequestSettings>(std::move(settings))};
 }
 
@@ -58,7 +64,8 @@ void bind_settings(nb::module_& module) {
       .def("__init__", construct, nb::kw_only(), "request_id"_a = "", "flags"_a = 0,
            "correlation_id"_a = 0, "priority"_a = 0, "timeout"_a = 0, "parameters"_a = nb::dict(),
            "outputs"_a = nb::tuple(), "computes_all"_a = false, "top_k"_a = nb::dict(),
-           "is_batched"_a = false, "max_buffered"_a = 0, "submit_may_block"_a = false);
+           "is_batched"_a = false, "max_buffered"_a = 0, "submit_may_block"_a = false,
+           "has_cached_steps"_a = false, "bytes_tell_steps"_a = false);
 }
 
 }  // namespace tb

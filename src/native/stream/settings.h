@@ -1,6 +1,7 @@
 // Everything about a request but its model and inputs.
 #pragma once
 
+#include "guards/cache_keys.h"
 #include "stream/classification.h"
 
 namespace tb {
@@ -25,6 +26,7 @@ struct RequestSettings {
   ClassificationRequest classification;
   size_t max_buffered = 0;
   bool submit_may_block = false;
+  cache_keys::Steps cached_steps = cache_keys::Steps::kUncached;
 };
 
 // As Python holds them. Any number of requests may share them.

@@ -22,7 +22,8 @@ constexpr std::chrono::microseconds kSlowRow{100};
 void copy_lent_memory(std::vector<Input>& inputs) {
   for (Input& input : inputs) {
     Memory& memory = input.tensor.memory;
-    if (!memory.on_host()) continue;
+    const bool is_our_copy = !memory.owner && memory.block.use_count() == 1;
+    if (is_our_copy || !memory.on_host()) continue;
     Memory copy = allocate_memory(memory.size);
     if (memory.size) std::memcpy(copy.data, memory.data, memory.size);
     memory = std::move(copy);

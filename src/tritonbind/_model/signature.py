@@ -11,7 +11,7 @@ from .._tensor.dtypes import to_data_type
 from .._tensor.tensor import Tensor, TensorLike, from_typed, has_own_type
 from ..capi import DataType, InvalidArgumentError, Server, TritonError
 from ..config import FullModelConfig
-from .ensemble import Step, steps_of
+from .ensemble import Hazards, Step, hazards_of, steps_of
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,10 @@ class Signature:
     is_decoupled: bool
     priority_levels: int | None
     steps: list[Step]
-    submit_may_block: bool
+    is_cached: bool
+    # Whether the bytes of the inputs leave only one shape possible.
+    bytes_tell_shapes: bool
+    hazards: Hazards
     default_settings: _native.RequestSettings
 
     def convert(self, name: str, value: TensorLike) -> Tensor:
@@ -77,7 +80,7 @@ def _read(server: Server, name: str, version: int, generation: int) -> Signature
     is_batched = config["max_batch_size"] > 0
     levels = int(config.get("dynamic_batching", {}).get("priority_levels", 0))
     steps = steps_of(config)
-    may_block = _has_inflight_limit(config) or any(_may_block(server, step) for step in steps)
+    hazards = hazards_of(config, [(step, _signature_if_any(server, step)) for step in steps])
     return Signature(
         generation,
         {
@@ -90,19 +93,16 @@ def _read(server: Server, name: str, version: int, generation: int) -> Signature
         # An ensemble hands the priority on to its steps.
         None if steps else levels,
         steps,
-        may_block,
-        _native.RequestSettings(submit_may_block=may_block),
+        config.get("response_cache", {}).get("enable", False),
+        all(is_batched + [*map(int, each["dims"])].count(-1) <= 1 for each in config["input"]),
+        hazards,
+        _native.RequestSettings(**hazards),
     )
 
 
-def _has_inflight_limit(config: FullModelConfig) -> bool:
-    return int(config.get("ensemble_scheduling", {}).get("max_inflight_requests", 0)) > 0
-
-
-def _may_block(server: Server, step: Step) -> bool:
-    """Triton submits an ensemble's first steps on the caller's thread."""
+def _signature_if_any(server: Server, step: Step) -> Signature | None:
     try:
-        return signature_of(server, *step.model).submit_may_block
+        return signature_of(server, *step.model)
     except TritonError:
         # It is being replaced, or its name is ambiguous outside the ensemble's namespace.
-        return False
+        return None

@@ -75,7 +75,7 @@ def settings_for(request: InferenceRequest, signature: Signature) -> _native.Req
         top_k=top_k,
         is_batched=signature.is_batched,
         max_buffered=0 if limit is None else to_integer(limit, "max_buffered", 1),
-        submit_may_block=signature.submit_may_block,
+        **signature.hazards,
     )
 
 

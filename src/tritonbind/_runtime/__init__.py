@@ -3,7 +3,14 @@
 Importing this package opens and writes nothing. Fetching a runtime is in `.install`.
 """
 
-from .backends import PYTHON_BACKENDS, backend_directory, default_directories, empty_repository
+from .backends import (
+    OWN_CACHE,
+    PYTHON_BACKENDS,
+    backend_directory,
+    cache_directory,
+    default_directories,
+    empty_repository,
+)
 from .errors import RuntimeNotFoundError, RuntimeSetupError
 from .layout import Runtime
 from .loader import MINIMUM_API_VERSION, api_version, current, open_library
@@ -11,12 +18,14 @@ from .search import locate
 
 __all__ = [
     "MINIMUM_API_VERSION",
+    "OWN_CACHE",
     "PYTHON_BACKENDS",
     "Runtime",
     "RuntimeNotFoundError",
     "RuntimeSetupError",
     "api_version",
     "backend_directory",
+    "cache_directory",
     "current",
     "default_directories",
     "empty_repository",

@@ -14,6 +14,7 @@ PYTHON_BACKENDS = ("auto", "in_process", "worker", "subprocess")
 # The file that tells our Python backend to use workers, unless a model chooses otherwise.
 _WORKERS = "python-models-run-in-workers"
 _ONNX = "onnxruntime"
+OWN_CACHE = "tritonbind"
 
 
 def default_directories() -> dict[str, str]:
@@ -21,7 +22,7 @@ def default_directories() -> dict[str, str]:
     runtime = current()
     return {
         "backend": str(backend_directory()),
-        "cache": str(runtime.cache_directory),
+        "cache": str(cache_directory()),
         "repo_agent": str(runtime.repo_agent_directory),
     }
 
@@ -41,6 +42,13 @@ def backend_directory(python_backend: str | None = None, base: Path | None = Non
     entries.pop(_WORKERS, None)
     entries |= _python_entries(_checked_choice(python_backend), runtime, base)
     return base if entries == present else compose(entries)
+
+
+def cache_directory(base: Path | None = None) -> Path:
+    """Return the caches of `base`, by default the runtime's, with ours that guards any of them."""
+    base = Path(current().cache_directory if base is None else base).resolve()
+    present: dict[str, Entry] = {path.name: path for path in base.glob("*")}
+    return compose(present | {OWN_CACHE: _own_plugin("_caches", OWN_CACHE)})
 
 
 def empty_repository() -> Path:
@@ -90,11 +98,15 @@ def _is_from_wheel(runtime: Runtime, backends: Path) -> bool:
 
 
 def _own_backend(name: str) -> Path:
+    return _own_plugin("_backends", name)
+
+
+def _own_plugin(kind: str, name: str) -> Path:
     """A folder beside the extension, whose library gives Triton the extension's entry points."""
     spec = importlib.util.find_spec("tritonbind._native")
     if spec is None or spec.origin is None:
         raise RuntimeSetupError("tritonbind's extension module is not built; reinstall tritonbind")
-    return Path(spec.origin).with_name("_backends").joinpath(name).resolve()
+    return Path(spec.origin).with_name(kind).joinpath(name).resolve()
 
 
 def _installed_entries(backends: Path) -> dict[str, Entry]:

@@ -134,7 +134,6 @@ _SETTERS = {
     "server_id": "set_server_id",
     "strict_model_config": "set_strict_model_config",
     "pinned_memory_pool_size": "set_pinned_memory_pool_byte_size",
-    "cache_directory": "set_cache_directory",
     "min_supported_compute_capability": "set_min_supported_compute_capability",
     "strict_readiness": "set_strict_readiness",
     "exit_timeout": "set_exit_timeout",
@@ -166,9 +165,9 @@ def to_server_options(options: Options, mode: ModelControlMode) -> capi.ServerOp
     """Check the options and translate all but those of the log, for a core in this `mode`."""
     # capi's own defaults follow TRITONBIND_PYTHON_BACKEND, which `python_backend` overrides.
     result = _native.bare_server_options()
-    result.set_cache_directory(_runtime.current().cache_directory)
     result.set_repo_agent_directory(_runtime.current().repo_agent_directory)
     _set_plain_values(result, options)
+    _set_cache(result, options)
     _set_models(result, options, mode)
     _set_limits(result, options)
     _set_settings(result, options)
@@ -260,10 +259,22 @@ def _set_limits(result: capi.ServerOptions, options: Options) -> None:
                 getattr(result, setter)(device, size)
 
 
-def _set_settings(result: capi.ServerOptions, options: Options) -> None:
+def _set_cache(result: capi.ServerOptions, options: Options) -> None:
+    """Triton opens our cache, which guards the one that was asked for."""
+    with naming_option("cache_directory"):
+        given = options.cache_directory
+        base = _runtime.current().cache_directory if given is None else Path(os.fsdecode(given))
+        result.set_cache_directory(_runtime.cache_directory(base))
     with naming_option("cache_config"):
-        for cache, settings in items_of(options.cache_config):
-            result.set_cache_config(cache, to_json(dict(items_of(settings))))
+        caches = [(name, dict(items_of(each))) for name, each in items_of(options.cache_config)]
+        if len(caches) > 1:
+            raise capi.InvalidArgumentError("Triton takes only one cache")
+        for name, settings in caches:
+            library = base.absolute() / name / f"libtritoncache_{name}.so"
+            result.set_cache_config(_runtime.OWN_CACHE, f"{to_json(settings)}\n{library}")
+
+
+def _set_settings(result: capi.ServerOptions, options: Options) -> None:
     for name, setter in _SETTINGS_SETTERS.items():
         with naming_option(name):
             for group, settings in items_of(getattr(options, name)):
