@@ -106,7 +106,17 @@ void ChannelFlight::submit_or_fail(TRITONSERVER_InferenceTrace* trace,
     if (done) done(is_accepted);
   };
   if (!settings_->submit_may_block) return attempt();
-  submit_in_turn(server.get(), model_.name, [attempt, held = shared_from_this()] { attempt(); });
+  // A stop has to wait for it, or cancel it, before Triton has seen it too.
+  const WorkList::Ticket ticket = server->work->add(shared_from_this());
+  try {
+    submit_in_turn(server.get(), model_.name, [attempt, ticket, held = shared_from_this()] {
+      attempt();
+      held->server->work->remove(ticket);
+    });
+  } catch (const std::exception&) {
+    server->work->remove(ticket);
+    throw;
+  }
 }
 
 void ChannelFlight::on_server_stopping() {
