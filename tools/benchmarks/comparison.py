@@ -26,6 +26,8 @@ class Case(NamedTuple):
 CASES = [
     Case("window", "64 requests in flight", "requests", 12_800, ("identity", 16, 64)),
     Case("tasks", "64 asyncio tasks", "tasks", 6400, ("identity", 16, 64)),
+    Case("map", "map, 64 in flight", "map", 12_800, ("identity", 16, 64)),
+    Case("async-map", "async_map, 64 in flight", "async_map", 12_800, ("identity", 16, 64)),
     Case("stream", "Stream of 20,000 responses", "stream", 20_000),
     Case("async-stream", "The same, async", "async_stream", 20_000),
     Case("single", "One request at a time", "requests", 3000, ("identity", 16, 1)),

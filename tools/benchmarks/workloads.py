@@ -47,6 +47,31 @@ class PythonClient:
         yield
         yield asyncio.run(main())
 
+    def map(self, count, name, length, in_flight):
+        model, data, read, right = self.server.model(name), floats(length), self.read, 0
+        if not hasattr(model, "map"):
+            yield from self.requests(count, name, length, in_flight)
+            return
+        yield
+        for response in model.map(({"INPUT0": data} for _ in range(count)), in_flight):
+            right += read(response.outputs["OUTPUT0"]).item(-1) == length
+        yield right
+
+    def async_map(self, count, name, length, in_flight):
+        model, data, read = self.server.model(name), floats(length), self.read
+        if not hasattr(model, "async_map"):
+            yield from self.tasks(count, name, length, in_flight)
+            return
+
+        async def main():
+            right, rows = 0, ({"INPUT0": data} for _ in range(count))
+            async for response in model.async_map(rows, in_flight):
+                right += read(response.outputs["OUTPUT0"]).item(-1) == length
+            return right
+
+        yield
+        yield asyncio.run(main())
+
     def stream(self, count):
         model, read, right = self.server.model("stream"), self.read, 0
         yield
@@ -118,5 +143,5 @@ class CClient:
     def stream(self, count):
         return self.requests(1, "stream", 16, 1, count)
 
-    tasks = requests
+    tasks = map = async_map = requests
     async_stream = stream
