@@ -10,6 +10,8 @@ from tests.models import INTERNAL, ensemble_config, fixture_config, tensor
 from tests.support import Gate, backend_directory, write_model, write_repository
 from tests.support.isolation import isolated
 
+pytestmark = pytest.mark.local_cache
+
 CACHED = {"response_cache": {"enable": True}}
 ADDS = """
 import json, pathlib, numpy, triton_python_backend_utils as pb_utils
