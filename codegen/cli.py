@@ -5,16 +5,16 @@ from __future__ import annotations
 import argparse
 import sys
 import traceback
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from . import tree
 from .checkout import Checkout
 from .drift import history, report
-from .drift.compare import compare, dotted
+from .drift.compare import compare
 from .errors import CodegenError
 from .facts import store
-from .facts.snapshot import OLDEST_API
+from .facts.snapshot import OLDEST_RELEASE
 from .facts.source import Facts, Source
 from .parse.sources import expand, parse
 
@@ -56,8 +56,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     update.add_argument(
         "--release", type=_release, help="the release of the files, recorded for what is new"
     )
+    update.add_argument(
+        "--accept", action="store_true", help="also write the proposed rules, if all are safe"
+    )
     add("generate", _generate, "rewrite generated/ from the snapshots and the rules")
-    add("check", _check, "exit 1 if generated/ differs from what generate would write")
+    add("check", _check, "exit 1 if generated/ is not current, or a hand_written name has no C++")
     _add_drift_arguments(add("drift", _drift, _DRIFT_HELP))
     add("history", _history, "record the release that added each declaration").add_argument(
         "clones",
@@ -140,7 +143,9 @@ def _update(arguments: argparse.Namespace) -> int:
     snapshots = checkout.snapshots()
     known = _as_sources(snapshots)
     reports = {}
-    for path in expand(arguments.paths, known):
+    paths = expand(arguments.paths, known)
+    # This one says best how old a core is.
+    for path in sorted(paths, key=lambda each: each.name != "tritonserver.h"):
         source = parse(path)
         name = source.snapshot.header
         if (checkout.rules / name).with_suffix(".toml").exists():
@@ -149,7 +154,7 @@ def _update(arguments: argparse.Namespace) -> int:
         if name in reports:
             raise CodegenError(f"{path}: {name} was given twice")
         if history.is_older(source.snapshot, previous.snapshot, arguments.release):
-            print(_nothing_to_update(path, source.snapshot))
+            print(_nothing_to_update(path, source.snapshot, previous.snapshot))
             return 0
         if source.unsupported:
             names = "; ".join(f"{it.name} ({it.place}) is {it.reason}" for it in source.unsupported)
@@ -158,18 +163,19 @@ def _update(arguments: argparse.Namespace) -> int:
             )
         reports[name] = report.as_text(compare(previous, source))
         snapshots[name] = history.carry_over(previous.snapshot, source.snapshot, arguments.release)
-    return _write(checkout, snapshots.values(), reports.values())
+    return _report(reports.values(), checkout.write(snapshots.values(), accept=arguments.accept))
 
 
-def _nothing_to_update(path: Path, older: Facts) -> str:
-    is_loaded = older.header != "tritonserver.h" or (older.api_version or ()) >= OLDEST_API
-    cores = "such a core" if is_loaded else f"any core from API {dotted(OLDEST_API)} on"
+def _nothing_to_update(path: Path, older: Facts, stored: Facts) -> str:
+    lacking = history.lacking(older, stored)
+    is_too_old = any(since and since <= OLDEST_RELEASE for since in lacking)
+    cores = f"cores from {OLDEST_RELEASE} on" if is_too_old else "such a core"
     return f"{path} is older than the binding, which already loads {cores}, so nothing was changed."
 
 
 def _generate(arguments: argparse.Namespace) -> int:
     checkout = Checkout(arguments.root)
-    return _write(checkout, checkout.snapshots().values())
+    return _report((), checkout.write(checkout.snapshots().values()))
 
 
 def _history(arguments: argparse.Namespace) -> int:
@@ -182,26 +188,26 @@ def _history(arguments: argparse.Namespace) -> int:
         snapshots.append(history.date(stored, releases))
         span = f", {min(releases)} to {max(releases)}" if releases else ""
         reports.append(f"{name}: read {len(releases)} releases{span}")
-    return _write(checkout, snapshots, reports)
+    return _report(reports, checkout.write(snapshots))
 
 
-def _write(checkout: Checkout, snapshots: Collection[Facts], reports: Iterable[str] = ()) -> int:
-    written = tree.synchronise(checkout.generated, checkout.render(snapshots))
-    actions = [
-        f"{'removed' if state == 'stale' else 'wrote'} generated/{name}"
-        for name, state in written.items()
-    ]
+def _report(reports: Iterable[str], actions: Sequence[str]) -> int:
     print(*reports, *(actions or ["generated/ is up to date"]), sep="\n")
     return 0
 
 
 def _check(arguments: argparse.Namespace) -> int:
     checkout = Checkout(arguments.root)
-    found = tree.differences(checkout.generated, checkout.render(checkout.snapshots().values()))
+    snapshots = checkout.snapshots().values()
+    files = checkout.render(snapshots, checkout.tables(snapshots))
+    found = tree.differences(checkout.generated, files)
     for name, state in found.items():
         print(f"{state}: generated/{name}")
     print("Run: python -m codegen generate" if found else "generated/ is up to date")
-    return 1 if found else 0
+    undefined = checkout.undefined_names(snapshots)
+    for name in undefined:
+        print(f"undefined: no C++ in src/native defines {name}, which a hand_written rule names")
+    return 1 if found or undefined else 0
 
 
 def _drift(arguments: argparse.Namespace) -> int:

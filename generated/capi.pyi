@@ -259,15 +259,25 @@ class MetricKind(enum.IntEnum):
     HISTOGRAM = 2
 
 ResponseAllocatorAllocFn: TypeAlias = Callable[[ResponseAllocator, str, int, MemoryType, int, Any], tuple[TensorSource | int, object, MemoryType, int]]
+"""Called as ``(allocator, tensor_name, byte_size, memory_type, memory_type_id, userp) -> buffer, buffer_userp, memory_type, memory_type_id``."""
 ResponseAllocatorBufferAttributesFn: TypeAlias = Callable[[ResponseAllocator, str, BufferAttributes, Any, Any], object]
+"""Called as ``(allocator, tensor_name, buffer_attributes, userp, buffer_userp)``."""
 ResponseAllocatorQueryFn: TypeAlias = Callable[[ResponseAllocator, Any, str | None, int | None, MemoryType, int], tuple[MemoryType, int]]
+"""Called as ``(allocator, userp, tensor_name, byte_size, memory_type, memory_type_id) -> memory_type, memory_type_id``. An exception becomes a Triton error."""
 ResponseAllocatorReleaseFn: TypeAlias = Callable[[ResponseAllocator, Any, Any, int, MemoryType, int], object]
+"""Called as ``(allocator, buffer, buffer_userp, byte_size, memory_type, memory_type_id)``."""
 ResponseAllocatorStartFn: TypeAlias = Callable[[ResponseAllocator, Any], object]
+"""Called as ``(allocator, userp)``. An exception becomes a Triton error."""
 InferenceTraceActivityFn: TypeAlias = Callable[[InferenceTrace, InferenceTraceActivity, int, Any], object]
+"""Called as ``(trace, activity, timestamp_ns, userp)``. An exception goes to sys.unraisablehook."""
 InferenceTraceTensorActivityFn: TypeAlias = Callable[[InferenceTrace, InferenceTraceActivity, str, DataType, int, int, tuple[int, ...], MemoryType, int, Any], object]
+"""Called as ``(trace, activity, name, datatype, base, byte_size, shape, memory_type, memory_type_id, userp)``. An exception goes to sys.unraisablehook."""
 InferenceTraceReleaseFn: TypeAlias = Callable[[InferenceTrace, Any], object]
+"""Called as ``(trace, userp)``."""
 InferenceRequestReleaseFn: TypeAlias = Callable[[InferenceRequest, RequestReleaseFlag, Any], object]
+"""Called as ``(request, flags, userp)``."""
 InferenceResponseCompleteFn: TypeAlias = Callable[[InferenceResponse | None, ResponseCompleteFlag, Any], object]
+"""Called as ``(response, flags, userp)``."""
 
 @final
 class BufferAttributes(metaclass=NativeType):
@@ -277,22 +287,33 @@ class BufferAttributes(metaclass=NativeType):
         """Create the attributes of an empty CPU buffer.
 
         Calls ``TRITONSERVER_BufferAttributesNew``, added in r22.04.
+
+        Raises:
+            TritonError: Triton reported a failure.
         """
     @property
     def memory_type_id(self) -> int:
-        """Buffer attributes memory type id.
+        """The number of the device that the buffer is on.
 
         Calls ``TRITONSERVER_BufferAttributesMemoryTypeId``, added in r22.04.
         Assigning calls ``TRITONSERVER_BufferAttributesSetMemoryTypeId``.
+
+        Raises:
+            InvalidArgumentError: This BufferAttributes is closed.
+            TritonError: Triton reported any other failure.
         """
     @memory_type_id.setter
     def memory_type_id(self, memory_type_id: int) -> None: ...
     @property
     def memory_type(self) -> MemoryType:
-        """Buffer attributes memory type.
+        """The kind of memory that the buffer is in.
 
         Calls ``TRITONSERVER_BufferAttributesMemoryType``, added in r22.04.
         Assigning calls ``TRITONSERVER_BufferAttributesSetMemoryType``.
+
+        Raises:
+            InvalidArgumentError: This BufferAttributes is closed.
+            TritonError: Triton reported any other failure.
         """
     @memory_type.setter
     def memory_type(self, memory_type: MemoryType) -> None: ...
@@ -303,15 +324,23 @@ class BufferAttributes(metaclass=NativeType):
         Calls ``TRITONSERVER_BufferAttributesCudaIpcHandle``, added in r22.04.
         Assigning calls ``TRITONSERVER_BufferAttributesSetCudaIpcHandle``.
         Assigning copies from a raw address. The address read is valid until the next assignment.
+
+        Raises:
+            InvalidArgumentError: This BufferAttributes is closed.
+            TritonError: Triton reported any other failure.
         """
     @cuda_ipc_handle.setter
     def cuda_ipc_handle(self, cuda_ipc_handle: int) -> None: ...
     @property
     def byte_size(self) -> int:
-        """Buffer attributes byte size.
+        """The size of the buffer in bytes.
 
         Calls ``TRITONSERVER_BufferAttributesByteSize``, added in r22.04.
         Assigning calls ``TRITONSERVER_BufferAttributesSetByteSize``.
+
+        Raises:
+            InvalidArgumentError: This BufferAttributes is closed.
+            TritonError: Triton reported any other failure.
         """
     @byte_size.setter
     def byte_size(self, byte_size: int) -> None: ...
@@ -331,11 +360,21 @@ class InferenceRequest(metaclass=NativeType):
     """A request to one model. It is frozen from submit until release, then reusable."""
 
     def __init__(self, server: Server, model_name: str, model_version: int = -1) -> None:
-        """Create a request to a model. Version -1 lets the version policy choose.
+        """Create a request to a model.
 
         Calls ``TRITONSERVER_InferenceRequestNew``, added in r21.02.
         Holds the server.
         May block, and releases the GIL.
+
+        Args:
+            server: The server that has the model.
+            model_name: The model's name.
+            model_version: The model's version. -1 lets its version policy choose.
+
+        Raises:
+            NotFoundError: No such model or version is loaded.
+            UnavailableError: The server was stopped.
+            TritonError: Triton reported any other failure.
         """
     @property
     def id(self) -> str:
@@ -343,6 +382,10 @@ class InferenceRequest(metaclass=NativeType):
 
         Calls ``TRITONSERVER_InferenceRequestId``, added in r21.02.
         Assigning calls ``TRITONSERVER_InferenceRequestSetId``.
+
+        Raises:
+            InvalidArgumentError: This InferenceRequest is closed.
+            TritonError: Triton reported any other failure.
         """
     @id.setter
     def id(self, id: str) -> None: ...
@@ -352,24 +395,37 @@ class InferenceRequest(metaclass=NativeType):
 
         Calls ``TRITONSERVER_InferenceRequestFlags``, added in r21.02.
         Assigning calls ``TRITONSERVER_InferenceRequestSetFlags``.
+
+        Raises:
+            InvalidArgumentError: This InferenceRequest is closed.
+            TritonError: Triton reported any other failure.
         """
     @flags.setter
     def flags(self, flags: RequestFlag | int) -> None: ...
     @property
     def correlation_id(self) -> int:
-        """The sequence's id. Reading raises if it was set as a string.
+        """The sequence's id, as an integer.
 
         Calls ``TRITONSERVER_InferenceRequestCorrelationId``, added in r21.02.
         Assigning calls ``TRITONSERVER_InferenceRequestSetCorrelationId``.
+
+        Raises:
+            InvalidArgumentError: It was set as a string. This InferenceRequest is closed.
+            TritonError: Triton reported any other failure.
         """
     @correlation_id.setter
     def correlation_id(self, correlation_id: int) -> None: ...
     @property
     def correlation_id_string(self) -> str:
-        """The sequence's id. Reading raises if it was set as an integer.
+        """The sequence's id, as a string.
 
         Calls ``TRITONSERVER_InferenceRequestCorrelationIdString``, added in r21.10.
         Assigning calls ``TRITONSERVER_InferenceRequestSetCorrelationIdString``.
+
+        Raises:
+            InvalidArgumentError: It was set as an integer. This InferenceRequest is closed.
+            UnsupportedError: The id assigned is longer than 128 bytes.
+            TritonError: Triton reported any other failure.
         """
     @correlation_id_string.setter
     def correlation_id_string(self, correlation_id: str) -> None: ...
@@ -377,11 +433,22 @@ class InferenceRequest(metaclass=NativeType):
         """Ask Triton to cancel the latest submission, if it has not ended.
 
         Calls ``TRITONSERVER_InferenceRequestCancel``, added in r23.10.
+
+        Raises:
+            InvalidArgumentError: This InferenceRequest is closed.
+            TritonError: Triton reported any other failure.
         """
     def is_cancelled(self) -> bool:
         """Whether the latest submission was cancelled.
 
         Calls ``TRITONSERVER_InferenceRequestIsCancelled``, added in r23.10.
+
+        Returns:
+            True once cancel() has reached a submission that had not ended.
+
+        Raises:
+            InvalidArgumentError: This InferenceRequest is closed.
+            TritonError: Triton reported any other failure.
         """
     @property
     def priority(self) -> int:
@@ -389,6 +456,10 @@ class InferenceRequest(metaclass=NativeType):
 
         Calls ``TRITONSERVER_InferenceRequestPriority``, added in r21.02.
         Assigning calls ``TRITONSERVER_InferenceRequestSetPriority``.
+
+        Raises:
+            InvalidArgumentError: This InferenceRequest is closed.
+            TritonError: Triton reported any other failure.
         """
     @priority.setter
     def priority(self, priority: int) -> None: ...
@@ -398,6 +469,10 @@ class InferenceRequest(metaclass=NativeType):
 
         Calls ``TRITONSERVER_InferenceRequestPriorityUInt64``, added in r23.07.
         Assigning calls ``TRITONSERVER_InferenceRequestSetPriorityUInt64``.
+
+        Raises:
+            InvalidArgumentError: This InferenceRequest is closed.
+            TritonError: Triton reported any other failure.
         """
     @priority_uint64.setter
     def priority_uint64(self, priority: int) -> None: ...
@@ -407,6 +482,10 @@ class InferenceRequest(metaclass=NativeType):
 
         Calls ``TRITONSERVER_InferenceRequestTimeoutMicroseconds``, added in r21.02.
         Assigning calls ``TRITONSERVER_InferenceRequestSetTimeoutMicroseconds``.
+
+        Raises:
+            InvalidArgumentError: This InferenceRequest is closed.
+            TritonError: Triton reported any other failure.
         """
     @timeout_microseconds.setter
     def timeout_microseconds(self, timeout_us: int) -> None: ...
@@ -414,92 +493,257 @@ class InferenceRequest(metaclass=NativeType):
         """Add an input. Its data is appended separately.
 
         Calls ``TRITONSERVER_InferenceRequestAddInput``, added in r21.02.
+
+        Args:
+            name: The input's name.
+            datatype: Its element type.
+            shape: Its dimensions, with the batch first if the model batches.
+
+        Raises:
+            InvalidArgumentError: The request has this input already, or a dimension is
+                negative. This InferenceRequest is closed. `name` has a NUL character. The
+                request is in flight.
+            TritonError: Triton reported any other failure.
         """
     def add_raw_input(self, name: str) -> None:
         """Add the model's only input, whose type and shape Triton deduces.
 
         Calls ``TRITONSERVER_InferenceRequestAddRawInput``, added in r22.04.
+
+        Args:
+            name: The name under which to append its data.
+
+        Raises:
+            InvalidArgumentError: The request has another input. This InferenceRequest is
+                closed. `name` has a NUL character. The request is in flight.
+            TritonError: Triton reported any other failure.
         """
     def remove_input(self, name: str) -> None:
         """Remove an input and let go of its data.
 
         Calls ``TRITONSERVER_InferenceRequestRemoveInput``, added in r21.02.
+
+        Args:
+            name: The input's name.
+
+        Raises:
+            InvalidArgumentError: The request has no such input. This InferenceRequest is
+                closed. `name` has a NUL character. The request is in flight.
+            TritonError: Triton reported any other failure.
         """
     def remove_all_inputs(self) -> None:
         """Remove all inputs and let go of their data.
 
         Calls ``TRITONSERVER_InferenceRequestRemoveAllInputs``, added in r21.02.
+
+        Raises:
+            InvalidArgumentError: This InferenceRequest is closed. The request is in flight.
+            TritonError: Triton reported any other failure.
         """
     def append_input_data(self, name: str, base: TensorSource | int, byte_size: int | None = None, memory_type: MemoryType | None = None, memory_type_id: int | None = None) -> None:
         """Append a buffer, a DLPack object or a raw address to an input.
 
         Calls ``TRITONSERVER_InferenceRequestAppendInputData``, added in r21.02.
         An object is held until the data is removed and Triton has released the request.
+
+        Args:
+            name: The input's name.
+            base: An object with the buffer protocol or DLPack, or an address.
+            byte_size: How many bytes to use. None means all of the object; an address needs a
+                size.
+            memory_type: Where the data lies. None means where the object says, or CPU for an
+                address.
+            memory_type_id: The number of that device. None means the object's, or 0.
+
+        Raises:
+            InvalidArgumentError: The request has no such input. This InferenceRequest is
+                closed. `name` has a NUL character. `base` does not fit its description. The
+                request is in flight.
+            TritonError: Triton reported any other failure.
         """
     def append_input_data_with_host_policy(self, name: str, base: TensorSource | int, byte_size: int | None, memory_type: MemoryType | None, memory_type_id: int | None, host_policy_name: str) -> None:
         """Append data for instances that have this host policy.
 
         Calls ``TRITONSERVER_InferenceRequestAppendInputDataWithHostPolicy``, added in r21.06.
         An object is held until the data is removed and Triton has released the request.
+
+        Args:
+            name: The input's name.
+            base: An object with the buffer protocol or DLPack, or an address.
+            byte_size: How many bytes to use. None means all of the object; an address needs a
+                size.
+            memory_type: Where the data lies. None means where the object says, or CPU for an
+                address.
+            memory_type_id: The number of that device. None means the object's, or 0.
+            host_policy_name: The policy of the instances that get this data.
+
+        Raises:
+            InvalidArgumentError: The request has no such input. This InferenceRequest is
+                closed. `name` has a NUL character. `base` does not fit its description.
+                `host_policy_name` has a NUL character. The request is in flight.
+            TritonError: Triton reported any other failure.
         """
     def append_input_data_with_buffer_attributes(self, name: str, base: TensorSource | int, buffer_attributes: BufferAttributes) -> None:
         """Append data that the attributes describe.
 
         Calls ``TRITONSERVER_InferenceRequestAppendInputDataWithBufferAttributes``, added in r22.04.
         An object is held until the data is removed and Triton has released the request.
+
+        Args:
+            name: The input's name.
+            base: An object with the buffer protocol or DLPack, or an address.
+            buffer_attributes: The size and place of the data. They are copied.
+
+        Raises:
+            InvalidArgumentError: The request has no such input. This InferenceRequest is
+                closed. `name` has a NUL character. `base` does not fit its description. The
+                request is in flight.
+            TritonError: Triton reported any other failure.
         """
     def remove_all_input_data(self, name: str) -> None:
         """Let go of an input's data, keeping the input.
 
         Calls ``TRITONSERVER_InferenceRequestRemoveAllInputData``, added in r21.02.
+
+        Args:
+            name: The input's name.
+
+        Raises:
+            InvalidArgumentError: The request has no such input. This InferenceRequest is
+                closed. `name` has a NUL character. The request is in flight.
+            TritonError: Triton reported any other failure.
         """
     def add_requested_output(self, name: str) -> None:
         """Ask for an output. With none asked for, all are returned.
 
         Calls ``TRITONSERVER_InferenceRequestAddRequestedOutput``, added in r21.02.
+
+        Args:
+            name: The output's name. It is checked at submit.
+
+        Raises:
+            InvalidArgumentError: This InferenceRequest is closed. `name` has a NUL character.
+                The request is in flight.
+            TritonError: Triton reported any other failure.
         """
     def remove_requested_output(self, name: str) -> None:
         """Stop asking for an output.
 
         Calls ``TRITONSERVER_InferenceRequestRemoveRequestedOutput``, added in r21.02.
+
+        Args:
+            name: The output's name. One that was not asked for is ignored.
+
+        Raises:
+            InvalidArgumentError: This InferenceRequest is closed. `name` has a NUL character.
+                The request is in flight.
+            TritonError: Triton reported any other failure.
         """
     def remove_all_requested_outputs(self) -> None:
         """Go back to receiving all outputs.
 
         Calls ``TRITONSERVER_InferenceRequestRemoveAllRequestedOutputs``, added in r21.02.
+
+        Raises:
+            InvalidArgumentError: This InferenceRequest is closed. The request is in flight.
+            TritonError: Triton reported any other failure.
         """
     def set_release_callback(self, request_release_fn: InferenceRequestReleaseFn | None, request_release_userp: object = None) -> None:
         """Set what is called when Triton is done with the request.
 
         Calls ``TRITONSERVER_InferenceRequestSetReleaseCallback``, added in r21.02.
+
+        Args:
+            request_release_fn: Runs once for each submit. The request can then be changed
+                again. Called as ``(request, flags, userp)``.
+            request_release_userp: Any object, for request_release_fn.
+
+        Raises:
+            InvalidArgumentError: The request is in flight. This InferenceRequest is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_response_callback(self, response_allocator: ResponseAllocator | None, response_allocator_userp: object, response_fn: InferenceResponseCompleteFn | None, response_userp: object = None) -> None:
         """Set the allocator, None for the native one, and what receives responses.
 
         Calls ``TRITONSERVER_InferenceRequestSetResponseCallback``, added in r21.02.
+
+        Args:
+            response_allocator: Provides the memory of outputs.
+            response_allocator_userp: Any object, for the allocator's callbacks.
+            response_fn: Gets each response; the last call has FINAL. With None, use
+                get_next_response. Called as ``(response, flags, userp)``.
+            response_userp: Any object, for response_fn.
+
+        Raises:
+            InvalidArgumentError: The request is in flight. This InferenceRequest is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_string_parameter(self, key: str, value: str) -> None:
         """Set a string parameter, replacing any of that key.
 
         Calls ``TRITONSERVER_InferenceRequestSetStringParameter``, added in r23.03.
+
+        Args:
+            key: The parameter's name.
+            value: Its value.
+
+        Raises:
+            InvalidArgumentError: This InferenceRequest is closed. `key` has a NUL character.
+                `value` has a NUL character. The request is in flight.
+            TritonError: Triton reported any other failure.
         """
     def set_int_parameter(self, key: str, value: int) -> None:
         """Set an integer parameter, replacing any of that key.
 
         Calls ``TRITONSERVER_InferenceRequestSetIntParameter``, added in r23.03.
+
+        Args:
+            key: The parameter's name.
+            value: Its value.
+
+        Raises:
+            InvalidArgumentError: This InferenceRequest is closed. `key` has a NUL character.
+                The request is in flight.
+            TritonError: Triton reported any other failure.
         """
     def set_bool_parameter(self, key: str, value: bool) -> None:
         """Set a boolean parameter, replacing any of that key.
 
         Calls ``TRITONSERVER_InferenceRequestSetBoolParameter``, added in r23.03.
+
+        Args:
+            key: The parameter's name.
+            value: Its value.
+
+        Raises:
+            InvalidArgumentError: This InferenceRequest is closed. `key` has a NUL character.
+                The request is in flight.
+            TritonError: Triton reported any other failure.
         """
     def set_double_parameter(self, key: str, value: float) -> None:
         """Set a floating-point parameter, replacing any of that key.
 
         Calls ``TRITONSERVER_InferenceRequestSetDoubleParameter``, added in r24.02.
+
+        Args:
+            key: The parameter's name.
+            value: Its value.
+
+        Raises:
+            UnsupportedError: The Triton library predates r24.02.
+            InvalidArgumentError: This InferenceRequest is closed. `key` has a NUL character.
+                The request is in flight.
+            TritonError: Triton reported any other failure.
         """
     def get_next_response(self, future: Future[tuple[InferenceResponse | None, ResponseCompleteFlag]]) -> None:
-        """Resolve a future with the next response and its flags, if there is no response_fn."""
+        """Resolve a future with the next response and its flags, if there is no response_fn.
+
+        Args:
+            future: A future that nothing else resolves. A cancelled one takes no response.
+
+        Raises:
+            InvalidArgumentError: The request has a response_fn.
+        """
     def close(self) -> None:
         """Release the C object. Closing again does nothing.
 
@@ -519,46 +763,94 @@ class InferenceResponse(metaclass=NativeType):
         """Raise the response's error, if it has one.
 
         Calls ``TRITONSERVER_InferenceResponseError``, added in r21.02.
+
+        Raises:
+            TritonError: The response is an error. The subclass is that of its code.
+            InvalidArgumentError: This InferenceResponse is closed.
         """
     @property
     def model(self) -> tuple[str, int]:
         """The name and version of the model that responded.
 
         Calls ``TRITONSERVER_InferenceResponseModel``, added in r21.02.
+
+        Raises:
+            InvalidArgumentError: This InferenceResponse is closed.
         """
     @property
     def id(self) -> str:
         """The id of the request.
 
         Calls ``TRITONSERVER_InferenceResponseId``, added in r21.02.
+
+        Raises:
+            InvalidArgumentError: This InferenceResponse is closed.
         """
     @property
     def parameter_count(self) -> int:
         """The number of parameters.
 
         Calls ``TRITONSERVER_InferenceResponseParameterCount``, added in r21.02.
+
+        Raises:
+            InvalidArgumentError: This InferenceResponse is closed.
         """
     def parameter(self, index: int) -> tuple[str, ParameterType, str | int | float | bool]:
         """The name, type and value of a parameter.
 
         Calls ``TRITONSERVER_InferenceResponseParameter``, added in r21.02.
+
+        Args:
+            index: Its position, from 0.
+
+        Returns:
+            The name, the type, and a value of that type.
+
+        Raises:
+            InvalidArgumentError: The index is out of bounds. This InferenceResponse is closed.
+            TritonError: Triton reported any other failure.
         """
     @property
     def output_count(self) -> int:
         """The number of outputs; 0 if the response is an error.
 
         Calls ``TRITONSERVER_InferenceResponseOutputCount``, added in r21.02.
+
+        Raises:
+            InvalidArgumentError: This InferenceResponse is closed.
         """
     def output(self, index: int) -> Output:
         """One output, which exports the buffer protocol and DLPack.
 
         Calls ``TRITONSERVER_InferenceResponseOutput``, added in r21.02.
         The output and any view of it keep its memory alive.
+
+        Args:
+            index: Its position, from 0.
+
+        Returns:
+            The output, without a copy. It also unpacks into the results of the C function.
+
+        Raises:
+            InvalidArgumentError: The index is out of bounds. This InferenceResponse is closed.
+            TritonError: Triton reported any other failure.
         """
     def output_classification_label(self, index: int, class_index: int) -> str:
-        """The label of a class, or an empty string. Raises once the model is unloaded.
+        """The label of a class.
 
         Calls ``TRITONSERVER_InferenceResponseOutputClassificationLabel``, added in r21.02.
+
+        Args:
+            index: The output's position, from 0.
+            class_index: The class, which is a line of the output's label file.
+
+        Returns:
+            An empty string if there is none.
+
+        Raises:
+            InvalidArgumentError: The index is out of bounds. This InferenceResponse is closed.
+            UnavailableError: The model was unloaded after it responded.
+            TritonError: Triton reported any other failure.
         """
     def close(self) -> None:
         """Release the C object. Closing again does nothing.
@@ -581,6 +873,18 @@ class InferenceTrace(metaclass=NativeType):
 
         Calls ``TRITONSERVER_InferenceTraceNew``, added in r21.02.
         Child traces share the callbacks, and each is released apart.
+
+        Args:
+            level: What to record.
+            parent_id: The id of the trace that this one belongs under, or 0.
+            activity_fn: Told of each timestamp. Called as ``(trace, activity, timestamp_ns,
+                userp)``. An exception goes to sys.unraisablehook.
+            release_fn: Runs when Triton is done with the trace. Called as ``(trace, userp)``.
+            trace_userp: Any object. The callbacks get it as their last argument.
+
+        Raises:
+            InvalidArgumentError: The level has TENSORS. `level` has an unknown bit.
+            TritonError: Triton reported any other failure.
         """
     @overload
     def __init__(self, level: InferenceTraceLevel | int, parent_id: int, activity_fn: InferenceTraceActivityFn | None, tensor_activity_fn: InferenceTraceTensorActivityFn | None, release_fn: InferenceTraceReleaseFn | None, trace_userp: object) -> None:
@@ -588,46 +892,100 @@ class InferenceTrace(metaclass=NativeType):
 
         Calls ``TRITONSERVER_InferenceTraceTensorNew``, added in r22.02.
         A tensor's address is valid only during tensor_activity_fn.
+
+        Args:
+            level: What to record.
+            parent_id: The id of the trace that this one belongs under, or 0.
+            activity_fn: Told of each timestamp. Called as ``(trace, activity, timestamp_ns,
+                userp)``. An exception goes to sys.unraisablehook.
+            tensor_activity_fn: Told of each input and output. Called as ``(trace, activity,
+                name, datatype, base, byte_size, shape, memory_type, memory_type_id, userp)``.
+                An exception goes to sys.unraisablehook.
+            release_fn: Runs when Triton is done with the trace. Called as ``(trace, userp)``.
+            trace_userp: Any object. The callbacks get it as their last argument.
+
+        Raises:
+            InvalidArgumentError: The level has TENSORS, and tensor_activity_fn is None. `level`
+                has an unknown bit.
+            TritonError: Triton reported any other failure.
         """
     def report_activity(self, timestamp: int, activity_name: str) -> None:
         """Report a custom activity, and note its name in the context.
 
         Calls ``TRITONSERVER_InferenceTraceReportActivity``, added in r24.07.
+
+        Args:
+            timestamp: When it happened, on the clock of `time.monotonic_ns`.
+            activity_name: What happened.
+
+        Raises:
+            UnsupportedError: The Triton library predates r24.07.
+            InvalidArgumentError: This InferenceTrace is closed. `activity_name` has a NUL
+                character.
+            TritonError: Triton reported any other failure.
         """
     @property
     def id(self) -> int:
         """The trace's id, unique in this process.
 
         Calls ``TRITONSERVER_InferenceTraceId``, added in r21.02.
+
+        Raises:
+            InvalidArgumentError: This InferenceTrace is closed.
+            TritonError: Triton reported any other failure.
         """
     @property
     def parent_id(self) -> int:
         """The id of the parent trace, or 0.
 
         Calls ``TRITONSERVER_InferenceTraceParentId``, added in r21.02.
+
+        Raises:
+            InvalidArgumentError: This InferenceTrace is closed.
+            TritonError: Triton reported any other failure.
         """
     @property
     def model_name(self) -> str:
         """The name of the traced model, empty before submit.
 
         Calls ``TRITONSERVER_InferenceTraceModelName``, added in r21.02.
+
+        Raises:
+            InvalidArgumentError: This InferenceTrace is closed.
+            TritonError: Triton reported any other failure.
         """
     @property
     def model_version(self) -> int:
-        """The version of the traced model. Raises before submit.
+        """The version of the traced model.
 
         Calls ``TRITONSERVER_InferenceTraceModelVersion``, added in r21.02.
+
+        Raises:
+            InvalidArgumentError: The trace has not been submitted. This InferenceTrace is
+                closed.
+            TritonError: Triton reported any other failure.
         """
     @property
     def request_id(self) -> str:
         """The id of the traced request.
 
         Calls ``TRITONSERVER_InferenceTraceRequestId``, added in r23.03.
+
+        Raises:
+            InvalidArgumentError: This InferenceTrace is closed.
+            TritonError: Triton reported any other failure.
         """
     def spawn_child_trace(self) -> InferenceTrace:
         """Create a child that shares this trace's callbacks.
 
         Calls ``TRITONSERVER_InferenceTraceSpawnChildTrace``, added in r23.08.
+
+        Returns:
+            A new trace whose parent_id is this one's id.
+
+        Raises:
+            InvalidArgumentError: This InferenceTrace is closed.
+            TritonError: Triton reported any other failure.
         """
     @property
     def context(self) -> str:
@@ -635,6 +993,11 @@ class InferenceTrace(metaclass=NativeType):
 
         Calls ``TRITONSERVER_InferenceTraceContext``, added in r24.03.
         Assigning calls ``TRITONSERVER_InferenceTraceSetContext``.
+
+        Raises:
+            UnsupportedError: The Triton library predates r24.03.
+            InvalidArgumentError: This InferenceTrace is closed.
+            TritonError: Triton reported any other failure.
         """
     @context.setter
     def context(self, trace_context: str) -> None: ...
@@ -657,11 +1020,24 @@ class Message(metaclass=NativeType):
         """Create a message from JSON text, which is not parsed.
 
         Calls ``TRITONSERVER_MessageNewFromSerializedJson``, added in r21.02.
+
+        Args:
+            base: The JSON text.
+
+        Raises:
+            TritonError: Triton reported a failure.
         """
     def serialize_to_json(self) -> str:
         """The message as JSON text.
 
         Calls ``TRITONSERVER_MessageSerializeToJson``, added in r21.02.
+
+        Returns:
+            Text for `json.loads`.
+
+        Raises:
+            InvalidArgumentError: This Message is closed.
+            TritonError: Triton reported any other failure.
         """
     def close(self) -> None:
         """Release the C object. Closing again does nothing.
@@ -683,6 +1059,16 @@ class Metrics(metaclass=NativeType):
 
         Calls ``TRITONSERVER_MetricsFormatted``, added in r21.02.
         May block, and releases the GIL.
+
+        Args:
+            format: Only PROMETHEUS exists.
+
+        Returns:
+            Prometheus's text format.
+
+        Raises:
+            InvalidArgumentError: This Metrics is closed.
+            TritonError: Triton reported any other failure.
         """
     def close(self) -> None:
         """Release the C object. Closing again does nothing.
@@ -704,6 +1090,14 @@ class Parameter(metaclass=NativeType):
 
         Calls ``TRITONSERVER_ParameterNew``, added in r22.03.
         Bytes are held, not copied.
+
+        Args:
+            name: The parameter's name.
+            value: Its type becomes the parameter's.
+
+        Raises:
+            InvalidArgumentError: The value is of another type, or an integer that does not fit
+                in 64 bits.
         """
     def close(self) -> None:
         """Release the C object. Closing again does nothing.
@@ -721,20 +1115,50 @@ class ResponseAllocator(metaclass=NativeType):
     """Python callables that provide the memory of outputs."""
 
     def __init__(self, alloc_fn: ResponseAllocatorAllocFn, release_fn: ResponseAllocatorReleaseFn | None = None, start_fn: ResponseAllocatorStartFn | None = None) -> None:
-        """Create an allocator. The callbacks have C's parameters, less the results.
+        """Create an allocator.
 
         Calls ``TRITONSERVER_ResponseAllocatorNew``, added in r21.02.
-        alloc_fn returns (buffer, buffer_userp, memory_type, memory_type_id); release_fn runs when the last view of the buffer goes.
+
+        Args:
+            alloc_fn: Provides the memory of one output: a writable buffer, a DLPack object or
+                an address. Called as ``(allocator, tensor_name, byte_size, memory_type,
+                memory_type_id, userp) -> buffer, buffer_userp, memory_type, memory_type_id``.
+            release_fn: Runs when the last view of a buffer goes. Called as ``(allocator,
+                buffer, buffer_userp, byte_size, memory_type, memory_type_id)``.
+            start_fn: Runs before the outputs of each response are allocated. Called as
+                ``(allocator, userp)``. An exception becomes a Triton error.
+
+        Raises:
+            TritonError: Triton reported a failure.
         """
     def set_buffer_attributes_function(self, buffer_attributes_fn: ResponseAllocatorBufferAttributesFn) -> None:
         """Set the callback that gives a new buffer its CUDA IPC handle.
 
         Calls ``TRITONSERVER_ResponseAllocatorSetBufferAttributesFunction``, added in r22.04.
+
+        Args:
+            buffer_attributes_fn: Runs after alloc_fn. Of what it sets, Triton keeps only the
+                IPC handle. Called as ``(allocator, tensor_name, buffer_attributes, userp,
+                buffer_userp)``.
+
+        Raises:
+            InvalidArgumentError: This ResponseAllocator is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_query_function(self, query_fn: ResponseAllocatorQueryFn) -> None:
         """Set the callback that says where an output would be allocated.
 
         Calls ``TRITONSERVER_ResponseAllocatorSetQueryFunction``, added in r21.12.
+
+        Args:
+            query_fn: Is given the place that the backend prefers, and returns its own choice.
+                Called as ``(allocator, userp, tensor_name, byte_size, memory_type,
+                memory_type_id) -> memory_type, memory_type_id``. An exception becomes a Triton
+                error.
+
+        Raises:
+            InvalidArgumentError: This ResponseAllocator is closed.
+            TritonError: Triton reported any other failure.
         """
     def close(self) -> None:
         """Release the C object. Closing again does nothing.
@@ -756,6 +1180,12 @@ class Server(metaclass=NativeType):
 
         Calls ``TRITONSERVER_ServerNew``, added in r21.02.
         May block, and releases the GIL.
+
+        Args:
+            options: The settings. They are copied.
+
+        Raises:
+            TritonError: Triton reported a failure.
         """
     def stop(self, *, cancel: bool = False) -> None:
         """Finish or cancel the work in flight and unload all models. Stopping again does nothing.
@@ -763,120 +1193,308 @@ class Server(metaclass=NativeType):
         Calls ``TRITONSERVER_ServerStop``, added in r21.02.
         Does not wait on requests and responses that are only held. From a callback it returns at once.
         May block, and releases the GIL.
+
+        Args:
+            cancel: Cancel the requests in flight instead of waiting for them.
+
+        Raises:
+            InvalidArgumentError: This Server is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_exit_timeout(self, timeout: int) -> None:
         """Set how many seconds a stop waits for work and models.
 
         Calls ``TRITONSERVER_ServerSetExitTimeout``, added in r24.04.
         May block, and releases the GIL.
+
+        Args:
+            timeout: The limit, in seconds.
+
+        Raises:
+            UnsupportedError: The Triton library predates r24.04.
+            InvalidArgumentError: This Server is closed.
+            TritonError: Triton reported any other failure.
         """
     def register_model_repository(self, repository_path: str | PathLike[str], name_mapping: Sequence[Parameter] = ()) -> None:
         """Add a repository, with parameters that rename its models.
 
         Calls ``TRITONSERVER_ServerRegisterModelRepository``, added in r22.04.
         May block, and releases the GIL.
+
+        Args:
+            repository_path: The folder that holds the models.
+            name_mapping: Parameters whose name is a model's folder and whose value is the name
+                to serve it under.
+
+        Raises:
+            AlreadyExistsError: It is registered already.
+            InvalidArgumentError: The folder does not exist. This Server is closed.
+                `repository_path` has a NUL character. One of `name_mapping` is closed.
+            UnsupportedError: The control mode is not EXPLICIT.
+            TritonError: Triton reported any other failure.
         """
     def unregister_model_repository(self, repository_path: str | PathLike[str]) -> None:
         """Remove a repository. Its loaded models stay.
 
         Calls ``TRITONSERVER_ServerUnregisterModelRepository``, added in r22.04.
         May block, and releases the GIL.
+
+        Args:
+            repository_path: The folder that holds the models.
+
+        Raises:
+            InvalidArgumentError: It is not registered. This Server is closed. `repository_path`
+                has a NUL character.
+            UnsupportedError: The control mode is not EXPLICIT.
+            TritonError: Triton reported any other failure.
         """
     def poll_model_repository(self) -> None:
         """Load, reload and unload models to match the repositories.
 
         Calls ``TRITONSERVER_ServerPollModelRepository``, added in r21.02.
         May block, and releases the GIL.
+
+        Raises:
+            UnavailableError: The control mode is not POLL.
+            InvalidArgumentError: This Server is closed.
+            TritonError: Triton reported any other failure.
         """
     def is_live(self) -> bool:
         """Whether the server has initialised.
 
         Calls ``TRITONSERVER_ServerIsLive``, added in r21.02.
         May block, and releases the GIL.
+
+        Returns:
+            False if it failed to start.
+
+        Raises:
+            InvalidArgumentError: This Server is closed.
+            TritonError: Triton reported any other failure.
         """
     def is_ready(self) -> bool:
         """Whether the server, and with strict readiness every model, is ready.
 
         Calls ``TRITONSERVER_ServerIsReady``, added in r21.02.
         May block, and releases the GIL.
+
+        Returns:
+            True if it can be given requests.
+
+        Raises:
+            InvalidArgumentError: This Server is closed.
+            TritonError: Triton reported any other failure.
         """
     def model_is_ready(self, model_name: str, model_version: int = -1) -> bool:
         """Whether a model can take requests.
 
         Calls ``TRITONSERVER_ServerModelIsReady``, added in r21.02.
         May block, and releases the GIL.
+
+        Args:
+            model_name: The model's name.
+            model_version: The model's version. -1 lets its version policy choose.
+
+        Returns:
+            False too if there is no such model.
+
+        Raises:
+            InvalidArgumentError: This Server is closed. `model_name` has a NUL character.
+            TritonError: Triton reported any other failure.
         """
     def model_batch_properties(self, model_name: str, model_version: int = -1) -> tuple[ModelBatchFlag, int]:
         """How a model batches, and a reserved address that is always 0.
 
         Calls ``TRITONSERVER_ServerModelBatchProperties``, added in r21.02.
         May block, and releases the GIL.
+
+        Args:
+            model_name: The model's name.
+            model_version: The model's version. -1 lets its version policy choose.
+
+        Returns:
+            flags: FIRST_DIM if the first dimension of its tensors is a batch.
+            voidp: Always 0.
+
+        Raises:
+            NotFoundError: No such model or version is loaded.
+            InvalidArgumentError: This Server is closed. `model_name` has a NUL character.
+            TritonError: Triton reported any other failure.
         """
     def model_transaction_properties(self, model_name: str, model_version: int = -1) -> tuple[ModelTxnPropertyFlag, int]:
         """Whether a model is decoupled, and a reserved address that is always 0.
 
         Calls ``TRITONSERVER_ServerModelTransactionProperties``, added in r21.02.
         May block, and releases the GIL.
+
+        Args:
+            model_name: The model's name.
+            model_version: The model's version. -1 lets its version policy choose.
+
+        Returns:
+            txn_flags: DECOUPLED if a request may get any number of responses.
+            voidp: Always 0.
+
+        Raises:
+            NotFoundError: No such model or version is loaded.
+            InvalidArgumentError: This Server is closed. `model_name` has a NUL character.
+            TritonError: Triton reported any other failure.
         """
     def metadata(self) -> Message:
         """The server's name, version and extensions.
 
         Calls ``TRITONSERVER_ServerMetadata``, added in r21.02.
         May block, and releases the GIL.
+
+        Returns:
+            JSON in the shape of `tritonbind.config.ServerMetadata`.
+
+        Raises:
+            InvalidArgumentError: This Server is closed.
+            TritonError: Triton reported any other failure.
         """
     def model_metadata(self, model_name: str, model_version: int = -1) -> Message:
         """A model's versions, inputs and outputs.
 
         Calls ``TRITONSERVER_ServerModelMetadata``, added in r21.02.
         May block, and releases the GIL.
+
+        Args:
+            model_name: The model's name.
+            model_version: The model's version. -1 lets its version policy choose.
+
+        Returns:
+            JSON in the shape of `tritonbind.config.ModelMetadata`.
+
+        Raises:
+            NotFoundError: No such model or version is loaded.
+            InvalidArgumentError: This Server is closed. `model_name` has a NUL character.
+            TritonError: Triton reported any other failure.
         """
     def model_statistics(self, model_name: str, model_version: int = -1) -> Message:
         """The statistics of a model, or with an empty name of all models.
 
         Calls ``TRITONSERVER_ServerModelStatistics``, added in r21.02.
         May block, and releases the GIL.
+
+        Args:
+            model_name: The model's name.
+            model_version: The model's version, or -1 for all that are loaded.
+
+        Returns:
+            JSON in the shape of `tritonbind.config.Statistics`.
+
+        Raises:
+            InvalidArgumentError: No such model or version is loaded. This Server is closed.
+                `model_name` has a NUL character.
+            TritonError: Triton reported any other failure.
         """
     def model_config(self, model_name: str, model_version: int = -1, config_version: int = 1) -> Message:
         """A model's configuration.
 
         Calls ``TRITONSERVER_ServerModelConfig``, added in r21.02.
         May block, and releases the GIL.
+
+        Args:
+            model_name: The model's name.
+            model_version: The model's version. -1 lets its version policy choose.
+            config_version: The version of the format. Only 1 exists.
+
+        Returns:
+            JSON in the shape of `tritonbind.config.FullModelConfig`.
+
+        Raises:
+            NotFoundError: No such model or version is loaded.
+            InvalidArgumentError: This Server is closed. `model_name` has a NUL character.
+            TritonError: Triton reported any other failure.
         """
     def model_index(self, flags: ModelIndexFlag | int = 0) -> Message:
         """The models of all repositories, with their states.
 
         Calls ``TRITONSERVER_ServerModelIndex``, added in r21.02.
         May block, and releases the GIL.
+
+        Args:
+            flags: READY lists only the models that can take requests.
+
+        Returns:
+            A JSON list of `tritonbind.config.ModelIndexEntry`.
+
+        Raises:
+            InvalidArgumentError: This Server is closed. `flags` has an unknown bit.
+            TritonError: Triton reported any other failure.
         """
     def load_model(self, model_name: str) -> None:
         """Load or reload a model.
 
         Calls ``TRITONSERVER_ServerLoadModel``, added in r21.02.
         May block, and releases the GIL.
+
+        Args:
+            model_name: The model's name.
+
+        Raises:
+            UnavailableError: The control mode is not EXPLICIT.
+            TritonError: The model is in no repository, or fails to load.
+            InvalidArgumentError: This Server is closed. `model_name` has a NUL character.
         """
     def load_model_with_parameters(self, model_name: str, parameters: Sequence[Parameter]) -> None:
         """Load or reload a model, with a \"config\" and \"file:\" parameters.
 
         Calls ``TRITONSERVER_ServerLoadModelWithParameters``, added in r22.03.
         May block, and releases the GIL.
+
+        Args:
+            model_name: The model's name.
+            parameters: \"config\" is JSON text that replaces config.pbtxt; each \"file:PATH\" has
+                the bytes of a file of the model.
+
+        Raises:
+            UnavailableError: The control mode is not EXPLICIT.
+            TritonError: The model is in no repository, or fails to load.
+            InvalidArgumentError: This Server is closed. `model_name` has a NUL character. One
+                of `parameters` is closed.
         """
     def unload_model(self, model_name: str) -> None:
         """Begin to unload a model. Requests and responses that are only held do not delay it.
 
         Calls ``TRITONSERVER_ServerUnloadModel``, added in r21.02.
         May block, and releases the GIL.
+
+        Args:
+            model_name: The model's name. One that is not loaded is ignored.
+
+        Raises:
+            UnavailableError: The control mode is not EXPLICIT.
+            InvalidArgumentError: This Server is closed. `model_name` has a NUL character.
+            TritonError: Triton reported any other failure.
         """
     def unload_model_and_dependents(self, model_name: str) -> None:
         """Begin to unload a model and those that were loaded for it.
 
         Calls ``TRITONSERVER_ServerUnloadModelAndDependents``, added in r21.04.
         May block, and releases the GIL.
+
+        Args:
+            model_name: The model's name. One that is not loaded is ignored.
+
+        Raises:
+            UnavailableError: The control mode is not EXPLICIT.
+            InvalidArgumentError: This Server is closed. `model_name` has a NUL character.
+            TritonError: Triton reported any other failure.
         """
     def metrics(self) -> Metrics:
         """The metrics of this process.
 
         Calls ``TRITONSERVER_ServerMetrics``, added in r21.02.
         May block, and releases the GIL.
+
+        Returns:
+            A view; `formatted` gives its text.
+
+        Raises:
+            InvalidArgumentError: This Server is closed.
+            TritonError: Triton reported any other failure.
         """
     def infer_async(self, inference_request: InferenceRequest, trace: InferenceTrace | None = None) -> None:
         """Submit a request. Callbacks may run before this returns.
@@ -884,11 +1502,24 @@ class Server(metaclass=NativeType):
         Calls ``TRITONSERVER_ServerInferAsync``, added in r21.02.
         If it raises, the request is idle again and neither of its callbacks runs.
         May block, and releases the GIL.
+
+        Args:
+            inference_request: An idle request that was created for this server.
+            trace: A trace that has not been submitted.
+
+        Raises:
+            InvalidArgumentError: The request does not fit the model, or is in flight. This
+                Server is closed.
+            UnavailableError: The server was stopped, or the model's queue is full.
+            TritonError: Triton reported any other failure.
         """
     def _ptr(self) -> int:
         """The address of the C server, for native frontends.
 
         The server is never deleted after this call.
+
+        Returns:
+            A `TRITONSERVER_Server*`.
         """
     @property
     def _generation(self) -> int:
@@ -912,202 +1543,509 @@ class ServerOptions(metaclass=NativeType):
         """Create options that use the directories of the runtime.
 
         Calls ``TRITONSERVER_ServerOptionsNew``, added in r21.02.
+
+        Raises:
+            TritonError: Triton reported a failure.
         """
     def set_server_id(self, server_id: str) -> None:
-        """Server options set server id.
+        """Set the name that the server's metadata reports.
 
         Calls ``TRITONSERVER_ServerOptionsSetServerId``, added in r21.02.
+
+        Args:
+            server_id: The name.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed. `server_id` has a NUL character.
+            TritonError: Triton reported any other failure.
         """
     def set_model_repository_path(self, model_repository_path: str | PathLike[str]) -> None:
         """Add a model repository.
 
         Calls ``TRITONSERVER_ServerOptionsSetModelRepositoryPath``, added in r21.02.
+
+        Args:
+            model_repository_path: The folder that holds the models.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed. `model_repository_path` has a
+                NUL character.
+            TritonError: Triton reported any other failure.
         """
     def set_model_control_mode(self, mode: ModelControlMode) -> None:
-        """Server options set model control mode.
+        """Choose when models are loaded and unloaded.
 
         Calls ``TRITONSERVER_ServerOptionsSetModelControlMode``, added in r21.02.
+
+        Args:
+            mode: NONE loads all at start, POLL also follows each poll, and EXPLICIT loads on
+                request.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_startup_model(self, model_name: str) -> None:
         """Add a model to load at start in explicit mode, or \"*\" for all.
 
         Calls ``TRITONSERVER_ServerOptionsSetStartupModel``, added in r21.02.
+
+        Args:
+            model_name: The model's name.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed. `model_name` has a NUL
+                character.
+            TritonError: Triton reported any other failure.
         """
     def set_strict_model_config(self, strict: bool) -> None:
-        """Server options set strict model config.
+        """Choose whether a model's configuration has to be complete.
 
         Calls ``TRITONSERVER_ServerOptionsSetStrictModelConfig``, added in r21.02.
+
+        Args:
+            strict: With False, backends fill in what they can.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_model_config_name(self, model_config_name: str) -> None:
-        """Server options set model config name.
+        """Prefer each model's `configs/NAME.pbtxt` to its `config.pbtxt`.
 
         Calls ``TRITONSERVER_ServerOptionsSetModelConfigName``, added in r24.05.
+
+        Args:
+            model_config_name: NAME, or an empty string for no preference.
+
+        Raises:
+            UnsupportedError: The Triton library predates r24.05.
+            InvalidArgumentError: This ServerOptions is closed. `model_config_name` has a NUL
+                character.
+            TritonError: Triton reported any other failure.
         """
     def set_rate_limiter_mode(self, mode: RateLimitMode) -> None:
-        """Server options set rate limiter mode.
+        """Choose whether instances wait for the resources that their configs name.
 
         Calls ``TRITONSERVER_ServerOptionsSetRateLimiterMode``, added in r21.09.
+
+        Args:
+            mode: With OFF, an instance runs as soon as it is free.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed.
+            TritonError: Triton reported any other failure.
         """
     def add_rate_limiter_resource(self, resource_name: str, resource_count: int, device: int) -> None:
-        """Server options add rate limiter resource.
+        """Say how much of a resource the rate limiter can hand out.
 
         Calls ``TRITONSERVER_ServerOptionsAddRateLimiterResource``, added in r21.09.
+
+        Args:
+            resource_name: The name that instance groups know it by.
+            resource_count: How many units there are.
+            device: The device that has them, or -1 for each device.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed. `resource_name` has a NUL
+                character.
+            TritonError: Triton reported any other failure.
         """
     def set_pinned_memory_pool_byte_size(self, size: int) -> None:
-        """Server options set pinned memory pool byte size.
+        """Set the size of the process's pool of page-locked host memory.
 
         Calls ``TRITONSERVER_ServerOptionsSetPinnedMemoryPoolByteSize``, added in r21.02.
+
+        Args:
+            size: The size in bytes; 0 for no pool.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_cuda_memory_pool_byte_size(self, gpu_device: int, size: int) -> None:
-        """Server options set cuda memory pool byte size.
+        """Set the size of one GPU's memory pool.
 
         Calls ``TRITONSERVER_ServerOptionsSetCudaMemoryPoolByteSize``, added in r21.02.
+
+        Args:
+            gpu_device: The number of the GPU.
+            size: The size in bytes.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_cuda_virtual_address_size(self, gpu_device: int, cuda_virtual_address_size: int) -> None:
-        """Server options set cuda virtual address size.
+        """Reserve GPU address space for sequence states that grow.
 
         Calls ``TRITONSERVER_ServerOptionsSetCudaVirtualAddressSize``, added in r23.11.
+
+        Args:
+            gpu_device: The number of the GPU.
+            cuda_virtual_address_size: The size in bytes.
+
+        Raises:
+            UnsupportedError: The Triton library predates r23.11.
+            InvalidArgumentError: This ServerOptions is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_response_cache_byte_size(self, size: int) -> None:
-        """Server options set response cache byte size.
+        """Use the local response cache. Deprecated for set_cache_config.
 
         Calls ``TRITONSERVER_ServerOptionsSetResponseCacheByteSize``, added in r21.10.
+
+        Args:
+            size: Its size in bytes; 0 changes nothing.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_cache_config(self, cache_name: str, config_json: str) -> None:
-        """Server options set cache config.
+        """Turn on the response cache.
 
         Calls ``TRITONSERVER_ServerOptionsSetCacheConfig``, added in r23.03.
+
+        Args:
+            cache_name: The implementation's folder in the cache directory, such as \"local\".
+            config_json: JSON text that is passed to the implementation.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed. `cache_name` has a NUL
+                character. `config_json` has a NUL character.
+            TritonError: Triton reported any other failure.
         """
     def set_cache_directory(self, cache_dir: str | PathLike[str]) -> None:
         """Set where cache implementations are found.
 
         Calls ``TRITONSERVER_ServerOptionsSetCacheDirectory``, added in r23.03.
+
+        Args:
+            cache_dir: A folder with one folder for each implementation.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed. `cache_dir` has a NUL character.
+            TritonError: Triton reported any other failure.
         """
     def set_min_supported_compute_capability(self, cc: float) -> None:
-        """Server options set min supported compute capability.
+        """Leave older GPUs unused.
 
         Calls ``TRITONSERVER_ServerOptionsSetMinSupportedComputeCapability``, added in r21.02.
+
+        Args:
+            cc: The lowest CUDA compute capability to use, such as 7.5.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_exit_on_error(self, exit: bool) -> None:
-        """Server options set exit on error.
+        """Choose whether an error at start, such as a model that fails, ends the server.
 
         Calls ``TRITONSERVER_ServerOptionsSetExitOnError``, added in r21.02.
+
+        Args:
+            exit: With True, creating the Server raises.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_strict_readiness(self, strict: bool) -> None:
-        """Server options set strict readiness.
+        """Choose what Server.is_ready asks.
 
         Calls ``TRITONSERVER_ServerOptionsSetStrictReadiness``, added in r21.02.
+
+        Args:
+            strict: With True, every model has to be ready too.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_exit_timeout(self, timeout: int) -> None:
         """Set how many seconds a stop waits for work and models.
 
         Calls ``TRITONSERVER_ServerOptionsSetExitTimeout``, added in r21.02.
+
+        Args:
+            timeout: The limit, in seconds.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_buffer_manager_thread_count(self, thread_count: int) -> None:
-        """Server options set buffer manager thread count.
+        """Set how many threads copy inputs and outputs for backends.
 
         Calls ``TRITONSERVER_ServerOptionsSetBufferManagerThreadCount``, added in r21.02.
+
+        Args:
+            thread_count: How many threads.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_model_load_thread_count(self, thread_count: int) -> None:
-        """Server options set model load thread count.
+        """Set how many models can load at once.
 
         Calls ``TRITONSERVER_ServerOptionsSetModelLoadThreadCount``, added in r22.07.
+
+        Args:
+            thread_count: How many threads.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_model_load_retry_count(self, retry_count: int) -> None:
-        """Server options set model load retry count.
+        """Try again to load a model that fails.
 
         Calls ``TRITONSERVER_ServerOptionsSetModelLoadRetryCount``, added in r24.01.
+
+        Args:
+            retry_count: How many further tries.
+
+        Raises:
+            UnsupportedError: The Triton library predates r24.01.
+            InvalidArgumentError: This ServerOptions is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_model_namespacing(self, enable_namespace: bool) -> None:
-        """Server options set model namespacing.
+        """Choose whether two repositories may have models of one name.
 
         Calls ``TRITONSERVER_ServerOptionsSetModelNamespacing``, added in r23.03.
+
+        Args:
+            enable_namespace: With True, each repository is a namespace.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_enable_peer_access(self, enable_peer_access: bool) -> None:
-        """Server options set enable peer access.
+        """Choose whether GPUs may read each other's memory.
 
         Calls ``TRITONSERVER_ServerOptionsSetEnablePeerAccess``, added in r24.06.
+
+        Args:
+            enable_peer_access: With True, Triton turns it on where the hardware can.
+
+        Raises:
+            UnsupportedError: The Triton library predates r24.06.
+            InvalidArgumentError: This ServerOptions is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_log_file(self, file: str | PathLike[str]) -> None:
         """Send the whole process's log to a file, or with \"\" to the standard streams.
 
         Calls ``TRITONSERVER_ServerOptionsSetLogFile``, added in r22.09.
         May block, and releases the GIL.
+
+        Args:
+            file: The file to append to.
+
+        Raises:
+            InternalError: The file cannot be opened.
+            InvalidArgumentError: This ServerOptions is closed. `file` has a NUL character.
+            TritonError: Triton reported any other failure.
         """
     def set_log_info(self, log: bool) -> None:
-        """Server options set log info.
+        """Choose whether the whole process logs information.
 
         Calls ``TRITONSERVER_ServerOptionsSetLogInfo``, added in r21.02.
+
+        Args:
+            log: True to write it.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_log_warn(self, log: bool) -> None:
-        """Server options set log warn.
+        """Choose whether the whole process logs warnings.
 
         Calls ``TRITONSERVER_ServerOptionsSetLogWarn``, added in r21.02.
+
+        Args:
+            log: True to write them.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_log_error(self, log: bool) -> None:
-        """Server options set log error.
+        """Choose whether the whole process logs errors.
 
         Calls ``TRITONSERVER_ServerOptionsSetLogError``, added in r21.02.
+
+        Args:
+            log: True to write them.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_log_format(self, format: LogFormat) -> None:
-        """Server options set log format.
+        """Set the style of timestamps in the whole process's log.
 
         Calls ``TRITONSERVER_ServerOptionsSetLogFormat``, added in r22.06.
+
+        Args:
+            format: The style.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_log_verbose(self, level: int) -> None:
-        """Server options set log verbose.
+        """Set how much detail the whole process logs.
 
         Calls ``TRITONSERVER_ServerOptionsSetLogVerbose``, added in r21.02.
+
+        Args:
+            level: 0 for none; higher for more.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_metrics(self, metrics: bool) -> None:
-        """Server options set metrics.
+        """Choose whether metrics are collected.
 
         Calls ``TRITONSERVER_ServerOptionsSetMetrics``, added in r21.02.
+
+        Args:
+            metrics: False turns off those of the CPU and GPUs too.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_gpu_metrics(self, gpu_metrics: bool) -> None:
-        """Server options set gpu metrics.
+        """Choose whether the metrics cover GPUs.
 
         Calls ``TRITONSERVER_ServerOptionsSetGpuMetrics``, added in r21.02.
+
+        Args:
+            gpu_metrics: True to sample their load, memory and power.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_cpu_metrics(self, cpu_metrics: bool) -> None:
-        """Server options set cpu metrics.
+        """Choose whether the metrics cover the host.
 
         Calls ``TRITONSERVER_ServerOptionsSetCpuMetrics``, added in r22.09.
+
+        Args:
+            cpu_metrics: True to sample its load and memory.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_metrics_interval(self, metrics_interval_ms: int) -> None:
-        """Server options set metrics interval.
+        """Set how often the host and the GPUs are sampled.
 
         Calls ``TRITONSERVER_ServerOptionsSetMetricsInterval``, added in r21.10.
+
+        Args:
+            metrics_interval_ms: The interval in milliseconds.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_backend_directory(self, backend_dir: str | PathLike[str]) -> None:
         """Set where backends are found.
 
         Calls ``TRITONSERVER_ServerOptionsSetBackendDirectory``, added in r21.02.
+
+        Args:
+            backend_dir: A folder that has NAME/libtriton_NAME.so for each backend.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed. `backend_dir` has a NUL
+                character.
+            TritonError: Triton reported any other failure.
         """
     def set_repo_agent_directory(self, repoagent_dir: str | PathLike[str]) -> None:
         """Set where repository agents are found.
 
         Calls ``TRITONSERVER_ServerOptionsSetRepoAgentDirectory``, added in r21.03.
+
+        Args:
+            repoagent_dir: A folder that has NAME/libtritonrepoagent_NAME.so for each agent.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed. `repoagent_dir` has a NUL
+                character.
+            TritonError: Triton reported any other failure.
         """
     def set_model_load_device_limit(self, kind: InstanceGroupKind, device_id: int, fraction: float) -> None:
-        """Server options set model load device limit.
+        """Refuse to load models on a device that is too full.
 
         Calls ``TRITONSERVER_ServerOptionsSetModelLoadDeviceLimit``, added in r22.08.
+
+        Args:
+            kind: Only GPU is supported.
+            device_id: The number of the device.
+            fraction: The share of its memory that may be in use, from 0 to 1.
+
+        Raises:
+            InvalidArgumentError: The kind is not GPU, or the fraction is out of range. This
+                ServerOptions is closed.
+            TritonError: Triton reported any other failure.
         """
     def set_backend_config(self, backend_name: str, setting: str, value: str) -> None:
-        """Server options set backend config.
+        """Pass a setting to a backend.
 
         Calls ``TRITONSERVER_ServerOptionsSetBackendConfig``, added in r21.02.
+
+        Args:
+            backend_name: The backend, or an empty string for all.
+            setting: The setting's name.
+            value: Its value.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed. `backend_name` has a NUL
+                character. `setting` has a NUL character. `value` has a NUL character.
+            TritonError: Triton reported any other failure.
         """
     def set_host_policy(self, policy_name: str, setting: str, value: str) -> None:
-        """Server options set host policy.
+        """Tie the instances that have a host policy to some processors.
 
         Calls ``TRITONSERVER_ServerOptionsSetHostPolicy``, added in r21.06.
+
+        Args:
+            policy_name: The name that instance groups know the policy by.
+            setting: \"numa-node\" or \"cpu-cores\".
+            value: Its value.
+
+        Raises:
+            UnsupportedError: The setting is neither of these.
+            InvalidArgumentError: This ServerOptions is closed. `policy_name` has a NUL
+                character. `setting` has a NUL character. `value` has a NUL character.
+            TritonError: Triton reported any other failure.
         """
     def set_metrics_config(self, name: str, setting: str, value: str) -> None:
-        """Server options set metrics config.
+        """Change a setting of the metrics, such as summary_latencies.
 
         Calls ``TRITONSERVER_ServerOptionsSetMetricsConfig``, added in r23.04.
+
+        Args:
+            name: The group of settings, or an empty string for the general ones.
+            setting: The setting's name.
+            value: Its value.
+
+        Raises:
+            InvalidArgumentError: This ServerOptions is closed. `name` has a NUL character.
+                `setting` has a NUL character. `value` has a NUL character.
+            TritonError: Triton reported any other failure.
         """
     def close(self) -> None:
         """Release the C object. Closing again does nothing.
@@ -1130,6 +2068,15 @@ class Metric(metaclass=NativeType):
 
         Calls ``TRITONSERVER_MetricNew``, added in r22.04.
         Holds the family.
+
+        Args:
+            family: The family that the series belongs to.
+            labels: String parameters that tell this series from the family's others.
+
+        Raises:
+            InvalidArgumentError: A label is not a string, or the family is a histogram.
+                `family` is closed. One of `labels` is closed.
+            TritonError: Triton reported any other failure.
         """
     @overload
     def __init__(self, family: MetricFamily, labels: Sequence[Parameter], args: MetricArgs) -> None:
@@ -1137,33 +2084,78 @@ class Metric(metaclass=NativeType):
 
         Calls ``TRITONSERVER_MetricNewWithArgs``, added in r24.08.
         Holds the family.
+
+        Args:
+            family: The family that the series belongs to.
+            labels: String parameters that tell this series from the family's others.
+            args: The settings. They are copied.
+
+        Raises:
+            InvalidArgumentError: A label is not a string, or a histogram has no buckets.
+                `family` is closed. One of `labels` is closed. `args` is closed.
+            UnsupportedError: The Triton library predates r24.08.
+            TritonError: Triton reported any other failure.
         """
     @property
     def value(self) -> float:
         """The value of a counter or a gauge.
 
         Calls ``TRITONSERVER_MetricValue``, added in r22.04.
+
+        Raises:
+            UnsupportedError: It is a histogram.
+            InvalidArgumentError: This Metric is closed.
+            TritonError: Triton reported any other failure.
         """
     def increment(self, value: float) -> None:
         """Add to a counter or a gauge.
 
         Calls ``TRITONSERVER_MetricIncrement``, added in r22.04.
+
+        Args:
+            value: The amount, which may be negative for a gauge.
+
+        Raises:
+            InvalidArgumentError: It is a counter, and the amount is negative. This Metric is
+                closed.
+            UnsupportedError: It is a histogram.
+            TritonError: Triton reported any other failure.
         """
     def set_value(self, value: float) -> None:
         """Set a gauge.
 
         Calls ``TRITONSERVER_MetricSet``, added in r22.04.
+
+        Args:
+            value: The new value.
+
+        Raises:
+            UnsupportedError: It is not a gauge.
+            InvalidArgumentError: This Metric is closed.
+            TritonError: Triton reported any other failure.
         """
     def observe(self, value: float) -> None:
         """Record a sample in a histogram.
 
         Calls ``TRITONSERVER_MetricObserve``, added in r24.08.
+
+        Args:
+            value: The sample.
+
+        Raises:
+            UnsupportedError: It is not a histogram. The Triton library predates r24.08.
+            InvalidArgumentError: This Metric is closed.
+            TritonError: Triton reported any other failure.
         """
     @property
     def kind(self) -> MetricKind:
         """The kind of the metric.
 
         Calls ``TRITONSERVER_GetMetricKind``, added in r22.04.
+
+        Raises:
+            InvalidArgumentError: This Metric is closed.
+            TritonError: Triton reported any other failure.
         """
     def close(self) -> None:
         """Release the C object. Closing again does nothing.
@@ -1184,12 +2176,27 @@ class MetricFamily(metaclass=NativeType):
         """Create a family, or share the live one of this name and kind.
 
         Calls ``TRITONSERVER_MetricFamilyNew``, added in r22.04.
+
+        Args:
+            kind: How its metrics change.
+            name: A valid Prometheus name.
+            description: Its help text.
+
+        Raises:
+            InvalidArgumentError: The name is not valid, or belongs to a family of another kind.
+                `name` has a NUL character. `description` has a NUL character.
+            TritonError: Triton reported any other failure.
         """
     @property
     def kind(self) -> MetricKind:
         """The kind of the family's metrics.
 
         Calls ``TRITONSERVER_GetMetricFamilyKind``, added in r24.08.
+
+        Raises:
+            UnsupportedError: The Triton library predates r24.08.
+            InvalidArgumentError: This MetricFamily is closed.
+            TritonError: Triton reported any other failure.
         """
     def close(self) -> None:
         """Release the C object. Closing again does nothing.
@@ -1207,14 +2214,26 @@ class MetricArgs(metaclass=NativeType):
     """The settings of a metric that needs some."""
 
     def __init__(self) -> None:
-        """Metric args new.
+        """Create empty settings.
 
         Calls ``TRITONSERVER_MetricArgsNew``, added in r24.08.
+
+        Raises:
+            UnsupportedError: The Triton library predates r24.08.
+            TritonError: Triton reported any other failure.
         """
     def set_histogram(self, buckets: Sequence[float]) -> None:
         """Set the upper bounds of a histogram's buckets.
 
         Calls ``TRITONSERVER_MetricArgsSetHistogram``, added in r24.08.
+
+        Args:
+            buckets: The bounds. A last bucket for all above them is implied.
+
+        Raises:
+            InvalidArgumentError: They are not strictly ascending. This MetricArgs is closed.
+            UnsupportedError: The Triton library predates r24.08.
+            TritonError: Triton reported any other failure.
         """
     def close(self) -> None:
         """Release the C object. Closing again does nothing.
@@ -1231,48 +2250,100 @@ def api_version() -> tuple[int, int]:
     """The major and minor API version of the library in use.
 
     Calls ``TRITONSERVER_ApiVersion``, added in r21.02.
+
+    Returns:
+        major: Changes when old programs break.
+        minor: Rises when something is added.
+
+    Raises:
+        TritonError: Triton reported a failure.
     """
 
 def data_type_string(datatype: DataType) -> str:
     """Triton's name for a data type.
 
     Calls ``TRITONSERVER_DataTypeString``, added in r21.02.
+
+    Args:
+        datatype: An element type.
+
+    Returns:
+        Such as \"FP32\".
     """
 
 def string_to_data_type(dtype: str) -> DataType:
     """The data type with this name, or INVALID.
 
     Calls ``TRITONSERVER_StringToDataType``, added in r21.02.
+
+    Args:
+        dtype: Triton's name for it, such as \"FP32\".
+
+    Returns:
+        INVALID if there is none of that name.
+
+    Raises:
+        InvalidArgumentError: `dtype` has a NUL character.
     """
 
 def data_type_byte_size(datatype: DataType) -> int:
     """The size of one element, or 0 for BYTES.
 
     Calls ``TRITONSERVER_DataTypeByteSize``, added in r21.02.
+
+    Args:
+        datatype: An element type.
+
+    Returns:
+        The size in bytes.
     """
 
 def memory_type_string(memtype: MemoryType) -> str:
-    """Memory type string.
+    """Triton's name for a memory type.
 
     Calls ``TRITONSERVER_MemoryTypeString``, added in r21.02.
+
+    Args:
+        memtype: A memory type.
+
+    Returns:
+        Such as \"CPU_PINNED\".
     """
 
 def parameter_type_string(paramtype: ParameterType) -> str:
-    """Parameter type string.
+    """Triton's name for a parameter type.
 
     Calls ``TRITONSERVER_ParameterTypeString``, added in r21.02.
+
+    Args:
+        paramtype: A parameter type.
+
+    Returns:
+        Such as \"STRING\".
     """
 
 def instance_group_kind_string(kind: InstanceGroupKind) -> str:
-    """Instance group kind string.
+    """Triton's name for a kind of instance.
 
     Calls ``TRITONSERVER_InstanceGroupKindString``, added in r21.02.
+
+    Args:
+        kind: A kind of instance.
+
+    Returns:
+        Such as \"CPU\".
     """
 
 def log_is_enabled(level: LogLevel) -> bool:
     """Whether messages of this level are written.
 
     Calls ``TRITONSERVER_LogIsEnabled``, added in r21.02.
+
+    Args:
+        level: A severity.
+
+    Returns:
+        False if the log options filter it out.
     """
 
 def log_message(level: LogLevel, filename: str, line: int, msg: str) -> None:
@@ -1280,16 +2351,41 @@ def log_message(level: LogLevel, filename: str, line: int, msg: str) -> None:
 
     Calls ``TRITONSERVER_LogMessage``, added in r21.02.
     May block, and releases the GIL.
+
+    Args:
+        level: Its severity.
+        filename: The source file to name in the record.
+        line: The line to name in the record.
+        msg: The text.
+
+    Raises:
+        InvalidArgumentError: `filename` has a NUL character. `msg` has a NUL character.
+        TritonError: Triton reported any other failure.
     """
 
 def inference_trace_level_string(level: InferenceTraceLevel | int) -> str:
-    """Inference trace level string.
+    """Triton's name for a trace level.
 
     Calls ``TRITONSERVER_InferenceTraceLevelString``, added in r21.02.
+
+    Args:
+        level: One level, not a combination.
+
+    Returns:
+        Such as \"TIMESTAMPS\".
+
+    Raises:
+        InvalidArgumentError: `level` has an unknown bit.
     """
 
 def inference_trace_activity_string(activity: InferenceTraceActivity) -> str:
-    """Inference trace activity string.
+    """Triton's name for a trace activity.
 
     Calls ``TRITONSERVER_InferenceTraceActivityString``, added in r21.02.
+
+    Args:
+        activity: A point in the life of a request.
+
+    Returns:
+        Such as \"QUEUE_START\".
     """

@@ -1,12 +1,15 @@
-"""Snapshot and rules in, binding out. Every declaration is accounted for, or generation stops."""
+"""Snapshot and rules in, binding out. Every declaration gets a fate, or a problem."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
+
 from ..errors import CodegenError
-from ..facts.snapshot import Enum, Snapshot
-from ..rules.rule_file import EnumRule, Rules
+from ..facts.snapshot import Enum, Function, Snapshot
+from ..rules.edits import Edit
+from ..rules.rule_file import CallbackRule, EnumRule, FunctionRule, HandleRule, Rules
 from .members import Members
-from .model import Binding, Class, EnumClass, EnumMember, ExceptionClass, Fate, Row
+from .model import Binding, CallbackType, Class, EnumClass, EnumMember, ExceptionClass, Fate, Row
 from .naming import (
     TAKEN_IN_STUBS,
     enumerator_prefix,
@@ -16,54 +19,79 @@ from .naming import (
     type_name,
     unprefixed,
 )
+from .parameters import find
+from .problems import Problem, RuleNeededError, collecting, demand, stale
+from .trampolines import Trampoline
 
 
 def annotate(snapshot: Snapshot, rules: Rules) -> Binding:
-    """Decide the fate of each declaration."""
-    _refuse_unmatched_rules(snapshot, rules)
+    """Decide the fate of each declaration, and list the problems that stand in the way.
+
+    A stage runs only if those before it had no problem, since it would blame the wrong rule.
+    """
+    if problems := list(_stale_rules(snapshot, rules)):
+        return Binding(problems=problems)
     if not rules.bind:
         return _declare_only(snapshot, rules)
-    binding = Binding()
+    binding = Binding(to_review=_to_review(rules))
     for handle in snapshot.handles:
-        _add_handle(handle, snapshot, rules, binding)
+        with collecting(binding.problems):
+            _add_handle(handle, snapshot, rules, binding)
     for enum in snapshot.enums:
-        _add_enum(enum, rules.enums.get(enum.name, EnumRule()), binding)
-    for callback in snapshot.callbacks:
-        rule = rules.callbacks.get(callback.name)
-        if rule is None:
-            raise CodegenError(
-                f"{callback.name} is a new callback type; under [callbacks.{callback.name}] add "
-                'annotation = "Callable[...]", and hand_written to each function that takes it'
-            )
-        remedy = "change type_name in codegen/bind/naming.py"
-        name = _claim(type_name(callback.name), callback.name, binding, remedy)
-        binding.callbacks[name] = rule.annotation
-        binding.rows.append(Row("callback", callback.name, name, "hand-written"))
-    Members(snapshot, rules, binding).add_all()
+        with collecting(binding.problems):
+            _add_enum(enum, rules.enums.get(enum.name, EnumRule()), binding)
+    for callback in () if binding.problems else snapshot.callbacks:
+        with collecting(binding.problems):
+            _add_callback(callback, rules, binding)
+    if not binding.problems:
+        Members(snapshot, rules, binding).add_all()
     return binding
 
 
-def _claim(name: str, c_name: str, binding: Binding, remedy: str) -> str:
-    """Return `name` if the module has nothing of that name yet."""
-    if name in TAKEN_IN_STUBS or name in binding.top_level_names() or python_name(name) != name:
-        raise CodegenError(f"{c_name}: {binding.describe_clash(name)}; {remedy}")
-    return name
+def _to_review(rules: Rules) -> dict[str, str]:
+    every: dict[str, HandleRule | EnumRule | CallbackRule | FunctionRule] = {
+        **rules.handles,
+        **rules.enums,
+        **rules.callbacks,
+        **rules.functions,
+    }
+    return {name: rule.review for name, rule in every.items() if rule.review}
 
 
-def _refuse_unmatched_rules(snapshot: Snapshot, rules: Rules) -> None:
-    functions = {function.name for function in snapshot.functions}
-    followers = {name for rule in rules.functions.values() for name in rule.then}
+def _is_taken(name: str, binding: Binding) -> bool:
+    return name in TAKEN_IN_STUBS or name in binding.top_level_names() or python_name(name) != name
+
+
+def _stale_rules(snapshot: Snapshot, rules: Rules) -> Iterator[Problem]:
+    functions = {each.name: each for each in snapshot.functions}
+    callbacks = {each.name: each for each in snapshot.callbacks}
+    lacks = f"{snapshot.header} does not declare"
+    for name in sorted(rules.handles.keys() - set(snapshot.handles)):
+        yield stale(f"{lacks} {name}", "handles", name, is_safe=not rules.handles[name].cpp_class)
+    for name in sorted(rules.enums.keys() - {enum.name for enum in snapshot.enums}):
+        yield stale(f"{lacks} {name}", "enums", name)
+    if gone := [name for name in rules.entry_points if name not in functions]:
+        kept = [name for name in rules.entry_points if name in functions]
+        yield Problem(f"{lacks} {', '.join(gone)}", Edit((), {"entry_points": kept}), is_safe=True)
+    ruled: Mapping[str, FunctionRule | CallbackRule]
     for section, ruled, declared in (
-        ("handles", set(rules.handles), set(snapshot.handles)),
-        ("enums", set(rules.enums), {enum.name for enum in snapshot.enums}),
-        ("callbacks", set(rules.callbacks), {callback.name for callback in snapshot.callbacks}),
-        ("functions", {*rules.functions, *rules.entry_points, *followers}, functions),
+        ("callbacks", rules.callbacks, callbacks),
+        ("functions", rules.functions, functions),
     ):
-        if unmatched := sorted(ruled - declared):
-            raise CodegenError(
-                f"{snapshot.header} does not declare {', '.join(unmatched)}; remove it from the "
-                f"rules under [{section}]"
-            )
+        for name, rule in ruled.items():
+            if name not in declared:
+                # C++ that still calls it would not compile.
+                yield stale(f"{lacks} {name}", section, name, is_safe=not rule.hand_written)
+                continue
+            for each in rule.parameters:
+                if find(declared[name], each) is None:
+                    text = f"the rule for {name} names no parameter of it: {each}"
+                    yield stale(text, section, name, "parameters", each)
+            if isinstance(rule, CallbackRule) and rule.until and rule.until not in callbacks:
+                yield stale(f"{lacks} {rule.until}", section, name, "until", is_safe=False)
+            for each in rule.then if isinstance(rule, FunctionRule) else ():
+                if each not in functions:
+                    yield stale(f"{lacks} {each}", section, name, "then", each)
 
 
 def _declare_only(snapshot: Snapshot, rules: Rules) -> Binding:
@@ -77,19 +105,20 @@ def _declare_only(snapshot: Snapshot, rules: Rules) -> Binding:
 
 
 def _add_handle(handle: str, snapshot: Snapshot, rules: Rules, binding: Binding) -> None:
-    rule = rules.handles.get(handle)
-    if rule is None:
-        raise CodegenError(
-            f'{handle} is a new handle; under [handles.{handle}] add summary = "...", and '
-            'transfer = "full" if callers own the ones that functions return'
-        )
-    if rule.reached_by:
+    rule, name, deleter = rules.handles.get(handle), type_name(handle), f"{handle}Delete"
+    if rule and rule.reached_by:
         binding.rows.append(Row("handle", handle, rule.reached_by, "hand-written"))
         return
-    deleter = f"{handle}Delete"
+    values: dict[str, object] = {} if rule else {"summary": sentence(snake_case(name))}
+    no_class = values | {"reached_by": "nothing yet"}
     if not any(f.name == deleter and f.types[1:] == (f"{handle}*",) for f in snapshot.functions):
-        raise CodegenError(f"{handle} has no {deleter}; under [handles.{handle}] add reached_by")
-    name = _claim(type_name(handle), handle, binding, f"under [handles.{handle}] add reached_by")
+        demand("handles", handle, f"with no {deleter}, it gets no class", no_class, is_safe=True)
+    if _is_taken(name, binding):
+        demand("handles", handle, binding.describe_clash(name), no_class)
+    if rule is None:
+        text = 'it is a new handle; add transfer = "full" if callers own those that they are given'
+        # Its calls may wait for a thread that wants the GIL.
+        demand("handles", handle, text, values | {"blocking": True}, is_safe=True)
     binding.classes[handle] = Class(
         name, handle, deleter, rule.summary, rule.cpp_class, rule.collectable, rule.blocking
     )
@@ -98,10 +127,10 @@ def _add_handle(handle: str, snapshot: Snapshot, rules: Rules, binding: Binding)
 
 
 def _add_enum(enum: Enum, rule: EnumRule, binding: Binding) -> None:
-    add = f"under [enums.{enum.name}] add"
-    name = _claim(
-        rule.name or type_name(enum.name), enum.name, binding, f'{add} name = "<another>"'
-    )
+    name = rule.name or type_name(enum.name)
+    if _is_taken(name, binding):
+        values = {"name": f"{name}Enum"}
+        demand("enums", enum.name, binding.describe_clash(name), values, is_safe=True)
     prefix = enumerator_prefix(enum) if rule.prefix is None else rule.prefix
     members = tuple(
         EnumMember(python_name(item.name.removeprefix(prefix)), item.name, item.value)
@@ -118,17 +147,22 @@ def _add_enum(enum: Enum, rule: EnumRule, binding: Binding) -> None:
     for member in members:
         derived = member.name.title().replace("_", "") + "Error"
         exception = rule.exceptions.get(member.c_name, derived)
-        _claim(exception, member.c_name, binding, f'{add} exceptions.{member.c_name} = "<another>"')
+        if _is_taken(exception, binding):
+            values = {f"exceptions.{member.c_name}": exception.removesuffix("Error") + "CodeError"}
+            demand("enums", enum.name, binding.describe_clash(exception), values, is_safe=True)
         binding.exceptions.append(ExceptionClass(exception, member.c_name))
 
 
 def _check_members(enum: Enum, rule: EnumRule, members: tuple[EnumMember, ...]) -> None:
     c_names = [member.c_name for member in members]
-    unmatched = [name for name in rule.exceptions or () if name not in c_names]
+    unmatched = f"the rule for {enum.name} names no enumerator of it"
+    for name in rule.exceptions or ():
+        if name not in c_names:
+            raise RuleNeededError(
+                stale(f"{unmatched}: {name}", "enums", enum.name, "exceptions", name)
+            )
     if rule.prefix and not any(name.startswith(rule.prefix) for name in c_names):
-        unmatched.append(rule.prefix)
-    if unmatched:
-        raise CodegenError(f"the rule for {enum.name} names no enumerator of it: {unmatched[0]}")
+        raise RuleNeededError(stale(f"{unmatched}: {rule.prefix}", "enums", enum.name, "prefix"))
     first: dict[str, str] = {}
     for member in members:
         if (other := first.setdefault(member.name, member.c_name)) != member.c_name:
@@ -136,3 +170,29 @@ def _check_members(enum: Enum, rule: EnumRule, members: tuple[EnumMember, ...]) 
                 f"{other} and {member.c_name} would both be called {member.name} in Python; "
                 f"under [enums.{enum.name}] set a prefix that tells them apart"
             )
+
+
+def _add_callback(callback: Function, rules: Rules, binding: Binding) -> None:
+    rule, name = rules.callbacks.get(callback.name, CallbackRule()), type_name(callback.name)
+    if _is_taken(name, binding):
+        raise CodegenError(f"{callback.name}: {binding.describe_clash(name)}")
+    if rule.annotation:
+        doc = rule.call and f"Called as ``{rule.call}``."
+        bound = CallbackType(name, rule.annotation, doc, rule.hand_written)
+    else:
+        bound = _generate_callback(name, Trampoline(callback, rule, binding))
+    binding.callbacks[callback.name] = bound
+    fate: Fate = "hand-written" if rule.annotation else "generated"
+    binding.rows.append(Row("callback", callback.name, name, fate, callback.since, rule.reason))
+
+
+def _generate_callback(name: str, trampoline: Trampoline) -> CallbackType:
+    results = ", ".join(trampoline.result_names)
+    call = f"({', '.join(trampoline.arguments)})" + (results and f" -> {results}")
+    failure = (
+        "becomes a Triton error" if trampoline.fails_in_triton else "goes to sys.unraisablehook"
+    )
+    doc = f"Called as ``{call}``. An exception {failure}."
+    return CallbackType(
+        name, trampoline.annotation, doc, f"trampolines::{name}", trampoline.write()
+    )

@@ -8,10 +8,13 @@ from dataclasses import replace
 from ..errors import CodegenError
 from ..facts.snapshot import Function, Snapshot
 from ..rules.rule_file import FunctionRule, Rules
-from .crossing import constructs, demand_rule
+from .crossing import constructs
+from .docs import Docstring
 from .model import Binding, Class, Fate, Keyword, Member, Row
-from .naming import member_name, sentence, snake_case, unprefixed
-from .wrappers import ERROR, WrapperWriter
+from .naming import member_name, unprefixed
+from .parameters import ERROR
+from .problems import RuleNeededError, collecting, demand, stale
+from .wrappers import WrapperWriter
 
 _ON_EVERY_HANDLE = ("close", "closed")
 
@@ -31,29 +34,34 @@ class Members:
         }
 
     def add_all(self) -> None:
-        """Bind every function, or stop at the first that needs a rule."""
-        deleters = {owner.deleter: owner for owner in self._binding.classes.values()}
-        getters = {setter.name: self._by_name[name] for name, setter in self._setters.items()}
+        """Bind every function, and note the problems of those that need a rule."""
         for function in self._snapshot.functions:
-            rule = self._rule(function)
-            by_hand = bool(rule.hand_written or rule.reached_by)
-            if by_hand and rule.parameters:
-                raise CodegenError(f"{function.name} is hand-written; remove its parameters rule")
-            if rule.reached_by:
-                python = rule.reached_by
-            elif function.name in deleters:
-                python = f"{deleters[function.name].name}.close"
-            elif function.name in getters:
-                python = self._path(getters[function.name])
-            else:
-                self._add(function)
-                python = self._path(function)
-            fate: Fate = "hand-written" if by_hand else "generated"
-            self._binding.rows.append(Row("function", function.name, python, fate, function.since))
+            with collecting(self._binding.problems):
+                python, rule = self._place(function), self._rule(function)
+                fate: Fate = "hand-written" if rule.hand_written or rule.reached_by else "generated"
+                row = Row("function", function.name, python, fate, function.since, rule.reason)
+                self._binding.rows.append(row)
         for owner in self._binding.classes.values():
             for name, rule in self._rules.handles[owner.c_name].extras.items():
-                doc = _doc(rule.summary or sentence(name), [rule.ownership])
-                owner.members.append(_hand_written(name, rule, doc, is_method=True))
+                doc = Docstring(name, rule, self._rules, self._binding)
+                owner.members.append(_hand_written(name, rule, doc, owner, blocking=False))
+
+    def _place(self, function: Function) -> str:
+        """Bind a function, and say how Python reaches it."""
+        rule = self._rule(function)
+        if (rule.hand_written or rule.reached_by) and rule.parameters:
+            text = f"{function.name} is hand-written; remove its parameters rule"
+            raise RuleNeededError(stale(text, "functions", function.name, "parameters"))
+        if rule.reached_by:
+            return rule.reached_by
+        for owner in self._binding.classes.values():
+            if owner.deleter == function.name:
+                return f"{owner.name}.close"
+        for getter, setter in self._setters.items():
+            if setter is function:
+                return self._path(self._by_name[getter])
+        self._add(function)
+        return self._path(function)
 
     def _rule(self, function: Function) -> FunctionRule:
         return self._rules.functions.get(function.name, FunctionRule())
@@ -110,38 +118,39 @@ class Members:
         )
         if name in taken and name != "__init__":
             clash = self._binding.describe_clash(self._path(function))
-            demand_rule(function, clash, 'name = "<another>" (or to the other, if that is newer)')
+            # A name that was released has to stay, so the newer of the two gives way.
+            python, newer = self._path(function), function
+            for row in self._binding.rows:
+                if row.python == python and (row.since or "~") > (function.since or "~"):
+                    newer = self._by_name.get(row.c_name, function)
+            demand("functions", newer.name, clash, {"name": f"{name}_"}, is_safe=True)
         (owner.members if owner else self._binding.functions).append(member)
 
     def _member(self, function: Function, name: str) -> Member:
         owner, rule = self._owner(function), self._rule(function)
         blocking = bool(owner and owner.blocking) if rule.blocking is None else rule.blocking
-        setter = self._setters.get(function.name)
-        added = f", added in {function.since}" if function.since else ""
-        doc = _doc(
-            rule.summary or sentence(snake_case(unprefixed(function.name))),
-            [
-                f"Calls ``{function.name}``{added}.",
-                f"Assigning calls ``{setter.name}``." if setter else None,
-                rule.ownership,
-                "May block, and releases the GIL." if blocking else None,
-            ],
-        )
-        if rule.hand_written:
-            return _hand_written(name, rule, doc, is_method=owner is not None)
-        if owner and function.name not in self._rules.functions and _may_delete(function):
-            remedy = 'reached_by if it does, else summary = "..."'
-            demand_rule(function, f"it may delete its {owner.name}", remedy)
-        writer = WrapperWriter(function, owner, self._rules, self._binding)
+        blocking = blocking and not rule.copy
         is_setter = function in self._setters.values()
+        doc = Docstring(function.name, rule, self._rules, self._binding)
+        doc.of_function(function, owner, self._setters.get(function.name))
+        if rule.hand_written:
+            return _hand_written(name, rule, doc, owner, blocking=blocking)
+        if owner and function.name not in self._rules.functions and _may_delete(function):
+            text = f"it may delete its {owner.name}; give it only a summary if it does not"
+            demand("functions", function.name, text, {"reached_by": "nothing yet"})
+        writer = WrapperWriter(function, owner, self._rules, self._binding)
+        if writer.closure and not writer.closure.is_held and rule.blocking is None:
+            blocking = True  # It may wait for a thread that is calling back.
         wrapper = writer.write(blocking=blocking, is_setter=is_setter)
         self._binding.wrappers.append(wrapper)
+        if not is_setter:  # A property has the getter's docstring.
+            doc.of_wrapper(writer, is_property=rule.property or function.name in self._setters)
         return Member(
             name,
             f"wrappers::{wrapper.name}",
             writer.keywords,
             writer.returns,
-            doc,
+            () if is_setter else doc.lines(blocking=blocking),
             is_method=owner is not None,
             is_property=bool(rule.property),
         )
@@ -152,12 +161,9 @@ def _may_delete(function: Function) -> bool:
     return len(function.parameters) == 1 and function.name.endswith(endings)
 
 
-def _doc(summary: str, facts: list[str | None]) -> tuple[str, ...]:
-    stated = [fact for fact in facts if fact]
-    return (summary, "", *stated) if stated else (summary,)
-
-
-def _hand_written(name: str, rule: FunctionRule, doc: tuple[str, ...], is_method: bool) -> Member:
+def _hand_written(
+    name: str, rule: FunctionRule, doc: Docstring, owner: Class | None, *, blocking: bool
+) -> Member:
     try:
         (definition,) = ast.parse(f"def f{rule.signature}: ...").body
     except (SyntaxError, ValueError):
@@ -178,7 +184,8 @@ def _hand_written(name: str, rule: FunctionRule, doc: tuple[str, ...], is_method
         )
         for argument, default in zip(given.args + given.kwonlyargs, defaults, strict=True)
     )
-    returns = ast.unparse(definition.returns)
+    doc.of_keywords(keywords, {})
+    returns, lines = ast.unparse(definition.returns), doc.lines(blocking=blocking)
     return Member(
-        name, f"&{rule.hand_written}", keywords, returns, doc, is_method, bool(rule.property)
+        name, f"&{rule.hand_written}", keywords, returns, lines, bool(owner), bool(rule.property)
     )

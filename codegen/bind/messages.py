@@ -9,6 +9,7 @@ from ..errors import CodegenError
 from ..facts.schema import Field, Schema
 from ..facts.snapshot import OLDEST_RELEASE
 from ..rules.rule_file import FieldRule, SchemaRules, TypeRule
+from .problems import Problem, stale
 
 _SCALARS = {"string": "str", "bool": "bool", "float": "float", "double": "float", "bytes": "str"}
 
@@ -37,15 +38,18 @@ class Types:
     exports: list[str] = field(default_factory=list)
 
 
-def add_types(schema: Schema, rules: SchemaRules, types: Types) -> None:
+def add_types(schema: Schema, rules: SchemaRules, types: Types, problems: list[Problem]) -> None:
     """Add the messages that the rules name, and all that they use."""
     fields = {f"{message.name}.{f.name}" for message in schema.messages for f in message.fields}
     declared = {each.name for each in schema.messages} | {each.name for each in schema.enums}
-    stale = sorted((rules.types.keys() - declared) | (rules.fields.keys() - fields))
-    if stale:
-        raise CodegenError(
-            f"{schema.header} does not declare {', '.join(stale)}; remove it from the rules"
-        )
+    for section, unknown in (
+        ("types", rules.types.keys() - declared),
+        ("fields", rules.fields.keys() - fields),
+    ):
+        for name in sorted(unknown):
+            problems.append(stale(f"{schema.header} does not declare {name}", section, name))
+    if problems:
+        return
     types.literals |= rules.literals
     types.exports += rules.literals
     translator = _Translator(schema, rules, types)

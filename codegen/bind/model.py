@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+from .problems import Problem
+
 Fate = Literal["generated", "hand-written", "declared", "entry point"]
 
 
@@ -19,12 +21,37 @@ class Keyword:
 
 
 @dataclass(frozen=True)
+class Value:
+    """A C++ expression whose value goes to Python, and its type there."""
+
+    expression: str
+    annotation: str
+
+    def or_none(self, pointer: str) -> Value:
+        """This value, or None where `pointer` is null."""
+        expression = f"{pointer} ? std::optional({self.expression}) : std::nullopt"
+        return Value(expression, f"{self.annotation} | None")
+
+
+@dataclass(frozen=True)
 class Wrapper:
     """A generated C++ function."""
 
     name: str
     parameters: tuple[str, ...]
     body: tuple[str, ...]
+    returns: str = "auto"
+
+
+@dataclass(frozen=True)
+class CallbackType:
+    """A callback type. `target` is the C++ function that Triton is given, if there is one."""
+
+    name: str
+    annotation: str
+    doc: str | None
+    target: str | None = None
+    trampoline: Wrapper | None = None
 
 
 @dataclass(frozen=True)
@@ -96,6 +123,7 @@ class Row:
     python: str
     fate: Fate
     since: str | None = None
+    reason: str | None = None
 
 
 @dataclass
@@ -105,10 +133,14 @@ class Binding:
     classes: dict[str, Class] = field(default_factory=dict)
     enums: dict[str, EnumClass] = field(default_factory=dict)
     exceptions: list[ExceptionClass] = field(default_factory=list)
-    callbacks: dict[str, str] = field(default_factory=dict)
+    callbacks: dict[str, CallbackType] = field(default_factory=dict)
     functions: list[Member] = field(default_factory=list)
     wrappers: list[Wrapper] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    to_review: dict[str, str] = field(default_factory=dict)
+    # Functions and parameters whose documentation is no more than their name.
+    unexplained: list[str] = field(default_factory=list)
 
     def describe_clash(self, python: str) -> str:
         """Say that a Python name is taken, and by which declaration if by any."""
@@ -117,6 +149,6 @@ class Binding:
 
     def top_level_names(self) -> list[str]:
         """The names that the module exports."""
-        named: list[Class | EnumClass | ExceptionClass | Member] = [*self.classes.values()]
-        named += [*self.enums.values(), *self.exceptions, *self.functions]
-        return ["Output", "TritonError", *self.callbacks, *(item.name for item in named)]
+        groups = self.callbacks.values(), self.classes.values(), self.enums.values()
+        named = (*groups, self.exceptions, self.functions)
+        return ["Output", "TritonError", *(item.name for group in named for item in group)]

@@ -13,8 +13,9 @@ _WORDS = {"UInt": "Uint"}
 
 # What a wrapper's body refers to, so no parameter may hide it.
 _TAKEN_IN_CPP = frozenset(
-    """change check created lease lock memory own owned require_known_bits
-    require_text result self step target to_flags to_str without_gil""".split()  # noqa: SIM905
+    """call callee change check closure created lease lock memory own owned registration
+    require_known_bits require_text result returned self step target to_flags to_str
+    without_gil""".split()  # noqa: SIM905
 )
 
 # What the stubs refer to, so no function, method or class may hide it.

@@ -12,6 +12,7 @@ from ..rules.rule_file import Rules, SchemaRules, Table, build, rules_name
 from .annotate import annotate
 from .messages import Types, add_types
 from .model import Binding
+from .problems import Problem
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Project:
 
     apis: list[Api] = field(default_factory=list)
     types: Types = field(default_factory=Types)
+    # With the name of the rules file that each concerns.
+    problems: list[tuple[str, Problem]] = field(default_factory=list)
 
 
 def decide(snapshots: Iterable[Facts], tables: Mapping[str, Table]) -> Project:
@@ -36,9 +39,12 @@ def decide(snapshots: Iterable[Facts], tables: Mapping[str, Table]) -> Project:
     project = Project()
     for facts in sorted(snapshots, key=lambda each: (each.header != "tritonserver.h", each.header)):
         name = rules_name(facts.header)
+        problems: list[Problem] = []
         if isinstance(facts, Schema):
-            add_types(facts, build(SchemaRules, tables[name], name), project.types)
+            add_types(facts, build(SchemaRules, tables[name], name), project.types, problems)
         else:
             rules = build(Rules, tables[name], name)
             project.apis.append(Api(facts, rules, annotate(facts, rules)))
+            problems = project.apis[-1].binding.problems
+        project.problems += [(name, each) for each in problems]
     return project

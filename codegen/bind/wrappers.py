@@ -7,11 +7,12 @@ from dataclasses import replace
 from ..errors import CodegenError
 from ..facts.snapshot import Function
 from ..rules.rule_file import FunctionRule, ParameterRule, Rules
-from .crossing import Crossing, Crossings, constructs, demand_rule
-from .model import Binding, Class, Keyword, Wrapper
-from .naming import unprefixed, variable_of
-
-ERROR = "TRITONSERVER_Error*"
+from .closures import Closure
+from .crossing import Crossings, constructs
+from .model import Binding, Class, Keyword, Value, Wrapper
+from .naming import keyword_of, unprefixed, variable_of
+from .parameters import ERROR
+from .problems import demand, demand_cpp
 
 
 class WrapperWriter:
@@ -25,23 +26,23 @@ class WrapperWriter:
         self._rules = rules
         self._rule = rules.functions.get(function.name, FunctionRule())
         self._crossings = Crossings(function, rules, binding)
-        self._parts = self._crossings.of(function.parameters[1 if owner else 0 :])
-        self._results = [
-            (part.result, part.result_annotation)
-            for part in self._parts
-            if part.result and part.result_annotation
-        ]
+        self.closure = Closure(function, owner, rules, binding)
+        parameters = function.parameters[1 if owner else 0 :]
+        self._by_parameter = self._crossings.of(parameters, self.closure.crossings())
+        self.parts = list(self._by_parameter.values())
+        self.results: dict[str, Value] = {}
         if function.returns not in (ERROR, "void"):
-            returned = self._crossings.returned("result", function.returns, ParameterRule())
-            if returned is None:
-                problem = f"it returns {function.returns}, which is not mechanical"
-                demand_rule(function, problem, "hand_written and signature")
-            self._results.insert(0, returned)
+            self.results["result"] = self._crossings.to_python(
+                "result", function.returns, ParameterRule()
+            ) or demand_cpp(
+                function.name, f"it returns {function.returns}, which is not mechanical"
+            )
+        self.results |= {keyword_of(p): c.result for p, c in self._by_parameter.items() if c.result}
 
     @property
     def keywords(self) -> tuple[Keyword, ...]:
         """The Python parameters. Only trailing ones keep their default."""
-        keywords = [part.keyword for part in self._parts if part.keyword]
+        keywords = [part.keyword for part in self.parts if part.keyword]
         last_required = max((i for i, k in enumerate(keywords) if k.default is None), default=-1)
         return tuple(
             replace(keyword, default=None) if i < last_required else keyword
@@ -51,33 +52,44 @@ class WrapperWriter:
     @property
     def returns(self) -> str:
         """The Python return annotation."""
-        annotations = [annotation for _, annotation in self._results]
+        annotations = [value.annotation for value in self.results.values()]
         if len(annotations) > 1:
             return f"tuple[{', '.join(annotations)}]"
         return annotations[0] if annotations else "None"
 
+    @property
+    def is_edit(self) -> bool:
+        """Whether the call is recorded, to be replayed for each submit."""
+        owner = self._owner
+        records = owner and self._rules.handles[owner.c_name].records_edits
+        return bool(records and not self.results and not constructs(self._function))
+
     def write(self, *, blocking: bool, is_setter: bool) -> Wrapper:
         """The finished wrapper."""
-        parameters = [part.declaration for part in self._parts if part.declaration]
-        body = [line for part in self._parts for line in part.before]
-        owner = self._owner
+        owner, name = self._owner, unprefixed(self._function.name)
+        parameters = [part.declaration for part in self.parts if part.declaration]
+        if owner:
+            parameters.insert(0, f"{owner.name}{'*' if constructs(self._function) else '&'} self")
+        if self._rule.copy:
+            return Wrapper(name, tuple(parameters), tuple(self._read_copy(self._rule.copy)))
+        body = [line for part in self.parts for line in part.before]
+        body += [f"{self._rule.precondition};"] if self._rule.precondition else []
+        body += self.closure.before()
         if owner and constructs(self._function):
-            parameters.insert(0, f"{owner.name}* self")
             body += self._construction(owner, blocking)
+        elif owner and self.is_edit:
+            body += self._edit(owner, is_setter)
+        elif self._rule.records or self._holds_memory():
+            raise CodegenError(f"{self._function.name}: only a request can record an edit")
         else:
-            if owner:
-                parameters.insert(0, f"{owner.name}& self")
-            records = owner and self._rules.handles[owner.c_name].records_edits
-            if owner and records and not self._results:
-                body += self._edit(owner, is_setter)
-            elif self._rule.records or any(rule.memory for rule in self._rule.parameters.values()):
-                raise CodegenError(f"{self._function.name}: only a request can record an edit")
-            else:
-                body += self._plain_call(blocking)
-        return Wrapper(unprefixed(self._function.name), tuple(parameters), tuple(body))
+            body += self._plain_call(blocking)
+        return Wrapper(name, tuple(parameters), tuple(body))
+
+    def _holds_memory(self) -> bool:
+        return any(part.kind == "memory" for part in self.parts)
 
     def _call(self, first: str | None) -> str:
-        arguments = [*([first] if first else []), *(part.argument for part in self._parts)]
+        arguments = [*([first] if first else []), *(part.argument for part in self.parts)]
         return f"{self._rule.through or self._symbol(self._function.name)}({', '.join(arguments)})"
 
     def _symbol(self, c_name: str) -> str:
@@ -90,13 +102,21 @@ class WrapperWriter:
         )
         lock = [f"  std::lock_guard lock({self._rule.lock});"] if self._rule.lock else []
         if not blocking and not lock:
-            return [opening + self._call(first) + closing]
+            return [opening + self._call(first) + closing, *self.closure.after()]
         call = f"  return {self._call(first)};"
-        return [f"{opening}without_gil([&] {{", *lock, call, "})" + closing]
+        return [f"{opening}without_gil([&] {{", *lock, call, "})" + closing, *self.closure.after()]
+
+    def _variable(self, name: str) -> str:
+        return variable_of(self._crossings.named(name))
 
     def _key(self) -> str:
-        key = self._rule.key
-        return variable_of(self._crossings.named(key)) if key else "std::nullopt"
+        return self._variable(self._rule.key) if self._rule.key else "std::nullopt"
+
+    def _return(self) -> list[str]:
+        values = [value.expression for value in self.results.values()]
+        if len(values) > 1:
+            return [f"return nb::make_tuple({', '.join(values)});"]
+        return [f"return {value};" for value in values]
 
     def _plain_call(self, blocking: bool) -> list[str]:
         lines = ["const auto lease = self.use();"] if self._owner else []
@@ -106,24 +126,32 @@ class WrapperWriter:
             lines.append(
                 f"const auto change = self.change_models(Change::{change}, {self._key()});"
             )
-        lines += self._statement("lease" if self._owner else None, blocking)
-        values = [value for value, _ in self._results]
-        if len(values) > 1:
-            lines.append(f"return nb::make_tuple({', '.join(values)});")
-        elif values:
-            lines.append(f"return {values[0]};")
-        return lines
+        return [
+            *lines,
+            *self._statement("lease" if self._owner else None, blocking),
+            *self._return(),
+        ]
+
+    def _read_copy(self, members: list[str]) -> list[str]:
+        """A getter that answers from the handle's copy of the C object."""
+        outputs = [variable_of(p) for p, part in self._by_parameter.items() if part.result]
+        if not self._owner or self.keywords or len(members) != max(len(outputs), 1):
+            raise CodegenError(f"{self._function.name}: copy needs a member for each result")
+        if not outputs:
+            return [f"if (const auto& failure = self.data().{members[0]}) throw *failure;"]
+        pairs = zip(outputs, members, strict=True)
+        return [*(f"const auto {name} = self.data().{at};" for name, at in pairs), *self._return()]
 
     def _construction(self, owner: Class, blocking: bool) -> list[str]:
-        function, parent = self._function, self._rule.parent
-        if owner.cpp_class or self._results:
-            demand_rule(
-                function, "this constructor is not mechanical", "hand_written and signature"
-            )
-        if parent is None and any(_leases(part) for part in self._parts):
-            problem = f"the new {owner.name} may point into a handle that it is given"
-            demand_rule(function, problem, 'parent = "<that parameter>", or parent = ""')
-        held = f", {variable_of(self._crossings.named(parent))}_lease.pointer" if parent else ""
+        name, parent = self._function.name, self._rule.parent
+        if (owner.cpp_class and not self.closure.is_held) or self.results:
+            demand_cpp(name, "this constructor is not mechanical")
+        lent = [each for each, part in self._by_parameter.items() if part.lends_handles]
+        if parent is None and lent:
+            text = f'the new {owner.name} may point into {lent[0].name}; parent = "" if it does not'
+            is_safe = len(lent) == 1 and self._by_parameter[lent[0]].kind == "lease"
+            demand("functions", name, text, {"parent": lent[0].name}, is_safe=is_safe)
+        held = f", {self._variable(parent)}_lease.pointer" if parent else ""
         lines = [f"{owner.c_name}* created{{}};", *self._statement("&created", blocking)]
         lines.append(f"auto owned = own(created{held});")
         for setter, value in self._rule.then.items():
@@ -133,26 +161,29 @@ class WrapperWriter:
                 f"  check({symbol}(created, {value}));",
                 "}",
             ]
-        return [*lines, f"new (self) {owner.name}(std::move(owned));"]
+        if self._rule.shared_by:
+            key = f"std::tuple({', '.join(map(self._variable, self._rule.shared_by))})"
+            making = [f"  {line}" for line in (*lines, "return owned;")]
+            lines = [f"auto owned = shared_among_equals({key}, [&] {{", *making, "});"]
+        closure = ", std::move(closure)" if self.closure.is_held else ""
+        return [*lines, f"new (self) {owner.name}(std::move(owned){closure});"]
 
     def _edit(self, owner: Class, is_setter: bool) -> list[str]:
         function, rule = self._function, self._rule
-        if function.returns != ERROR or any(_leases(part) for part in self._parts):
-            demand_rule(function, "this edit cannot be replayed", "hand_written and signature")
+        is_fleeting = any(p.lends_handles for p in self.parts) or not self.closure.is_kept_for_good
+        if function.returns != ERROR or is_fleeting:
+            demand_cpp(function.name, "this edit cannot be replayed")
         # With no rule, an edit is its own topic, and a setter replaces its earlier value.
         topic = rule.records or ("" if rule.undoes else unprefixed(function.name))
         undone = rule.undoes if rule.undoes is not None else [topic] if is_setter else []
-        memory = ", std::move(memory)" if any(r.memory for r in rule.parameters.values()) else ""
+        memory = ", std::move(memory)" if self._holds_memory() else ""
         if typed := [p.name for p in function.parameters if p.type == "TRITONSERVER_DataType"]:
-            memory = f"{memory or ', {}'}, {variable_of(self._crossings.named(typed[0]))}"
+            memory = f"{memory or ', {}'}, {self._variable(typed[0])}"
         topics = ", ".join(f'"{name}"' for name in undone)
         return [
             f"const auto step = [=]({owner.c_name}* target) {{",
             f"  return {self._call('target')};",
             "};",
             f'self.edit({{"{topic}", {self._key()}, step{memory}}}, {{{topics}}});',
+            *self.closure.after(),
         ]
-
-
-def _leases(part: Crossing) -> bool:
-    return part.argument.endswith(("_lease", "_array.data()"))

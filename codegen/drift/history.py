@@ -58,11 +58,16 @@ def is_older(parsed: Facts, stored: Facts, release: str | None) -> bool:
     if parsed.api_version and stored.api_version and parsed.api_version != stored.api_version:
         return parsed.api_version < stored.api_version
     # Versions are often not raised, and a .proto file has none: it lacks just the latest additions.
-    known, present = {name: since or "" for name, since in dates(stored).items()}, dates(parsed)
-    lacking = [since for name, since in known.items() if name not in present]
-    if not lacking or present.keys() - known.keys() or (release and release >= max(lacking)):
+    known, present, lacks = dates(stored), dates(parsed), lacking(parsed, stored)
+    if not lacks or present.keys() - known.keys() or (release and release >= max(lacks)):
         return False
-    return min(lacking) > max((known[name] for name in present), default="")
+    return min(lacks) > max((known[name] or "" for name in present), default="")
+
+
+def lacking(parsed: Facts, stored: Facts) -> list[str]:
+    """The release of each declaration that only `stored` has, or "" where that is not known."""
+    present = dates(parsed)
+    return [since or "" for name, since in dates(stored).items() if name not in present]
 
 
 def read_releases(

@@ -15,6 +15,7 @@ from ..bind.project import Project
 from ..errors import CodegenError
 from ..facts.snapshot import Function
 
+_CPP_WIDTH = 92
 _CPP_DEFAULTS = {"None": "nb::none()", "True": "true", "False": "false", "()": "nb::tuple()"}
 
 
@@ -58,13 +59,20 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters.update(
         unprefixed=unprefixed,
+        cell=_cell,
         c_parameters=_c_parameters,
         cpp_string=_cpp_string,
         cpp_arguments=_cpp_arguments,
         docstring=_docstring,
         signature=_signature,
+        wrap_cpp=_wrap_cpp,
     )
     return environment
+
+
+def _cell(text: str) -> str:
+    """Text that stays within a Markdown cell."""
+    return text.replace("|", "\\|").replace("\n", " ")
 
 
 def _c_parameters(function: Function) -> str:
@@ -74,6 +82,17 @@ def _c_parameters(function: Function) -> str:
 def _cpp_string(text: str) -> str:
     # A JSON string is a C++ string too.
     return json.dumps(text, ensure_ascii=False)
+
+
+def _wrap_cpp(code: str) -> str:
+    """Break a long line after commas that are outside strings."""
+    lines = [""]
+    for piece in re.findall(r'(?:"(?:\\.|[^"\\])*"|[^,])+,?|,', code):
+        if lines[-1] and len(lines[-1] + piece) > _CPP_WIDTH:
+            lines.append(piece.lstrip())
+        else:
+            lines[-1] += piece
+    return "\n".join(lines)
 
 
 def _cpp_arguments(member: Member) -> list[str]:

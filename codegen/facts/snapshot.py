@@ -11,7 +11,6 @@ from typing import Literal
 
 # The oldest core that tritonbind loads.
 OLDEST_RELEASE = "r23.10"
-OLDEST_API = (1, 25)
 
 
 @dataclass(frozen=True)

@@ -20,12 +20,13 @@ else:
 FORMAT = 1
 
 Table: TypeAlias = dict[str, Any]
+Scope: TypeAlias = Literal["call", "once", "forever"]
 _Rule = TypeVar("_Rule")
 
 
 @dataclass(frozen=True)
 class ParameterRule:
-    """How one parameter crosses. See docs/header-upgrades.md for each key."""
+    """How one parameter crosses. See docs/rule-keys.md for each key."""
 
     length: str | None = None
     memory: list[str] | None = None
@@ -34,9 +35,12 @@ class ParameterRule:
     flags: str | None = None
     nullable: bool = False
     transfer: Literal["full", "none"] | None = None
-    direction: Literal["in", "out"] | None = None
+    direction: Literal["in", "out", "inout"] | None = None
     check: str | None = None
     default: str | None = None
+    adopted_by: str | None = None
+    optional: bool = False
+    scope: Scope | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,9 @@ class FunctionRule:
 
     summary: str | None = None
     ownership: str | None = None
+    args: dict[str, str] = field(default_factory=dict)
+    returns: str | None = None
+    raises: dict[str, str] = field(default_factory=dict)
     name: str | None = None
     property: bool | None = None
     blocking: bool | None = None
@@ -52,7 +59,11 @@ class FunctionRule:
     lock: str | None = None
     guard: str | None = None
     through: str | None = None
+    precondition: str | None = None
+    userp: str | None = None
+    copy: list[str] | None = None
     parent: str | None = None
+    shared_by: list[str] | None = None
     then: dict[str, str] = field(default_factory=dict)
     records: str | None = None
     key: str | None = None
@@ -61,6 +72,8 @@ class FunctionRule:
     hand_written: str | None = None
     signature: str | None = None
     reached_by: str | None = None
+    reason: str | None = None
+    review: str | None = None
 
 
 @dataclass(frozen=True)
@@ -75,6 +88,7 @@ class HandleRule:
     transfer: Literal["full"] | None = None
     reached_by: str | None = None
     extras: dict[str, FunctionRule] = field(default_factory=dict)
+    review: str | None = None
 
 
 @dataclass(frozen=True)
@@ -87,13 +101,24 @@ class EnumRule:
     flags: bool = False
     convert: str | None = None
     exceptions: dict[str, str] | None = None
+    review: str | None = None
 
 
 @dataclass(frozen=True)
 class CallbackRule:
-    """The Python type that stands for one callback type."""
+    """How one callback type reaches Python. With `annotation`, it gets no trampoline."""
 
-    annotation: str
+    userp: str | None = None
+    scope: Scope | None = None
+    until: str | None = None
+    held_by: str | None = None
+    on_failure: str | None = None
+    parameters: dict[str, ParameterRule] = field(default_factory=dict)
+    annotation: str | None = None
+    hand_written: str | None = None
+    call: str | None = None
+    reason: str | None = None
+    review: str | None = None
 
 
 @dataclass(frozen=True)
@@ -105,10 +130,18 @@ class Rules:
     bind: bool = False
     includes: list[str] = field(default_factory=list)
     entry_points: list[str] = field(default_factory=list)
+    glossary: dict[str, str] = field(default_factory=dict)
     handles: dict[str, HandleRule] = field(default_factory=dict)
     enums: dict[str, EnumRule] = field(default_factory=dict)
     callbacks: dict[str, CallbackRule] = field(default_factory=dict)
     functions: dict[str, FunctionRule] = field(default_factory=dict)
+
+    def hand_written_names(self) -> list[str]:
+        """The C++ functions that the rules stand on."""
+        rules: list[FunctionRule | CallbackRule] = [*self.functions.values()]
+        rules += self.callbacks.values()
+        rules += (extra for handle in self.handles.values() for extra in handle.extras.values())
+        return [rule.hand_written for rule in rules if rule.hand_written]
 
 
 @dataclass(frozen=True)
@@ -147,11 +180,16 @@ def rules_name(header: str) -> str:
 def read_table(path: Path) -> Table:
     """Read a rules file as plain TOML."""
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return parse_table(path.read_text(encoding="utf-8-sig"), path.name)
     except (OSError, ValueError) as error:
         raise CodegenError(f"cannot read the rules in {path}: {error}") from error
+
+
+def parse_table(text: str, file_name: str) -> Table:
+    """The text of a rules file as plain TOML."""
+    table = tomllib.loads(text)
     if table.get("format") != FORMAT:
-        raise CodegenError(f"{path.name}: format must be {FORMAT}, not {table.get('format')!r}")
+        raise CodegenError(f"{file_name}: format must be {FORMAT}, not {table.get('format')!r}")
     return table
 
 

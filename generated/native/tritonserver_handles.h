@@ -2,6 +2,7 @@
 #pragma once
 
 #include "binding/handle.h"
+#include "tritonserver_symbols.h"
 
 namespace tb {
 

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "backend/backend.h"
+#include "binding/callback.h"
 #include "binding/library.h"
 #include "capi/response.h"
 #include "python/hooks.h"
@@ -20,6 +21,7 @@ bool is_quiet = false;
 
 void shut_down(bool has_other_threads) {
   close_interpreter();
+  Registration::drop_all();
   // Python never frees what a daemon thread holds, nor can we free what Triton still uses.
   if (has_other_threads || !is_quiet) nb::set_leak_warnings(false);
   // Triton's static destructors would pull its state from under threads that are still running,

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from codegen import cli
+from tests.codegen.checkouts import Copy
 
 # NVIDIA's headers are not part of the project, so their tests exist only where they are supplied.
 collect_ignore = [] if os.environ.get("TRITON_INCLUDE_DIR") else ["test_real_headers.py"]
@@ -19,3 +20,8 @@ def codegen(capsys):
         return SimpleNamespace(status=status, out=out, err=err)
 
     return run
+
+
+@pytest.fixture
+def copy(tmp_path, codegen):
+    return Copy(tmp_path, codegen)

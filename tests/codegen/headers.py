@@ -69,3 +69,23 @@ def without_history(snapshot):
 def run_python(*arguments, cwd=ROOT, env=None):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=120)
+
+
+def make_clone(directory, path, texts):
+    """Clone a new repository whose file at `path` has a text for each branch."""
+    origin, clone = directory / "origin", directory / "a clone"
+
+    def git(*arguments):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        command = ["git", "-C", origin, *identity, "-c", "commit.gpgsign=false", *arguments]
+        subprocess.run(command, check=True, capture_output=True)
+
+    (origin / path).parent.mkdir(parents=True)
+    git("init")
+    for branch, text in texts.items():
+        (origin / path).write_text(text)
+        git("add", ".")
+        git("commit", "--allow-empty", "-m", branch)
+        git("branch", branch)
+    git("clone", ".", clone)
+    return clone

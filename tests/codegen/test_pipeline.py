@@ -1,9 +1,7 @@
 """`update`, `generate` and `check`, run as a maintainer would on a copy of the checkout."""
 
-import ast
 import os
 import re
-import shutil
 import subprocess
 import sysconfig
 
@@ -11,62 +9,7 @@ import nanobind
 import pytest
 
 from codegen.facts import store
-from tests.codegen.headers import GENERATED_HEADERS, ROOT, STEMS, expand, run_python
-
-
-class Copy:
-    """A checkout of the rules and generated/, beside headers that can be edited."""
-
-    def __init__(self, root, codegen):
-        for directory in ("codegen/rules", "generated"):
-            shutil.copytree(ROOT / directory, root / directory)
-        shutil.copytree(GENERATED_HEADERS, root / "headers")
-        self.root = root
-        self.run = lambda *arguments: codegen(*arguments, "--root", root)
-
-    def edit(self, path, old, new):
-        """Replace the first `old`, or append if it is empty."""
-        text, old, new = (self.root / path).read_text(), expand(old), expand(new)
-        assert old in text
-        (self.root / path).write_text(text.replace(old, new, 1) if old else f"{text}\n{new}\n")
-
-    def declare(self, new, instead_of=""):
-        self.edit("headers/tritonserver.h", instead_of, new)
-
-    def add_rule(self, rule):
-        self.edit("codegen/rules/tritonserver.toml", "", rule)
-
-    def update(self, *options):
-        return self.run("update", *(self.root / f"headers/{stem}.h" for stem in STEMS), *options)
-
-    def files(self):
-        directory = self.root / "generated"
-        paths = filter(os.path.isfile, directory.rglob("*"))
-        return {path.relative_to(directory).as_posix(): path.read_text() for path in paths}
-
-    def stubs(self):
-        """The stubs' declarations, as `Class.signature` lines."""
-        lines = set()
-        for node in ast.parse(self.files()["capi.pyi"]).body:
-            is_class = isinstance(node, ast.ClassDef)
-            for member in node.body if is_class else [node]:
-                heading = re.search(r"^(?:def )?([^@\n]+?):?$", ast.unparse(member), re.MULTILINE)
-                lines.add(f"{node.name}.{heading[1]}" if is_class else heading[1])
-        return lines
-
-    def assert_stops(self, *phrases):
-        before = self.files()
-        result = self.update()
-        assert (result.status, result.out) == (2, "")
-        (line,) = result.err.splitlines()
-        for phrase in phrases:
-            assert expand(phrase) in line
-        assert self.files() == before
-
-
-@pytest.fixture
-def copy(tmp_path, codegen):
-    return Copy(tmp_path, codegen)
+from tests.codegen.headers import ROOT, STEMS, expand, run_python, write_header
 
 
 @pytest.mark.parametrize("seed", ["1", "2"])
@@ -102,13 +45,70 @@ def test_check_finds_what_generate_repairs(copy):
 
 def test_the_report_lists_every_declaration_and_most_are_generated(copy):
     report = copy.files()["report.md"]
-    fates = dict(re.findall(r"^\| `(\w+)` \|.*\| ([a-z -]+) \|[^|]*\|$", report, re.MULTILINE))
+    fates = dict(
+        re.findall(r"^\| `(\w+)` \|.*\| ([a-z -]+) \|[^|]*\|[^|]*\|$", report, re.MULTILINE)
+    )
     server, *others = (store.load(copy.root / f"generated/snapshots/{s}.json") for s in STEMS)
     names = set()
     for each in (server, *others):
         names.update(each.handles, (d.name for d in each.enums + each.callbacks + each.functions))
     assert set(fates) == names
-    assert sum(fates[function.name] == "generated" for function in server.functions) >= 140
+    assert sum(fates[function.name] != "generated" for function in server.functions) < 20
+
+
+def test_the_report_has_a_reason_for_all_that_is_hand_written_and_nothing_left_to_do(copy):
+    report = copy.files()["report.md"]
+    reasons = re.findall(r"^\| `\w+` .* hand-written \| r[\d.]+ \|(.*)\|$", report, re.MULTILINE)
+    assert reasons
+    assert all(reason.strip() for reason in reasons)
+    assert "### To " not in report
+
+
+def test_check_names_what_no_cpp_defines(copy):
+    copy.declare("void* T_Raw(void); void* T_Lid(T_Server* server);")
+    # One is only called, and the other is a member of another class.
+    for function, name in (("T_Raw", "dlsym"), ("T_Lid", "Server::get_next_response")):
+        copy.add_rule(f'[functions.{function}]\nhand_written = "{name}"\nsignature = "() -> int"')
+    assert copy.update().status == 0
+    result = copy.run("check")
+    assert result.status == 1
+    assert re.findall(r"defines (\S+),", result.out) == ["dlsym", "Server::get_next_response"]
+
+
+def test_two_headers_cannot_write_one_file(copy):
+    (copy.root / "codegen/rules/tritonclock.toml").write_text(
+        'format = 1\nnamespace = "clock"\nbind = true'
+    )
+    header = write_header(copy.root / "clock.h", "void T_Wind(void);", prefix="TRITONCLOCK")
+    result = copy.run("update", header)
+    assert result.status == 2
+    assert "tritonserver.h and tritonclock.h would both write generated/capi.pyi" in result.err
+
+
+def remove_function(header, name):
+    header.write_text(re.sub(expand(rf"\w+\* {name}\([^;]*;"), "", header.read_text()))
+
+
+@pytest.mark.parametrize(
+    ("minor", "lacks", "cores"),
+    [
+        (30, "T_MetricObserve", "such a core"),
+        (24, "T_InferenceRequestCancel", "cores from r23.10 on"),
+    ],
+)
+def test_an_older_header_gets_one_sentence(copy, minor, lacks, cores):
+    header, before = copy.root / "headers/tritonserver.h", copy.files()
+    header.write_text(re.sub(r"MINOR \d+", f"MINOR {minor}", header.read_text()))
+    remove_function(header, lacks)
+    result = copy.update()
+    assert (result.status, copy.files()) == (0, before)
+    sentence = f"is older than the binding, which already loads {cores}, so nothing was changed."
+    assert result.out == f"{header} {sentence}\n"
+
+
+def test_a_header_that_drops_an_old_function_is_not_taken_for_older(copy):
+    remove_function(copy.root / "headers/tritonserver.h", "T_ServerIsLive")
+    copy.assert_stops("does not declare T_ServerIsLive")
 
 
 # C declarations that need no rule, and what the stubs then say.
@@ -163,56 +163,53 @@ MECHANICAL = {
     ),
 }
 
-# Declarations that stop generation, what the message asks for, a rule, and what the stubs say.
+# Declarations that need a rule, whether `--accept` may write it, and what the stubs then say.
 RULED = [
     (
         "struct T_Pool; T_Error* T_PoolNew(struct T_Pool** pool, size_t slots);"
         "void T_PoolDelete(struct T_Pool* pool);",
-        "[handles.T_Pool] add summary",
-        '[handles.T_Pool]\nsummary = "Says \\"\\"\\" and \\\\n."',
+        True,
         "Pool.__init__(self, slots: int) -> None",
     ),
     (
-        "T_Error* T_ServerPin(T_Server* server, const int32_t* cores, size_t count);",
-        "[functions.T_ServerPin] add parameters.cores.length",
-        '[functions.T_ServerPin]\nparameters.cores.length = "count"',
-        "Server.pin(self, cores: Sequence[int]) -> None",
-    ),
-    (
         "T_Error* T_ServerSend(T_Server* server, size_t n, const char* data);",
-        'add parameters.data.length = "n"',
-        '[functions.T_ServerSend]\nparameters.data.length = "n"',
+        True,
         "Server.send(self, data: str) -> None",
     ),
     (
         "T_Error* T_ServerContext(T_Server* server, void** context);",
-        "add parameters.context.address",
-        "[functions.T_ServerContext]\nparameters.context.address = true",
+        True,
         "Server.context(self) -> int",
+    ),
+    ("T_Error* T_ServerClose(T_Server* server);", True, "Server.close_(self) -> None"),
+    ("typedef enum { T_SEQUENCE_OPEN } T_Sequence;", True, "SequenceEnum.OPEN = 0"),
+    (
+        "typedef void (*T_SinkFn_t)(T_LogLevel level, const char* filename, int line,"
+        "    uint64_t timestamp_us, const char* message, void* userp);"
+        "T_Error* T_ServerOptionsSetLogSink(T_ServerOptions* o, T_SinkFn_t fn, void* userp);",
+        True,
+        "ServerOptions.set_log_sink(self, fn: SinkFn, userp: object=None) -> None",
+    ),
+    (
+        "typedef T_DataType (*T_PickFn_t)(void* call, T_Server* result, T_RequestFlag callee);"
+        "T_Error* T_InferenceRequestOnPick(T_InferenceRequest* r, void* closure, T_PickFn_t fn);",
+        True,
+        "PickFn: TypeAlias = Callable[[Any, int, RequestFlag], DataType]",
+    ),
+    (
+        "T_Error* T_ServerPin(T_Server* server, const int32_t* cores, size_t count);",
+        False,
+        "Server.pin(self, cores: Sequence[int]) -> None",
     ),
     (
         "T_Error* T_ServerGetOptions(T_Server* server, T_ServerOptions** options);",
-        'add parameters.options.transfer = "full"',
-        '[functions.T_ServerGetOptions]\nparameters.options.transfer = "full"',
+        False,
         "Server.get_options(self) -> ServerOptions",
     ),
     (
-        "T_Error* T_ServerApply(T_Server* server, T_Message* settings);",
-        'add parameters.settings.transfer = "none"',
-        '[functions.T_ServerApply]\nparameters.settings.transfer = "none"',
-        "Server.apply(self, settings: Message) -> None",
-    ),
-    (
-        "T_Error* T_ServerClose(T_Server* server);",
-        "Server.close is taken",
-        '[functions.T_ServerClose]\nname = "close_ports"',
-        "Server.close_ports(self) -> None",
-    ),
-    (
-        "typedef enum { T_SEQUENCE_OPEN } T_Sequence;",
-        "[enums.T_Sequence] add name",
-        '[enums.T_Sequence]\nname = "SequenceState"',
-        "SequenceState.OPEN = 0",
+        "T_Error* T_ServerApply(T_Server* server, T_Message* settings, T_Message* defaults);",
+        False,
+        "Server.apply(self, settings: Message, defaults: Message) -> None",
     ),
 ]
 
@@ -240,25 +237,60 @@ def test_mechanical_declarations_need_no_edit(copy):
         assert copy.run("drift", copy.root / f"generated/include/triton/core/{stem}.h").status == 0
 
 
-@pytest.mark.parametrize(
-    ("declaration", "demand", "rule", "stub"), RULED, ids=[r[3] for r in RULED]
-)
-def test_the_rule_that_a_stop_asks_for_works(copy, declaration, demand, rule, stub):
-    copy.declare(declaration)
-    copy.assert_stops(demand)
-    copy.add_rule(rule)
+def test_one_run_lists_every_rule_and_pasting_them_is_enough(copy):
+    copy.declare("\n".join(case[0] for case in RULED))
+    summary, blocks = copy.assert_stops(options=["--accept"]).split("\n", 1)
+    assert f"{len(RULED)} rules are missing or stale" in summary
+    assert blocks.count("No choice is safe") == sum(not is_safe for _, is_safe, _ in RULED)
+    copy.add_rule(blocks)
     assert copy.update().status == 0
-    assert stub in copy.stubs()
+    assert {case[2] for case in RULED} <= copy.stubs()
+
+
+def test_accept_writes_the_safe_rules_and_marks_them_for_review(copy):
+    safe = [case for case in RULED if case[1]]
+    copy.declare("\n".join(case[0] for case in safe))
+    copy.add_rule('[functions.T_ServerSend]\nsummary = "Send."  # A remark.')
+    kept = copy.rules().splitlines()
+    copy.add_rule("[functions.T_Gone]\nblocking = true")
+    copy.assert_stops("`update --accept` makes these edits", "Remove functions.T_Gone", "Set these")
+
+    result = copy.update("--accept")
+
+    assert result.status == 0, result.err
+    assert {case[2] for case in safe} <= copy.stubs()
+    assert set(kept) <= set(copy.rules().splitlines())
+    assert "Gone" not in copy.rules()
+    to_review = copy.files()["report.md"].split("### To review")[1].split("###")[0]
+    assert len(re.findall(r"^- `TRITONSERVER_", to_review, re.MULTILINE)) == len(safe)
+    assert copy.run("check").status == 0
+
+
+def test_a_callback_may_still_be_written_by_hand(copy):
+    copy.declare("typedef void (*T_IdleFn_t)(void* userp); void T_OnIdle(T_IdleFn_t fn, void* p);")
+    copy.add_rule("""
+        [callbacks.T_IdleFn_t]
+        annotation = "Callable[[Any], object]"
+        [functions.T_OnIdle]
+        hand_written = "on_idle"
+        signature = "(fn: IdleFn, *, userp: object = None) -> None"
+    """)
+    assert copy.update().status == 0
+    assert "on_idle(fn: IdleFn, *, userp: object=None) -> None" in copy.stubs()
 
 
 def test_wrappers_of_new_declarations_compile(copy):
     copy.declare("\n".join([*MECHANICAL, *(case[0] for case in RULED)]))
-    copy.add_rule("\n".join(case[2] for case in RULED))
+    copy.add_rule(copy.assert_stops().split("\n", 1)[1])
+    words = r'''"Says \"\"\", \\n and */"'''
+    copy.add_rule(f"[functions.T_ServerImport]\nsummary = {words}\nargs.from_ = {words}")
     assert copy.update().status == 0
+    assert MECHANICAL[next(each for each in MECHANICAL if "Import" in each)] in copy.stubs()
     generated = copy.root / "generated"
     ours = [ROOT / "src/native", generated / "native", generated / "include"]
     theirs = [nanobind.include_dir(), sysconfig.get_path("include")]
     command = [os.environ.get("CXX", "c++"), "-std=gnu++17", "-fsyntax-only", "-Wall", "-Werror"]
+    command.append("-fvisibility=hidden")
     command += [*(f"-I{path}" for path in ours), *(f"-isystem{path}" for path in theirs)]
     command.append(generated / "native/tritonserver_bindings.cpp")
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
@@ -268,25 +300,25 @@ def test_wrappers_of_new_declarations_compile(copy):
 @pytest.mark.parametrize(
     ("declaration", "phrases"),
     [
-        ("typedef void (*T_TickFn_t)(void* userp);", ["[callbacks.T_TickFn_t] add annotation"]),
-        ("void T_On(T_InferenceTraceReleaseFn_t fn);", ["[functions.T_On] add hand_written"]),
-        ("void* T_Raw(void);", ["[functions.T_Raw] add hand_written"]),
-        ("T_Message* T_Motd(void);", ["[functions.T_Motd] add hand_written"]),
+        ("void T_On(T_InferenceTraceReleaseFn_t fn);", ["[functions.T_On] hand_written"]),
+        ("typedef void (*T_GoFn_t)(int n); void T_On(T_GoFn_t fn);", ["no evident user pointer"]),
+        ("typedef void (*T_GoFn_t)(void* p); void T_On(T_GoFn_t fn);", ["no evident userp"]),
+        ("typedef void (*T_GoFn_t)(int* ids, void* p);", ["parameters.ids.direction"]),
+        ("void* T_Raw(void);", ["[functions.T_Raw] hand_written"]),
+        ("T_Message* T_Motd(void);", ["[functions.T_Motd] hand_written"]),
         ("void T_Name(char* buffer);", ["[functions.T_Name]", "not mechanical"]),
-        ("void T_Fill(int* ids, size_t limit);", ["length of ids", "T_Fill] add hand_written"]),
-        ("void T_Fill(size_t count, int* ids);", ["length of ids", "T_Fill] add hand_written"]),
-        ("void T_Use(const char** names, int n);", ["length of names", "T_Use] add hand_written"]),
+        ("void T_Fill(int* ids, size_t limit);", ["length of ids", "T_Fill] hand_written"]),
+        ("void T_Fill(size_t count, int* ids);", ["length of ids", "T_Fill] hand_written"]),
+        ("void T_Use(const char** names, int n);", ["length of names", "T_Use] hand_written"]),
         ("void T_Span(int from, int from_);", ["[functions.T_Span]", "called from_"]),
         ("void T_MetricFree(T_Metric* metric);", ["[functions.T_MetricFree]", "may delete"]),
-        ("void T_ServerIs_live(T_Server* s);", ["T_ServerIs_live", "taken by T_ServerIsLive"]),
-        ("typedef enum { T_X } T_Data_Type;", ["[enums.T_Data_Type]", "taken by T_DataType"]),
         ("struct T_Pair { int a; }; extern int T_N;", ["T_Pair (tritonserver.h:", "T_N"]),
     ],
 )
-def test_anything_else_stops_and_changes_nothing(copy, declaration, phrases):
+def test_where_no_choice_is_safe_even_accept_changes_nothing(copy, declaration, phrases):
     copy.edit("headers/tritonbackend.h", "", "void TRITONBACKEND_Fine(void);")
     copy.declare(f"void T_Fine(void);\n{declaration}")
-    copy.assert_stops(*phrases)
+    copy.assert_stops(*phrases, options=["--accept"])
 
 
 @pytest.mark.parametrize(
@@ -302,12 +334,21 @@ def test_anything_else_stops_and_changes_nothing(copy, declaration, phrases):
         ('[enums.T_Gear]\nprefix = "T_GEAR_"', "T_GEAR_LOW and T_LOW would both be called LOW"),
         ("[functions.T_Go]\nblocks = true", "functions.T_Go.blocks is not a rule key"),
         ('[functions.T_Go]\nblocking = "yes"', "functions.T_Go.blocking must be of type bool"),
-        ('[functions.T_Go]\nparameters.n.direction = "inout"', "must be 'in' or 'out'"),
+        ('[functions.T_Go]\nparameters.n.direction = "up"', "must be 'in' or 'out'"),
+        (
+            '[callbacks.T_GoFn_t]\nscope = "once"\nuntil = "T_GoFn_t"',
+            "needs exactly one of scope, until and held_by",
+        ),
+        ('[callbacks.T_GoFn_t]\nuserp = "n"\nscope = "once"', "its userp, n, is no void*"),
+        ('[callbacks.T_GoFn_t]\nuserp = "p"\nuntil = "T_Gone"', "does not declare T_Gone"),
+        ('[callbacks.T_GoFn_t]\nuserp = "p"\nheld_by = "T_Server"', "is not given the T_Server"),
         ("[functions", "cannot read the rules"),
     ],
 )
 def test_a_wrong_rule_stops(copy, rule, phrase):
     copy.declare("void T_Go(int n); typedef enum { T_GEAR_LOW, T_LOW } T_Gear;")
+    if "T_GoFn_t" in rule:
+        copy.declare("typedef void (*T_GoFn_t)(int n, void* p);")
     copy.add_rule(rule)
     copy.assert_stops(phrase)
 

@@ -40,6 +40,9 @@ ParameterValue to_parameter_value(nb::handle value, std::string_view name);
 // Nothing in Triton checks that its strings are UTF-8.
 nb::str to_str(std::string_view text);
 inline nb::str to_str(const char* text) { return to_str(std::string_view(text ? text : "")); }
+inline nb::str text_of(const char* text, size_t size) {
+  return to_str(text ? std::string_view(text, size) : "");
+}
 // Keeps bits that a newer library may set.
 template <class Flags>
 nb::object to_flags(uint32_t bits) {

@@ -4,9 +4,7 @@
 #include <cstring>
 
 #include "capi/response.h"
-#include "request/buffer_attributes.h"
 #include "request/trace.h"
-#include "tensor/tensor_import.h"
 
 namespace tb {
 namespace {
@@ -199,25 +197,6 @@ void InferenceRequest::edit(Edit edit, std::initializer_list<std::string_view> u
     draft_.reset();
     draft_pin_.reset();
   }
-}
-
-void InferenceRequest::append_input_data_with_buffer_attributes(
-    const std::string& name, nb::handle base, BufferAttributes& buffer_attributes) {
-  require_text(name, "name");
-  const auto given = buffer_attributes.use();
-  size_t size;
-  TRITONSERVER_MemoryType type;
-  int64_t type_id;
-  check(c::BufferAttributesByteSize(given, &size));
-  check(c::BufferAttributesMemoryType(given, &type));
-  check(c::BufferAttributesMemoryTypeId(given, &type_id));
-  Memory memory = import_memory(base, size, type, type_id);
-  Step step = [name, data = memory.data,
-               copy = new_buffer_attributes(memory, given)](CRequest* to) {
-    return c::InferenceRequestAppendInputDataWithBufferAttributes(to, name.c_str(), data,
-                                                                  copy.get());
-  };
-  edit({"data", name, std::move(step), std::move(memory)}, {});
 }
 
 void InferenceRequest::set_release_callback(nb::handle request_release_fn,

@@ -34,8 +34,6 @@ class InferenceRequest {
   // Once it has succeeded, drops the earlier edits of the `undone` topics that have its key.
   void edit(Edit edit, std::initializer_list<std::string_view> undone);
 
-  void append_input_data_with_buffer_attributes(const std::string& name, nb::handle base,
-                                                BufferAttributes& buffer_attributes);
   void set_release_callback(nb::handle request_release_fn, nb::handle request_release_userp);
   void set_response_callback(nb::handle response_allocator, nb::handle response_allocator_userp,
                              nb::handle response_fn, nb::handle response_userp);

@@ -82,14 +82,6 @@ Lease<TRITONSERVER_InferenceResponse> InferenceResponse::use() const {
                      : "this needs the C response, which a traced request does not keep");
 }
 
-void InferenceResponse::throw_if_response_error() const {
-  if (data().error) throw *data().error;
-}
-
-nb::tuple InferenceResponse::model() const {
-  return nb::make_tuple(to_str(data().model.name), data().model.version);
-}
-
 nb::tuple InferenceResponse::parameter(uint32_t index) const {
   const auto& [name, value] = at(data().parameters, index, "parameters");
   return nb::make_tuple(to_str(name), parameter_type_of(value), to_python(value));

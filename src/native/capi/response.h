@@ -16,13 +16,9 @@ class InferenceResponse {
   InferenceResponse(ResponseData data, TRITONSERVER_InferenceResponse* traced);
 
   Lease<TRITONSERVER_InferenceResponse> use() const;
+  const ResponseData& data() const;
 
-  void throw_if_response_error() const;
-  nb::tuple model() const;
-  nb::str id() const { return to_str(data().request_id); }
-  size_t parameter_count() const { return data().parameters.size(); }
   nb::tuple parameter(uint32_t index) const;
-  size_t output_count() const { return data().outputs.size(); }
   nb::object output(uint32_t index) const;
   nb::str label(uint32_t index, size_t class_index) const;
 
@@ -32,8 +28,6 @@ class InferenceResponse {
   void clear();
 
  private:
-  const ResponseData& data() const;
-
   std::optional<ResponseData> data_;
   std::weak_ptr<TRITONSERVER_InferenceResponse> live_;
   std::unique_ptr<Pin> pin_;

@@ -58,7 +58,7 @@ Allocator* default_allocator() {
 struct Allocation {
   Allocation(const AllocatorBinding& binding, nb::handle buffer, nb::handle buffer_userp,
              size_t size, MemoryType type, int64_t type_id)
-      : release_fn(binding.release_fn.share()),
+      : release_fn(binding.closure.find("release_fn").function),
         // The collector cannot see through a NumPy view, so hold the allocator only if needed.
         arguments(nb::make_tuple(release_fn ? binding.object.get() : nb::handle(Py_None), buffer,
                                  buffer_userp, size, type, type_id)) {}
@@ -94,17 +94,13 @@ std::shared_ptr<Flight> flight_of(void* key) {
   return flight;
 }
 
-nb::tuple require_tuple(nb::handle result, size_t size, const char* what, const char* expected) {
-  if (!nb::isinstance<nb::tuple>(result) || nb::len(result) != size) {
-    refuse_type(what, expected, result);
-  }
-  return nb::borrow<nb::tuple>(result);
+Callee callee_of(const AllocatorBinding& binding, const char* name) {
+  Callee callee = binding.closure.find(name);
+  callee.holder = nb::borrow(binding.object.get());
+  return callee;
 }
 
-void read_placement(nb::handle type, nb::handle id, MemoryType& out_type, int64_t& out_id) {
-  if (!nb::try_cast(type, out_type)) refuse_type("memory_type", "a MemoryType", type);
-  if (!nb::try_cast(id, out_id)) refuse_type("memory_type_id", "an int", id);
-}
+}  // namespace
 
 TRITONSERVER_Error* python_alloc(Allocator*, const char* name, size_t size, MemoryType preferred,
                                  int64_t preferred_id, void* key, void** buffer,
@@ -114,11 +110,14 @@ TRITONSERVER_Error* python_alloc(Allocator*, const char* name, size_t size, Memo
   return run_fallible_callback([&] {
     const auto flight = flight_of(key);
     const AllocatorBinding& binding = flight->allocator;
-    const nb::tuple result = require_tuple(
-        call(binding.alloc_fn.get(), binding.object.get(), to_str(name), size, preferred,
-             preferred_id, binding.userp.get()),
-        4, "the result of alloc_fn", "(buffer, buffer_userp, memory_type, memory_type_id)");
-    read_placement(result[2], result[3], *type, *type_id);
+    const Callee callee = callee_of(binding, "alloc_fn");
+    callee.require("alloc_fn");
+    const nb::tuple result =
+        require_tuple(call(callee.function, callee.holder, to_str(name), size, preferred,
+                           preferred_id, callee.userp),
+                      "alloc_fn", {"buffer", "buffer_userp", "memory_type", "memory_type_id"});
+    *type = from_python<MemoryType>(result[2], "memory_type", "MemoryType");
+    *type_id = from_python<int64_t>(result[3], "memory_type_id", "int");
     const nb::object owner = make_instance<Allocation>(nb::type<Allocation>(), binding, result[0],
                                                        result[1], size, *type, *type_id);
     Memory& source = nb::inst_ptr<Allocation>(owner)->source;
@@ -138,49 +137,23 @@ TRITONSERVER_Error* python_release(Allocator*, void*, void* slot, size_t, Memory
   return nullptr;
 }
 
-TRITONSERVER_Error* python_start(Allocator*, void* key) noexcept {
-  return run_fallible_callback([&] {
-    const auto flight = flight_of(key);
-    const AllocatorBinding& binding = flight->allocator;
-    call(binding.start_fn.get(), binding.object.get(), binding.userp.get());
-  });
-}
-
 TRITONSERVER_Error* python_buffer_attributes(Allocator*, const char* name,
                                              TRITONSERVER_BufferAttributes* attributes, void* key,
                                              void* buffer_userp) noexcept {
   Slot* slot = static_cast<Slot*>(buffer_userp);
   TRITONSERVER_Error* error = run_fallible_callback([&] {
-    const auto flight = flight_of(key);
-    const AllocatorBinding& binding = flight->allocator;
-    if (!binding.buffer_attributes_fn) return;
+    const Callee callee = callee_of(flight_of(key)->allocator, "buffer_attributes_fn");
+    if (!callee) return;
     // Python may keep its object, so it gets a copy. Triton keeps only the IPC handle of it.
     const auto copy = new_buffer_attributes(slot->memory, nullptr);
-    call(binding.buffer_attributes_fn.get(), binding.object.get(), to_str(name),
-         BufferAttributes(copy), binding.userp.get(), buffer_userp_of(slot->memory));
+    call(callee.function, callee.holder, to_str(name), BufferAttributes(copy), callee.userp,
+         buffer_userp_of(slot->memory));
     copy_ipc_handle(copy.get(), attributes);
   });
   // After this error Triton forgets the buffer.
   if (error) delete slot;
   return error;
 }
-
-TRITONSERVER_Error* python_query(Allocator*, void* key, const char* name, size_t* size,
-                                 MemoryType* type, int64_t* type_id) noexcept {
-  return run_fallible_callback([&] {
-    const auto flight = flight_of(key);
-    const AllocatorBinding& binding = flight->allocator;
-    if (!binding.query_fn) throw Failure(TRITONSERVER_ERROR_UNAVAILABLE, "there is no query_fn");
-    const nb::tuple result =
-        require_tuple(call(binding.query_fn.get(), binding.object.get(), binding.userp.get(),
-                           name ? nb::object(to_str(name)) : nb::object(nb::none()),
-                           size ? std::optional(*size) : std::nullopt, *type, *type_id),
-                      2, "the result of query_fn", "(memory_type, memory_type_id)");
-    read_placement(result[0], result[1], *type, *type_id);
-  });
-}
-
-}  // namespace
 
 Allocator* AllocatorBinding::get() const { return pointer ? pointer.get() : default_allocator(); }
 
@@ -205,18 +178,9 @@ OutputOffer::OutputOffer(const Memory& memory) {
 
 OutputOffer::~OutputOffer() { offered = nullptr; }
 
-void ResponseAllocator::construct(ResponseAllocator* self, nb::handle alloc_fn,
-                                  nb::handle release_fn, nb::handle start_fn) {
-  require_callable(alloc_fn, "alloc_fn");
-  PyRef release = optional_callable(release_fn, "release_fn");
-  PyRef start = optional_callable(start_fn, "start_fn");
-  Allocator* allocator = nullptr;
-  check(c::ResponseAllocatorNew(&allocator, python_alloc, python_release,
-                                start ? python_start : nullptr));
-  new (self) ResponseAllocator(own(allocator));
-  self->alloc_fn_ = PyRef(alloc_fn);
-  self->release_fn_ = std::move(release);
-  self->start_fn_ = std::move(start);
+void ResponseAllocator::hold(Closure closure) {
+  std::lock_guard lock(closure_mutex_);
+  closure_.exchange_with(closure);
 }
 
 AllocatorBinding ResponseAllocator::bind(nb::handle allocator, nb::handle userp) {
@@ -225,39 +189,21 @@ AllocatorBinding ResponseAllocator::bind(nb::handle allocator, nb::handle userp)
     refuse_type("the allocator", "a ResponseAllocator or None", allocator);
   }
   const auto& self = nb::cast<const ResponseAllocator&>(allocator);
-  return {self.shared(),
-          PyRef(allocator),
-          PyRef(userp),
-          self.alloc_fn_.share(),
-          self.release_fn_.share(),
-          self.start_fn_.share(),
-          self.buffer_attributes_fn_.share(),
-          self.query_fn_.share()};
+  AllocatorBinding binding{self.shared(), PyRef(allocator), {}};
+  std::lock_guard lock(self.closure_mutex_);
+  binding.closure = self.closure_.share(userp);
+  return binding;
 }
 
-void ResponseAllocator::set_buffer_attributes_function(nb::handle buffer_attributes_fn) {
-  require_callable(buffer_attributes_fn, "buffer_attributes_fn");
-  check(c::ResponseAllocatorSetBufferAttributesFunction(use(), python_buffer_attributes));
-  buffer_attributes_fn_ = PyRef(buffer_attributes_fn);
-}
-
-void ResponseAllocator::set_query_function(nb::handle query_fn) {
-  require_callable(query_fn, "query_fn");
-  check(c::ResponseAllocatorSetQueryFunction(use(), python_query));
-  query_fn_ = PyRef(query_fn);
-}
-
-void ResponseAllocator::traverse(Visitor& visit) const {
-  for (auto* fn : {&alloc_fn_, &release_fn_, &start_fn_, &buffer_attributes_fn_, &query_fn_}) {
-    visit(*fn);
-  }
+Callee ResponseAllocator::find_callee(const char* name, void* key, Allocator*) {
+  return callee_of(flight_of(key)->allocator, name);
 }
 
 void ResponseAllocator::clear() {
   Handle::close();
-  for (auto* fn : {&alloc_fn_, &release_fn_, &start_fn_, &buffer_attributes_fn_, &query_fn_}) {
-    *fn = {};
-  }
+  Closure dropped;
+  std::lock_guard lock(closure_mutex_);
+  std::swap(dropped, closure_);
 }
 
 nb::handle buffer_userp_of(const Memory& memory) {

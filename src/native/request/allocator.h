@@ -1,6 +1,7 @@
 // Output memory: the native default allocator, and allocators written in Python.
 #pragma once
 
+#include "binding/callback.h"
 #include "binding/handle.h"
 #include "tensor/memory.h"
 
@@ -13,7 +14,8 @@ struct AllocatorBinding {
   Memory claim(const void* base, size_t size, void* buffer_userp) const;
 
   std::shared_ptr<TRITONSERVER_ResponseAllocator> pointer;
-  PyRef object, userp, alloc_fn, release_fn, start_fn, buffer_attributes_fn, query_fn;
+  PyRef object;
+  Closure closure;
 };
 
 // While this lives, the default allocator may answer this thread with `memory` itself, which saves
@@ -27,22 +29,34 @@ class OutputOffer {
 
 class ResponseAllocator : public Handle<TRITONSERVER_ResponseAllocator> {
  public:
-  static void construct(ResponseAllocator* self, nb::handle alloc_fn, nb::handle release_fn,
-                        nb::handle start_fn);
+  ResponseAllocator(std::shared_ptr<TRITONSERVER_ResponseAllocator> allocator, Closure closure)
+      : Handle(std::move(allocator)), closure_(std::move(closure)) {}
+  // Adds callables, for the submissions to come.
+  void hold(Closure closure);
   // `allocator` may be None.
   static AllocatorBinding bind(nb::handle allocator, nb::handle userp);
-
-  using Handle::Handle;
-  void set_buffer_attributes_function(nb::handle buffer_attributes_fn);
-  void set_query_function(nb::handle query_fn);
+  // For a trampoline. Its key is that of a flight.
+  static Callee find_callee(const char* name, void* key, TRITONSERVER_ResponseAllocator*);
 
   void close() { clear(); }
-  void traverse(Visitor& visit) const;
+  void traverse(Visitor& visit) const { closure_.traverse(visit); }
   void clear();
 
  private:
-  PyRef alloc_fn_, release_fn_, start_fn_, buffer_attributes_fn_, query_fn_;
+  mutable std::mutex closure_mutex_;
+  Closure closure_;
 };
+
+// The callbacks of a Python allocator that own the buffer. The others are generated.
+TRITONSERVER_Error* python_alloc(TRITONSERVER_ResponseAllocator*, const char* name, size_t size,
+                                 TRITONSERVER_MemoryType preferred, int64_t preferred_id, void* key,
+                                 void** buffer, void** buffer_userp, TRITONSERVER_MemoryType* type,
+                                 int64_t* type_id) noexcept;
+TRITONSERVER_Error* python_release(TRITONSERVER_ResponseAllocator*, void* buffer, void* slot,
+                                   size_t size, TRITONSERVER_MemoryType, int64_t) noexcept;
+TRITONSERVER_Error* python_buffer_attributes(TRITONSERVER_ResponseAllocator*, const char* name,
+                                             TRITONSERVER_BufferAttributes* attributes, void* key,
+                                             void* buffer_userp) noexcept;
 
 // What alloc_fn returned as `buffer_userp`, or null if the default allocator made the memory.
 nb::handle buffer_userp_of(const Memory& memory);

@@ -2,7 +2,6 @@
 
 #include <map>
 
-#include "binding/values.h"
 #include "tritonserver_handles.h"
 
 namespace tb {
@@ -10,155 +9,135 @@ namespace {
 
 using CTrace = TRITONSERVER_InferenceTrace;
 
-enum Callback { kActivity, kTensorActivity, kRelease, kUserp };
-
 // Triton spawns children unannounced, with their parent's userp, and releases them in any order.
 // No moment is safe for freeing a userp, so it is the key of a family in this table.
-auto& traces = *new std::map<std::pair<uintptr_t, CTrace*>, InferenceTrace*>;
-uintptr_t last_family = 0;
+auto& traces = *new std::map<std::pair<void*, CTrace*>, InferenceTrace*>;
+
+// Guards the table and every trace's members. Nothing under it runs or waits for Python.
+std::recursive_mutex traces_mutex;
 
 }  // namespace
 
-struct TraceCallbacks {
-  // Null if nothing is left of the family.
-  static nb::object find_or_adopt(CTrace* trace, void* key) {
-    const auto family = reinterpret_cast<uintptr_t>(key);
-    if (const auto known = traces.find({family, trace}); known != traces.end()) {
-      return nb::find(known->second);
-    }
-    const auto relative = traces.lower_bound({family, nullptr});
-    if (relative == traces.end() || relative->first.first != family) return {};
-    const PyRef callbacks = relative->second->callbacks_.share();
-    nb::object child =
-        make_instance<InferenceTrace>(nb::type<InferenceTrace>(), trace, family, callbacks.get());
-    nb::inst_ptr<InferenceTrace>(child)->submitted_ = true;
-    nb::inst_ptr<InferenceTrace>(child)->held_for_triton_ = PyRef(child);
-    return child;
-  }
+InferenceTrace::InferenceTrace(std::shared_ptr<CTrace> trace, Closure closure)
+    : trace_(std::move(trace)), closure_(std::move(closure)) {
+  std::lock_guard lock(traces_mutex);
+  traces[{closure_.key(), trace_.get()}] = this;
+}
 
-  template <class... Arguments>
-  static void notify(nb::handle trace, Callback which, Arguments&&... arguments) {
-    if (!trace) return;
-    const nb::object callbacks = nb::borrow(nb::inst_ptr<InferenceTrace>(trace)->callbacks_.get());
-    if (!callbacks) return;
-    const nb::object function = callbacks[int{which}];
-    if (!function.is_none()) call(function, trace, arguments..., callbacks[int{kUserp}]);
+Callee InferenceTrace::find_callee(const char* name, void* key, CTrace* trace) {
+  nb::object spare;
+  std::unique_lock lock(traces_mutex);
+  auto known = traces.find({key, trace});
+  if (known == traces.end()) {
+    lock.unlock();
+    spare = nb::inst_alloc(nb::type<InferenceTrace>());
+    lock.lock();
+    known = traces.find({key, trace});
   }
-
-  static void activity(CTrace* trace, TRITONSERVER_InferenceTraceActivity activity,
-                       uint64_t timestamp_ns, void* key) noexcept {
-    run_callback("a Triton trace's activity_fn",
-                 [&] { notify(find_or_adopt(trace, key), kActivity, activity, timestamp_ns); });
+  InferenceTrace* self = known == traces.end() ? nullptr : known->second;
+  if (!self) {
+    const auto relative = traces.lower_bound({key, nullptr});
+    if (relative == traces.end() || relative->first.first != key) return {};
+    self = new (nb::inst_ptr<InferenceTrace>(spare))
+        InferenceTrace(own(trace), relative->second->closure_.share());
+    nb::inst_mark_ready(spare);
+    self->submitted_ = true;
+    self->held_for_triton_ = PyRef(spare);
   }
+  Callee callee = self->closure_.find(name);
+  lock.unlock();
+  // Alive, since it is held either for Triton or by the caller of report_activity.
+  callee.holder = nb::find(self);
+  return callee;
+}
 
-  static void tensor_activity(CTrace* trace, TRITONSERVER_InferenceTraceActivity activity,
-                              const char* name, TRITONSERVER_DataType data_type, const void* base,
-                              size_t size, const int64_t* shape, uint64_t rank,
-                              TRITONSERVER_MemoryType type, int64_t type_id, void* key) noexcept {
-    run_callback("a Triton trace's tensor_activity_fn", [&] {
-      notify(find_or_adopt(trace, key), kTensorActivity, activity, to_str(name), data_type,
-             reinterpret_cast<uintptr_t>(base), base ? size : 0,
-             to_tuple(Shape(shape, shape + rank)), type, type_id);
-    });
-  }
-
-  static void release(CTrace* trace, void* key) noexcept {
-    run_callback("a Triton trace's release_fn", [&] {
-      const nb::object object = find_or_adopt(trace, key);
-      if (!object) return HandleTraits<CTrace>::destroy(trace);
-      InferenceTrace* self = nb::inst_ptr<InferenceTrace>(object);
+void InferenceTrace::on_release(CTrace* trace, void* key) noexcept {
+  run_callback("release_fn", [&] {
+    const Callee callee = find_callee("release_fn", key, trace);
+    // Nothing is left of the family.
+    if (!callee.holder) return HandleTraits<CTrace>::destroy(trace);
+    InferenceTrace* self = nb::inst_ptr<InferenceTrace>(callee.holder);
+    {
+      std::lock_guard lock(traces_mutex);
       self->held_for_triton_ = {};
-      try {
-        notify(object, kRelease);
-      } catch (const std::exception&) {
-        report_unraisable("a Triton trace's release_fn");
-      }
-      self->free_if_done();
-    });
-  }
-};
-
-void InferenceTrace::construct(InferenceTrace* self, uint32_t level, uint64_t parent_id,
-                               nb::handle activity_fn, nb::handle release_fn,
-                               nb::handle trace_userp) {
-  construct_with_tensors(self, level, parent_id, activity_fn, nb::none(), release_fn, trace_userp);
+    }
+    if (callee)
+      run_callback("release_fn", [&] { call(callee.function, callee.holder, callee.userp); });
+    self->free_if_done();
+  });
 }
-
-void InferenceTrace::construct_with_tensors(InferenceTrace* self, uint32_t level,
-                                            uint64_t parent_id, nb::handle activity_fn,
-                                            nb::handle tensor_activity_fn, nb::handle release_fn,
-                                            nb::handle trace_userp) {
-  require_known_bits(level, kKnownBits<TRITONSERVER_InferenceTraceLevel>, "level");
-  if (!activity_fn.is_none()) require_callable(activity_fn, "activity_fn");
-  if (!release_fn.is_none()) require_callable(release_fn, "release_fn");
-  if (!tensor_activity_fn.is_none()) {
-    require_callable(tensor_activity_fn, "tensor_activity_fn");
-  } else if (level & TRITONSERVER_TRACE_LEVEL_TENSORS) {
-    refuse("level TENSORS needs a tensor_activity_fn");
-  }
-  const auto callbacks = nb::make_tuple(activity_fn, tensor_activity_fn, release_fn, trace_userp);
-  const auto c_level = static_cast<TRITONSERVER_InferenceTraceLevel>(level);
-  const uintptr_t family = ++last_family;
-  void* key = reinterpret_cast<void*>(family);
-  using On = TraceCallbacks;
-  CTrace* trace = nullptr;
-  check(tensor_activity_fn.is_none()
-            ? c::InferenceTraceNew(&trace, c_level, parent_id, On::activity, On::release, key)
-            : c::InferenceTraceTensorNew(&trace, c_level, parent_id, On::activity,
-                                         On::tensor_activity, On::release, key));
-  new (self) InferenceTrace(trace, family, callbacks);
-}
-
-InferenceTrace::InferenceTrace(CTrace* trace, uintptr_t family, nb::handle callbacks)
-    : trace_(own(trace)), family_(family), callbacks_(callbacks) {
-  traces[{family, trace}] = this;
-}
-
-InferenceTrace::~InferenceTrace() { close(); }
 
 Lease<CTrace> InferenceTrace::use() const {
+  std::lock_guard lock(traces_mutex);
   if (closed_) refuse_closed<CTrace>();
   return {trace_};
 }
 
 void InferenceTrace::require_submitted() const {
+  std::lock_guard lock(traces_mutex);
   if (!submitted_) refuse("the trace has no model until it is submitted");
 }
 
-nb::object InferenceTrace::spawn_child_trace() const {
-  CTrace* child = nullptr;
-  check(c::InferenceTraceSpawnChildTrace(use(), &child));
-  const PyRef callbacks = callbacks_.share();
-  return make_instance<InferenceTrace>(nb::type<InferenceTrace>(), child, family_, callbacks.get());
+nb::object InferenceTrace::adopt_child(std::shared_ptr<CTrace> child) const {
+  std::unique_lock lock(traces_mutex);
+  Closure closure = closure_.share();
+  lock.unlock();
+  return make_instance<InferenceTrace>(nb::type<InferenceTrace>(), std::move(child),
+                                       std::move(closure));
+}
+
+bool InferenceTrace::closed() const {
+  std::lock_guard lock(traces_mutex);
+  return closed_;
 }
 
 void InferenceTrace::close() {
+  std::unique_lock lock(traces_mutex);
   closed_ = true;
+  lock.unlock();
   free_if_done();
 }
 
 void InferenceTrace::free_if_done() {
-  if (!closed_ || held_for_triton_ || !trace_) return;
-  traces.erase({family_, trace_.get()});
-  trace_.reset();
-  callbacks_ = {};
+  std::shared_ptr<CTrace> deleted;
+  Closure dropped;
+  std::lock_guard lock(traces_mutex);
+  // During a call the trace stays in the table, or a callback would take it for a new child.
+  if (!closed_ || held_for_triton_ || trace_.use_count() != 1) return;
+  traces.erase({closure_.key(), trace_.get()});
+  deleted.swap(trace_);
+  std::swap(dropped, closure_);
 }
 
 InferenceTrace::Loan::Loan(InferenceTrace* trace) : trace_(trace) {
   if (!trace) return;
+  object_ = PyRef(nb::find(trace));
+  std::lock_guard lock(traces_mutex);
   lease_ = trace->use();
   if (trace->submitted_) refuse("a trace can be submitted only once");
   trace->submitted_ = true;
-  trace->held_for_triton_ = PyRef(nb::find(trace));
+  trace->held_for_triton_ = object_.share();
 }
 
 // Triton releases the trace of a request that it cannot schedule, but never sees the trace of one
 // that fails validation. That trace is as good as new.
 InferenceTrace::Loan::~Loan() {
-  if (!trace_ || !trace_->held_for_triton_) return;
-  trace_->submitted_ = false;
-  trace_->held_for_triton_ = {};
+  if (!trace_) return;
+  PyRef never_lent;
+  std::unique_lock lock(traces_mutex);
+  if (!is_accepted_ && trace_->held_for_triton_) {
+    trace_->submitted_ = false;
+    never_lent = std::move(trace_->held_for_triton_);
+  }
+  lease_ = {};
+  lock.unlock();
   trace_->free_if_done();
+}
+
+void require_tensor_callback(uint32_t level, nb::handle tensor_activity_fn) {
+  if (level & TRITONSERVER_TRACE_LEVEL_TENSORS && tensor_activity_fn.is_none()) {
+    refuse("level TENSORS needs a tensor_activity_fn");
+  }
 }
 
 }  // namespace tb

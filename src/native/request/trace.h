@@ -1,6 +1,7 @@
 // capi.InferenceTrace. One Python object stands for a C trace for as long as either is needed.
 #pragma once
 
+#include "binding/callback.h"
 #include "binding/handle.h"
 
 namespace tb {
@@ -12,22 +13,19 @@ struct TraceParent {
   virtual TRITONSERVER_InferenceTrace* spawn_child() const = 0;
 };
 
-// All state is guarded by the GIL.
 class InferenceTrace {
  public:
-  static void construct(InferenceTrace* self, uint32_t level, uint64_t parent_id,
-                        nb::handle activity_fn, nb::handle release_fn, nb::handle trace_userp);
-  static void construct_with_tensors(InferenceTrace* self, uint32_t level, uint64_t parent_id,
-                                     nb::handle activity_fn, nb::handle tensor_activity_fn,
-                                     nb::handle release_fn, nb::handle trace_userp);
-
-  InferenceTrace(TRITONSERVER_InferenceTrace* trace, uintptr_t family, nb::handle callbacks);
+  InferenceTrace(std::shared_ptr<TRITONSERVER_InferenceTrace> trace, Closure closure);
   InferenceTrace(const InferenceTrace&) = delete;
-  ~InferenceTrace();
+  ~InferenceTrace() { close(); }
 
   Lease<TRITONSERVER_InferenceTrace> use() const;
   void require_submitted() const;
-  nb::object spawn_child_trace() const;
+  nb::object adopt_child(std::shared_ptr<TRITONSERVER_InferenceTrace> child) const;
+
+  // For a trampoline. A child that Triton has spawned gets its Python object here.
+  static Callee find_callee(const char* name, void* key, TRITONSERVER_InferenceTrace* trace);
+  static void on_release(TRITONSERVER_InferenceTrace* trace, void* key) noexcept;
 
   // Lends a trace, which may be null, to Triton for one submit call.
   class Loan {
@@ -36,28 +34,31 @@ class InferenceTrace {
     ~Loan();
     Loan(const Loan&) = delete;
     TRITONSERVER_InferenceTrace* get() const { return lease_; }
-    void accepted() { trace_ = nullptr; }
+    void accepted() { is_accepted_ = true; }
 
    private:
-    InferenceTrace* trace_;
+    InferenceTrace* const trace_;
+    PyRef object_;
     Lease<TRITONSERVER_InferenceTrace> lease_;
+    bool is_accepted_ = false;
   };
 
-  bool closed() const { return closed_; }
+  bool closed() const;
   void close();
-  void traverse(Visitor& visit) const { visit(callbacks_); }
+  void traverse(Visitor& visit) const { closure_.traverse(visit); }
   void clear() { close(); }
 
  private:
-  friend struct TraceCallbacks;
   void free_if_done();
 
   std::shared_ptr<TRITONSERVER_InferenceTrace> trace_;
-  uintptr_t family_;
-  PyRef callbacks_;
+  Closure closure_;
   PyRef held_for_triton_;
   bool submitted_ = false;
   bool closed_ = false;
 };
+
+// Triton would call a null pointer.
+void require_tensor_callback(uint32_t level, nb::handle tensor_activity_fn);
 
 }  // namespace tb
