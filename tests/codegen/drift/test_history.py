@@ -1,37 +1,20 @@
-import subprocess
-
 import pytest
 
 from codegen.drift import history
 from codegen.errors import CodegenError
 from codegen.parse.header import parse
-from tests.codegen.headers import parse_body, write_header
+from tests.codegen.headers import header_text, make_clone, parse_body
 
 
-def make_clone(directory, bodies):
-    """Make a repository with one branch per entry, and return a clone of it."""
-    origin, clone = directory / "origin", directory / "a clone"
-
-    def git(*arguments):
-        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        command = ["git", "-C", origin, *identity, "-c", "commit.gpgsign=false", *arguments]
-        subprocess.run(command, check=True, capture_output=True)
-
-    origin.mkdir()
-    git("init")
-    for branch, body in bodies.items():
-        write_header(origin / "include/triton/core/tritonserver.h", body)
-        git("add", ".")
-        git("commit", "--allow-empty", "-m", branch)
-        git("branch", branch)
-    git("clone", ".", clone)
-    return clone
+def clone_of(directory, bodies):
+    texts = {branch: header_text(body) for branch, body in bodies.items()}
+    return make_clone(directory, "include/triton/core/tritonserver.h", texts)
 
 
 def test_functions_date_from_the_first_release_branch_that_has_them(tmp_path):
     a, b, c = (f"void T_{name}(void);" for name in "ABC")
     branches = {"r20.12": a, "r21.02": a, "r21.03": a, "r21.03-fix": a + b + c, "r22.01": a + b}
-    releases = dict(history.read_releases(make_clone(tmp_path, branches), "tritonserver.h", parse))
+    releases = dict(history.read_releases(clone_of(tmp_path, branches), "tritonserver.h", parse))
     assert list(releases) == ["r21.02", "r21.03", "r22.01"]
     dated = history.date(parse_body(tmp_path, a + b + c).snapshot, releases)
     assert [function.since for function in dated.functions] == ["r21.02", "r22.01", None]
@@ -43,7 +26,7 @@ def test_functions_date_from_the_first_release_branch_that_has_them(tmp_path):
 )
 def test_an_unusable_clone_is_refused(tmp_path, branches, message):
     with pytest.raises(CodegenError, match=message):
-        list(history.read_releases(make_clone(tmp_path, branches), "tritonserver.h", parse))
+        list(history.read_releases(clone_of(tmp_path, branches), "tritonserver.h", parse))
 
 
 @pytest.mark.parametrize(
