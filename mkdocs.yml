@@ -58,6 +58,7 @@ nav:
       - The runtime: runtime.md
       - The C API: c-api.md
       - Header upgrades and drift: header-upgrades.md
+      - Rule keys: rule-keys.md
       - Guarantees and limits: guarantees.md
       - Performance: performance.md
       - Architecture: architecture.md

@@ -6,7 +6,7 @@ on:
   workflow_dispatch:
     inputs:
       ref:
-        description: Branch or tag of triton-inference-server/core
+        description: Branch or tag of triton-inference-server/core and /common
         default: main
 
 permissions:
@@ -16,27 +16,30 @@ jobs:
   drift:
     runs-on: ubuntu-latest
     timeout-minutes: 10
-    strategy:
-      fail-fast: false
-      matrix:
-        header: [tritonserver.h, tritonbackend.h]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/checkout@v4
         with:
           repository: triton-inference-server/core
           ref: ${{ inputs.ref || 'main' }}
-          path: upstream
+          path: core
           sparse-checkout: include
+          persist-credentials: false
+      - uses: actions/checkout@v4
+        with:
+          repository: triton-inference-server/common
+          ref: ${{ inputs.ref || 'main' }}
+          path: common
+          sparse-checkout: protobuf
           persist-credentials: false
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-      - run: python -m pip install "libclang>=18.1"
-      - name: Compare the header with the snapshot
+      - run: python -m pip install "libclang>=18.1" "grpcio-tools>=1.60"
+      - name: Compare the interfaces with the snapshots
         # Naming the shell turns on pipefail, so that tee does not hide the exit status.
         shell: bash
         run: >
           python -m codegen drift --format markdown
-          upstream/include/triton/core/${{ matrix.header }} 2>&1
+          core/include common/protobuf 2>&1
           | tee --append "$GITHUB_STEP_SUMMARY"
