@@ -31,7 +31,7 @@ Failure Exchange::dropped_failure() const {
                      "' dropped the request without returning a response or sending FINAL");
 }
 
-size_t Exchange::read() noexcept {
+void Exchange::read() noexcept {
   try {
     data.read(request_, instance_->is_isolated);
     // An error means that the library was built without tracing.
@@ -45,9 +45,9 @@ size_t Exchange::read() noexcept {
   } catch (const std::exception&) {
     fail(current_failure());
   }
-  if (!instance_->is_batched || data.inputs.empty()) return 1;
+  if (!instance_->is_batched || data.inputs.empty()) return;
   const Shape& shape = data.inputs.front().second.shape;
-  return shape.empty() ? 1 : shape.front();
+  if (!shape.empty()) rows_ = shape.front();
 }
 
 void Exchange::require_own_process() const {

@@ -14,8 +14,8 @@ class Exchange {
   Exchange(std::shared_ptr<Instance> instance, TRITONBACKEND_Request* request, bool is_warm_up);
   ~Exchange();
 
-  // The steps of an execute call, on its thread and without the GIL. read() gives the batch size.
-  size_t read() noexcept;
+  // The steps of an execute call, on its thread and without the GIL.
+  void read() noexcept;
   void build_answer() noexcept;
   void leave_execute(const Times& times, bool is_referenced) noexcept;
 
@@ -31,6 +31,8 @@ class Exchange {
   // Without the GIL. Does nothing to a closed request.
   void fail(const Failure& failure) noexcept;
 
+  // Its share of the batch size.
+  size_t rows() const { return rows_; }
   bool is_isolated() const { return instance_->is_isolated; }
   bool is_open() const { return is_open_; }
   bool is_cancelled();
@@ -60,6 +62,7 @@ class Exchange {
   const bool is_warm_up_;
   const unsigned forks_ = fork_count();
   const std::thread::id executing_thread_ = std::this_thread::get_id();
+  size_t rows_ = 1;
   std::optional<Reply> answer_;
   std::optional<Parcel> built_answer_;
 

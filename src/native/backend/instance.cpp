@@ -13,6 +13,11 @@ uint64_t now() {
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
+Times Times::share(uint64_t index, uint64_t count) const {
+  const uint64_t length = (compute_end - compute_start) / count, offset = index * length;
+  return {start + offset, compute_start + offset, compute_start + offset + length};
+}
+
 Failure stopped_failure() {
   return Failure(TRITONSERVER_ERROR_CANCELLED, "the server was stopped before the model finished");
 }
@@ -39,19 +44,22 @@ Instance::Instance(TRITONBACKEND_ModelInstance* handle, const TRITONSERVER_Serve
 void Instance::enlist() { ticket_ = work_->add(shared_from_this()); }
 
 void Instance::execute(TRITONBACKEND_Request** requests, uint32_t count) noexcept {
+  backlog_.execute(requests, count);
+}
+
+bool Instance::run(TRITONBACKEND_Request** requests, uint32_t count, bool were_gathered) noexcept {
   std::lock_guard turn(turn_);
   Times times{now()};
   std::vector<std::shared_ptr<Exchange>> batch;
   batch.reserve(count);
-  size_t rows = 0;
   const bool is_warm_up = warm_up.begin_batch();
   for (uint32_t i = 0; i < count; ++i) {
-    rows +=
-        batch.emplace_back(std::make_shared<Exchange>(shared_from_this(), requests[i], is_warm_up))
-            ->read();
+    batch.push_back(std::make_shared<Exchange>(shared_from_this(), requests[i], is_warm_up));
+    batch.back()->read();
   }
 
   times.compute_start = now();
+  bool may_gather = false;
   TRITONSERVER_Error* error = run_fallible_callback([&] {
     if (!handle_) throw stopped_failure();
     release_dropped_references();
@@ -60,7 +68,10 @@ void Instance::execute(TRITONBACKEND_Request** requests, uint32_t count) noexcep
       if (!exchange->is_open()) continue;
       readable.append(make_instance<BackendRequest>(nb::type<BackendRequest>(), exchange));
     }
-    if (readable.size() > 0) call(execute_.get(), readable);
+    if (readable.size() == 0) return;
+    const nb::object answer = were_gathered ? call(runner_.get().attr("execute_each"), readable)
+                                            : call(execute_.get(), readable);
+    may_gather = answer.ptr() == Py_True && !is_warm_up;
     for (const auto& exchange : batch) exchange->adopt_outputs();
   });
   times.compute_end = now();
@@ -69,13 +80,24 @@ void Instance::execute(TRITONBACKEND_Request** requests, uint32_t count) noexcep
     for (const auto& exchange : batch) exchange->fail(failure);
   }
 
-  // Statistics come first, so that whoever has a response finds it counted.
   for (const auto& exchange : batch) exchange->build_answer();
+  const size_t size = were_gathered ? 1 : count;
+  for (size_t first = 0; first < count; first += size) {
+    finish(&batch[first], size, were_gathered ? times.share(first, count) : times);
+  }
+  return may_gather;
+}
+
+void Instance::finish(const std::shared_ptr<Exchange>* batch, size_t count, const Times& times) {
+  size_t rows = 0;
+  for (size_t i = 0; i < count; ++i) rows += batch[i]->rows();
+  // Statistics come first, so that whoever has a response finds it counted.
   if (handle_) {
     ignore(api::ModelInstanceReportBatchStatistics(handle_, rows, times.start, times.compute_start,
                                                    times.compute_end, now()));
   }
-  for (const auto& exchange : batch) {
+  for (size_t i = 0; i < count; ++i) {
+    const auto& exchange = batch[i];
     exchange->leave_execute(times, exchange.use_count() > 1);
     if (!exchange->is_open()) continue;
     {
@@ -94,6 +116,7 @@ TRITONSERVER_Error* Instance::check_ready() noexcept {
 }
 
 TRITONSERVER_Error* Instance::finalize() noexcept {
+  backlog_.close();
   std::lock_guard turn(turn_);
   if (!handle_) return nullptr;
   TRITONSERVER_Error* error = run_fallible_callback([this] {

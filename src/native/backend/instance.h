@@ -5,6 +5,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "backend/backlog.h"
 #include "binding/values.h"
 #include "guards/failed_warm_up.h"
 #include "server/server_core.h"
@@ -19,6 +20,9 @@ class Exchange;
 uint64_t now();
 
 struct Times {
+  // Of one of `count` requests that ran in turn, which are taken to have been equally quick.
+  Times share(uint64_t index, uint64_t count) const;
+
   uint64_t start = 0, compute_start = 0, compute_end = 0;
 };
 
@@ -62,6 +66,9 @@ class Instance : public Work, public std::enable_shared_from_this<Instance> {
   WarmUpGuard warm_up;
 
  private:
+  // See Backlog::Run.
+  bool run(TRITONBACKEND_Request** requests, uint32_t count, bool were_gathered) noexcept;
+  void finish(const std::shared_ptr<Exchange>* batch, size_t count, const Times& times);
   void end_open_requests(const Failure& reason);
 
   const std::shared_ptr<WorkList> work_;
@@ -69,6 +76,7 @@ class Instance : public Work, public std::enable_shared_from_this<Instance> {
   std::shared_ptr<Instance> kept_forever_;
   PyRef runner_;
   PyRef execute_;
+  Backlog backlog_{[this](auto... arguments) { return run(arguments...); }};
 
   std::mutex turn_;  // Held by execute and finalize, which only a lost model's stop lets meet.
 

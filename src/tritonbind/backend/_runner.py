@@ -40,8 +40,11 @@ class Instance(abc.ABC):
         ]
 
     @abc.abstractmethod
-    def execute(self, batch: Sequence[Served]) -> None:
-        """Run a batch. Whatever goes wrong becomes the error of its requests."""
+    def execute(self, batch: Sequence[Served]) -> bool | None:
+        """Run a batch. Whatever goes wrong becomes the error of its requests.
+
+        True has the next requests gathered, for a method `execute_each` that runs them one by one.
+        """
 
     @abc.abstractmethod
     def require_ready(self) -> None:

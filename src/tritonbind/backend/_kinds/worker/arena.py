@@ -7,7 +7,6 @@ and divides its offset, and the file is mapped in windows that double, so no blo
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import mmap
 import os
@@ -17,6 +16,8 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import numpy
+
+from .line import Gone
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -41,9 +42,10 @@ class _Arena:
 
     def _locate(self, offset: int) -> tuple[mmap.mmap, int]:
         start = 1 << (offset.bit_length() - 1)
-        if start not in self._windows:
-            self._windows[start] = mmap.mmap(self._file.fileno(), start, offset=start)
-        return self._windows[start], offset - start
+        with self._lock:
+            if start not in self._windows:
+                self._windows[start] = mmap.mmap(self._file.fileno(), start, offset=start)
+            return self._windows[start], offset - start
 
     def _array(self, block: Block) -> NDArray[numpy.uint8]:
         window, position = self._locate(block[0])
@@ -63,8 +65,8 @@ class Outbox(_Arena):
         super().__init__(descriptor)
         self._end = _FIRST_WINDOW
         # Free offsets by capacity. The warm ones still have their pages, which makes them quicker.
-        self._warm: dict[int, list[int]] = collections.defaultdict(list)
-        self._cold: dict[int, list[int]] = collections.defaultdict(list)
+        self._warm: dict[int, list[int]] = {2**power: [] for power in range(64)}
+        self._cold: dict[int, list[int]] = {2**power: [] for power in range(64)}
 
     def put(self, data: memoryview) -> Block:
         """Copy `data` into a block, which stays as it is until the reader releases it."""
@@ -78,7 +80,7 @@ class Outbox(_Arena):
 
     def trim(self) -> None:
         """Give the pages of the free blocks back to the system."""
-        for capacity, offsets in self._warm.copy().items():
+        for capacity, offsets in self._warm.items():
             for offset in _drained(offsets):
                 self._give_back((offset, capacity))
                 self._cold[capacity].append(offset)
@@ -110,10 +112,10 @@ class Inbox(_Arena):
         """The block's bytes. It is released when this array and its views have gone."""
         with self._lock:
             if self._is_closed:
-                raise EOFError
+                raise Gone
             self._capacities[block[0]] = _capacity(block[1])
             self._lent.add(block[0])
-        array = self._array(block)
+            array = self._array(block)
         weakref.finalize(array, self._release, block).atexit = False
         return array
 

@@ -23,23 +23,24 @@ from ..._runner import Runner
 from .. import Kind, ModelSpec
 from ..source.model import SourceModel
 from . import numpy_platform
+from .line import Gone, Line
 from .main_loop import main_loop
 from .remote import RemoteHost, RemoteServed
-from .wire import Gone, PackedReply, Peer
+from .wire import Answers, Peer
 
 
-def serve(control: int, main: int, outbox: int, inbox: int) -> None:
+def serve(control: int, main: int, early: int, outbox: int, inbox: int) -> None:
     """Answer the host until it has had the model finalised."""
     peer = Peer(socket.socket(fileno=control), outbox, inbox, numpy_platform)
-    line = peer.adopt(socket.socket(fileno=main))
+    line = Line(socket.socket(fileno=main))
     host = numpy_platform.host = RemoteHost(peer)
-    worker = peer.handler = _Worker(host)
+    worker = peer.handler = _Worker(host, Line(socket.socket(fileno=early)))
     threading.Thread(target=_listen, args=[peer], name="tritonbind-control", daemon=True).start()
     # This leaves a line open for `finalize`, when a host that exits may start no more threads.
     host.is_stopping()
     try:
         while not worker.is_finalized:
-            main_loop.run_until_readable(line)
+            main_loop.run_until_readable(line.socket)
             peer.answer(line)
     except Gone:
         _die()
@@ -62,8 +63,9 @@ class _Worker:
     _kind: Kind
     _runner: Runner
 
-    def __init__(self, host: RemoteHost) -> None:
+    def __init__(self, host: RemoteHost, early: Line) -> None:
         self._host = host
+        self._early = early
         self.is_finalized = False
 
     def open(self, fields: dict[str, Any], function: bytes | None) -> None:
@@ -80,13 +82,11 @@ class _Worker:
         self._runner = runner
         return runner.has_readiness_check
 
-    def execute(self, requests: list[Any]) -> list[tuple[int, PackedReply]]:
-        answers: list[tuple[int, PackedReply]] = []
-        batch = [RemoteServed(self._host, answers, *request) for request in requests]
-        self._runner.execute(batch)
-        for served in batch:
-            served.answers = None
-        return answers
+    def execute(self, batches: list[list[Any]]) -> Answers:
+        """The answers of the last batch. The others' leave at once, so that no crash takes them."""
+        for requests in batches[:-1]:
+            self._host.peer.write(self._early, self._execute(requests))
+        return self._execute(batches[-1])
 
     def require_ready(self) -> None:
         self._runner.require_ready()
@@ -99,6 +99,14 @@ class _Worker:
         # The task may have been cancelled, and its loop closed.
         with contextlib.suppress(KeyError, RuntimeError):
             self._host.waiting[token]()
+
+    def _execute(self, requests: list[Any]) -> Answers:
+        answers: Answers = []
+        batch = [RemoteServed(self._host, answers, *request) for request in requests]
+        self._runner.execute(batch)
+        for served in batch:
+            served.answers = None
+        return answers
 
 
 class _OnlyModel(ModelSpec):

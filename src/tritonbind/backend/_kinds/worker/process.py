@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import fcntl
 import io
@@ -13,18 +14,19 @@ import subprocess
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from .... import capi
-from ..._api.errors import code_of, describe
-from ..._platform import View
+from ..._api.errors import code_of
 from ..._port import Host, Served
 from ..._runner import fail
+from .dispatch import Batch, Dispatcher
 from .environment import Environment
+from .line import Gone, Line
 from .services import Services
-from .wire import Gone, Peer
+from .wire import Peer
 
 _BOOT = Path(__file__).with_name("boot.py")
 _SECONDS_BETWEEN_CHECKS = 0.1
@@ -50,7 +52,6 @@ class Process:
         self.on_end: Callable[[Process], None] = lambda _: None
         self.failure: capi.TritonError | None = None
         """What became of it, once it has ended."""
-        self.executing_since: float | None = None
         self.is_finalizing = False
         self._model_name = model_name
         self._verdict: tuple[type[capi.TritonError], str] | None = None
@@ -60,6 +61,7 @@ class Process:
         self._ended = threading.Event()
         self._spawn(environment)
         self._services = self._peer.handler = Services(self._peer, host)
+        self._dispatcher = Dispatcher(model_name, self._peer, self._services, *self._lines)
         threading.Thread(target=self._watch, name="tritonbind-worker", daemon=True).start()
 
     @property
@@ -70,23 +72,23 @@ class Process:
     @property
     def progress(self) -> int:
         """Rises with each method that returns, and each response."""
-        return self._calls + self._services.responses_sent
+        return self._calls + self._dispatcher.batches_done + self._services.responses_sent
+
+    @property
+    def executing_since(self) -> float | None:
+        return self._dispatcher.executing_since
 
     def requests(self) -> list[Served]:
         return list(self._services.requests.values())
 
     def ask(self, method: str, *arguments: object) -> Any:
         """Call a method on the worker's main thread."""
-        with self._turn:
-            try:
-                self.executing_since = time.monotonic() if method == "execute" else None
-                result = self._peer.ask_on(self._main, method, *arguments)
-                self._calls += 1
-                return result
-            except Gone:
-                self._kill_at = min(self._kill_at, time.monotonic() + _SECONDS_TO_EXIT)
-            finally:
-                self.executing_since = None
+        main, _ = self._lines
+        with self._turn, contextlib.suppress(Gone):
+            self._peer.begin_call(main, method, *arguments)
+            result = self._peer.end_call(main)
+            self._calls += 1
+            return result
         raise self._final_failure()
 
     def ask_aside(self, method: str, timeout: float) -> None:
@@ -97,18 +99,15 @@ class Process:
             message = f"the worker of model {self._model_name!r} did not answer in {timeout} s"
             raise capi.UnavailableError(message) from None
 
-    def execute(self, batch: Sequence[Served]) -> None:
-        """Run a batch, and end the requests that it has answered."""
-        peer, open_requests, requests = self._peer, self._services.requests, []
+    def execute(self, batches: collections.deque[Batch]) -> bool:
+        """Run batches in turn. False if it has ended; those that it never began are then left."""
         try:
-            for served in batch:
-                key = next(self._services.keys)
-                open_requests[key] = served
-                requests.append((key, peer.pack(served.take_inputs(View)), served.details()))
-            for key, packed in self.ask("execute", requests):
-                self._answer(open_requests.pop(key, None), peer.unpack_reply(packed))
-        except (Gone, EOFError):
-            raise self._final_failure() from None
+            with self._turn:
+                self._dispatcher.run(batches)
+        except Gone:
+            self._final_failure()
+            return False
+        return True
 
     def end(self, error_type: type[capi.TritonError], reason: str) -> None:
         """Have it write down where it is, and die."""
@@ -124,15 +123,8 @@ class Process:
             self._process.kill()
         self._ended.wait()
 
-    def _answer(self, served: Served | None, reply: Any) -> None:
-        try:
-            if served is not None:
-                served.answer(reply)
-        except Exception as error:
-            assert served is not None
-            fail([served], code_of(error), describe(f"model {self._model_name!r} failed", error))
-
     def _final_failure(self) -> capi.TritonError:
+        self._kill_at = min(self._kill_at, time.monotonic() + _SECONDS_TO_EXIT)
         self._ended.wait()
         assert self.failure is not None
         return type(self.failure)(*self.failure.args)
@@ -154,12 +146,13 @@ class Process:
             _lifelines.add(self._lifeline)
             control, far_control = pair(socket.SOCK_SEQPACKET)
             main, far_main = pair(socket.SOCK_STREAM)
+            early, far_early = pair(socket.SOCK_STREAM)
             inbox, outbox = (opened(theirs, os.memfd_create("tritonbind"), "r+") for _ in range(2))
-            shared = self._last_words, lifeline, far_control, far_main, inbox, outbox
+            shared = self._last_words, lifeline, far_control, far_main, far_early, inbox, outbox
             descriptors = [each.fileno() for each in shared]
             search_path = os.pathsep.join(environment.search_path)
             self._peer = Peer(control, os.dup(outbox.fileno()), os.dup(inbox.fileno()), capi)
-            self._main = self._peer.adopt(main)
+            self._lines = Line(main), Line(early)
             # In a session of its own, a terminal's Ctrl-C does not reach it.
             self._process = subprocess.Popen(
                 [*environment.command, "-u", _BOOT, search_path, *map(str, descriptors)],
@@ -198,7 +191,13 @@ class Process:
             words = _trimmed(os.pread(self._last_words.fileno(), _LONGEST_LAST_WORDS, 0))
         summary = f"the worker of model {self._model_name!r} {reason}"
         self.failure = error_type(f"{summary}\n\n{words}".rstrip())
-        self._peer.close()
+        for line in self._lines:
+            line.interrupt()
+        # By its turn, whoever was calling has taken the answers that came, and the unbegun batches.
+        with self._turn:
+            self._peer.close()
+            for line in self._lines:
+                line.socket.close()
         try:
             self.on_end(self)
             if still_open := [served for served in self.requests() if served.is_open]:
@@ -208,8 +207,6 @@ class Process:
         finally:
             self._peer.handler = None
             self.check = self.on_end = lambda _: None
-            with self._turn:
-                self._peer.hang_up(self._main)
             self._ended.set()
 
 

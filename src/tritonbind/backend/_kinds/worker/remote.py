@@ -11,7 +11,8 @@ from typing import Any
 
 from ..._platform import InvalidArgumentError, UnavailableError, View
 from ..._port import Call, Details, NamedViews, Reply, Served
-from .wire import Gone, Packed, PackedReply, Peer, plain
+from .line import Gone
+from .wire import Packed, PackedReply, Peer, plain
 
 CLOSED = "the response sender is closed: its request has ended or was rescheduled"
 

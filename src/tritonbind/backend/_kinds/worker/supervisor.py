@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
 import json
 import math
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .... import capi
 from ..._api.errors import code_of
 from ..._api.monitoring import Logger
+from ..._platform import View
 from ..._port import Served
 from ..._runner import Instance, fail
 from .. import ModelSpec
+from .dispatch import Batch
 from .environment import Environment
 from .process import Process
 
@@ -29,6 +32,8 @@ _FIRST_DELAY, _LONGEST_DELAY = 0.1, 30.0
 _CRASHES_IN_A_LOOP = 5
 _SECONDS_TO_PROVE_ITSELF = 10.0
 _MOST_SEQUENCES = 2**16
+_SECONDS_OF_A_QUICK_REQUEST = 0.001
+_REQUESTS_IN_A_TRIAL, _REQUESTS_BETWEEN_TRIALS = 2, 64
 
 
 class WorkerModel:
@@ -145,6 +150,13 @@ class WorkerInstance(Instance):
         self._arguments = arguments
         # The direct strategy tells sequences apart by their place in the batch.
         self._has_slots = self.has_sequences and "oldest" not in config["sequence_batching"]
+        self._is_plain = not (
+            self.is_decoupled
+            or self.has_sequences
+            or "dynamic_batching" in config
+            or any("rate_limiter" in group for group in config["instance_group"])
+        )
+        self._lone_requests = _REQUESTS_IN_A_TRIAL
         self._changed = threading.Condition()
         self._process = process
         self._life: _Life | None = None
@@ -154,17 +166,11 @@ class WorkerInstance(Instance):
         self._start(process, None)
         model.instances.append(self)
 
-    def execute(self, batch: Sequence[Served]) -> None:
-        try:
-            life = self._life or self._stand_in(batch)
-            if life.sequences is not None:
-                batch = self._without_lost_sequences(batch, life.sequences)
-            if batch:
-                life.process.execute(batch)
-                life.has_served = True
-        except capi.TritonError as error:
-            if still_open := [served for served in batch if served.is_open]:
-                fail(still_open, code_of(error), str(error))
+    def execute(self, batch: Sequence[Served]) -> bool:
+        return self._run([batch])
+
+    def execute_each(self, requests: Sequence[Served]) -> bool:
+        return self._run([[served] for served in requests])
 
     def require_ready(self) -> None:
         if (life := self._life) is None:
@@ -186,6 +192,34 @@ class WorkerInstance(Instance):
             except capi.TritonError as error:
                 Logger.log_error(f"finalize did not finish: {error}")
         process.close(at_once=life is None)
+
+    def _run(self, given: list[Sequence[Served]]) -> bool:
+        start = time.monotonic()
+        batches = collections.deque(
+            [(served, served.take_inputs(View)) for served in batch] for batch in given
+        )
+        while batches:
+            try:
+                life = self._life or self._stand_in(batches)
+            except capi.TritonError as error:
+                left = [served for batch in batches for served, _ in batch]
+                fail(left, code_of(error), str(error))
+                break
+            if life.sequences is not None:
+                batches[0] = self._without_lost_sequences(batches[0], life.sequences)
+                if not batches[0]:
+                    break
+            if life.process.execute(batches):
+                life.has_served = True
+        return self._should_gather(len(given), time.monotonic() - start)
+
+    def _should_gather(self, count: int, seconds: float) -> bool:
+        """Where it takes no choice from Triton, and requests are quick and come in crowds."""
+        self._lone_requests = 0 if count > 1 else self._lone_requests + 1
+        # Only gathering shows whether there is a crowd, so it is tried now and then.
+        is_worth_it = self._lone_requests % _REQUESTS_BETWEEN_TRIALS < _REQUESTS_IN_A_TRIAL
+        is_quick = seconds < count * _SECONDS_OF_A_QUICK_REQUEST
+        return is_worth_it and is_quick and self._is_plain and len(self._model.instances) == 1
 
     def _start(self, process: Process, sequences: dict[int | str, None] | None) -> None:
         try:
@@ -239,14 +273,14 @@ class WorkerInstance(Instance):
                 if not self._is_closing:
                     self._note_crash(str(error))
 
-    def _stand_in(self, batch: Sequence[Served]) -> _Life:
+    def _stand_in(self, batches: Iterable[Batch]) -> _Life:
         """With no worker of its own: another instance's, or else the next one to start."""
         with self._changed:
             while True:
                 candidates = [self] if self.has_sequences else [self, *self._model.instances]
                 if life := next(filter(None, (each._life for each in candidates)), None):
                     return life
-                if all(served.is_cancelled() for served in batch):
+                if all(served.is_cancelled() for batch in batches for served, _ in batch):
                     raise capi.CancelledError("the request was cancelled")
                 if self._crashes >= _CRASHES_IN_A_LOOP or self._model.is_abandoned:
                     raise self._no_worker()
@@ -261,12 +295,10 @@ class WorkerInstance(Instance):
             )
         return capi.UnavailableError(f"{summary}. Last, {self._last_failure}")
 
-    def _without_lost_sequences(
-        self, batch: Sequence[Served], known: dict[int | str, None]
-    ) -> Sequence[Served]:
+    def _without_lost_sequences(self, batch: Batch, known: dict[int | str, None]) -> Batch:
         """Fail the requests of sequences that began in an earlier worker."""
         lost = []
-        for served in batch:
+        for served, _ in batch:
             _, sequence, flags, *_ = served.details()
             # Triton fills the unused slots of a batch with requests of no sequence.
             if sequence and sequence not in known and not flags & capi.RequestFlag.SEQUENCE_START:
@@ -280,7 +312,7 @@ class WorkerInstance(Instance):
         if lost:
             message = f"the sequence's state was lost, so start it again: {self._last_failure}"
             fail(lost, capi.ErrorCode.UNAVAILABLE, message)
-        rest = [served for served in batch if served not in lost]
+        rest = [request for request in batch if request[0] not in lost]
         return batch if self._has_slots and rest else rest
 
 

@@ -16,40 +16,26 @@ import select
 import socket
 import threading
 import time
-import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 from ..._platform import DataType, InternalError, View, bytes_of
 from ..._port import NamedViews, Reply
 from .arena import Block, Inbox, Outbox
+from .line import Gone, Line, keep_from_children
 
 # Name, data type, shape, and the bytes or where they lie.
 Packed: TypeAlias = list[tuple[str, int, tuple[int, ...], "Block | bytes | memoryview"]]
 PackedReply: TypeAlias = tuple[Packed, "tuple[int, str] | None", "dict[str, Any] | None"]
+# The last responses of a batch, each under the key of its request.
+Answers: TypeAlias = list[tuple[int, PackedReply]]
 
 # Up to here, bytes are cheaper inside the message than in a block of their own.
 _LARGEST_INLINE = 4096
 _FORMAT = 4
-_HEADER = 8
 _IDLE_LINES = 8
 _SECONDS_BETWEEN_TRIMS = 1.0
 _DATA_TYPES = {int(each): each for each in DataType}
-
-_sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
-
-
-def _close_sockets() -> None:
-    for each in _sockets:
-        each.close()
-
-
-# A forked child must neither speak for its parent, nor hide its end.
-os.register_at_fork(after_in_child=_close_sockets)
-
-
-class Gone(Exception):
-    """The other process has ended."""
 
 
 class Peer:
@@ -58,16 +44,15 @@ class Peer:
     def __init__(self, control: socket.socket, outbox: int, inbox: int, errors: object) -> None:
         """`errors` has the classes, besides the built-in ones, that a call may raise."""
         self.handler: object = None
-        self._control = control
+        self._control = keep_from_children(control)
         self._errors = errors
         self._outbox: Outbox | None = Outbox(outbox)
         self._inbox: Inbox | None = Inbox(inbox)
-        self._lines: set[socket.socket] = set()
-        self._idle: list[socket.socket] = []
+        self._lines: set[Line] = set()
+        self._idle: list[Line] = []
         self._trimmed_at = time.monotonic()
         self._poll = select.poll()
         self._poll.register(control, select.POLLIN)
-        _sockets.add(control)
 
     def ask(self, method: str, *arguments: object, timeout: float | None = None) -> Any:
         """Call a method of the other's handler, from any thread."""
@@ -76,37 +61,47 @@ class Peer:
         except IndexError:
             line = self._open_line()
         try:
-            if line.gettimeout() != timeout:
-                line.settimeout(timeout)
-            self._send(line, (method, arguments))
-            outcome = self._receive(line)
+            if line.socket.gettimeout() != timeout:
+                line.socket.settimeout(timeout)
+            self.begin_call(line, method, *arguments)
+            outcome = self._decode(line.receive())
         except BaseException:
-            self.hang_up(line)
+            self._hang_up(line)
             raise
         if len(self._idle) < _IDLE_LINES:
             self._idle.append(line)
         else:
-            self.hang_up(line)
+            self._hang_up(line)
         return self._result(*outcome)
 
-    def ask_on(self, line: socket.socket, method: str, *arguments: object) -> Any:
+    def begin_call(self, line: Line, method: str, *arguments: object) -> None:
         """Call a method on whichever thread serves `line`."""
-        self._send(line, (method, arguments))
-        return self._result(*self._receive(line))
+        self.write(line, (method, arguments))
+
+    def end_call(self, line: Line) -> Any:
+        return self._result(*self._decode(line.receive()))
+
+    def write(self, line: Line, message: Any) -> None:
+        """Each message also tells which of the other's blocks are free again."""
+        line.send(marshal.dumps((message, _required(self._inbox).take_released()), _FORMAT))
+
+    def arrived(self, line: Line) -> Iterator[Any]:
+        """What the other has written to a line that carries no calls."""
+        return map(self._decode, line.arrived())
 
     def tell(self, method: str, *arguments: int) -> None:
         """Have a method that does not block called soon. A finaliser may do this."""
         with contextlib.suppress(OSError):
             self._control.send(marshal.dumps((method, arguments), _FORMAT), socket.MSG_NOSIGNAL)
 
-    def answer(self, line: socket.socket) -> None:
+    def answer(self, line: Line) -> None:
         """Wait for one call, and answer it."""
-        method, arguments = self._receive(line)
+        method, arguments = self._decode(line.receive())
         try:
             outcome = None, getattr(self.handler, method)(*arguments)
         except Exception as error:
             outcome = type(error).__name__, str(error)  # type: ignore[assignment]
-        self._send(line, outcome)
+        self.write(line, outcome)
 
     def listen(self, timeout: float) -> bool:
         """Take the next note or new line, if one comes in time. False once the other has gone."""
@@ -121,34 +116,22 @@ class Peer:
         except OSError:
             return False
         for descriptor in descriptors:
-            self._serve_on_thread(self.adopt(socket.socket(fileno=descriptor)))
+            self._serve_on_thread(self._adopt(socket.socket(fileno=descriptor)))
         if len(note) > 1:
             method, arguments = marshal.loads(note)
             getattr(self.handler, method)(*arguments)
         return bool(note)
 
-    def adopt(self, line: socket.socket) -> socket.socket:
-        """Make a socket one of the lines."""
-        line.set_inheritable(False)
-        line.setblocking(True)  # Whatever `socket.setdefaulttimeout` says.
-        _sockets.add(line)
-        self._lines.add(line)
-        return line
-
-    def hang_up(self, line: socket.socket) -> None:
-        """Close a line that no other thread uses."""
-        self._lines.discard(line)
-        line.close()
-
     def close(self) -> None:
         """Once the other has gone: end every call with `Gone`, and let go of the memory."""
-        for line in (self._control, *self._lines.copy()):
-            with contextlib.suppress(OSError):
-                line.shutdown(socket.SHUT_RDWR)
+        for line in self._lines.copy():
+            line.interrupt()
+        with contextlib.suppress(OSError):
+            self._control.shutdown(socket.SHUT_RDWR)
         self._control.close()
         with contextlib.suppress(IndexError):
             while True:
-                self.hang_up(self._idle.pop())
+                self._hang_up(self._idle.pop())
         if self._inbox:
             self._inbox.close()
         self._inbox = self._outbox = None
@@ -179,7 +162,15 @@ class Peer:
     def unpack_reply(self, packed: PackedReply) -> Reply:
         return self.unpack(packed[0]), packed[1], packed[2]
 
-    def _open_line(self) -> socket.socket:
+    def _adopt(self, end: socket.socket) -> Line:
+        self._lines.add(line := Line(end))
+        return line
+
+    def _hang_up(self, line: Line) -> None:
+        self._lines.discard(line)
+        line.socket.close()
+
+    def _open_line(self) -> Line:
         ours, theirs = socket.socketpair()
         with theirs:
             try:
@@ -187,38 +178,24 @@ class Peer:
             except OSError:
                 ours.close()
                 raise Gone from None
-        return self.adopt(ours)
+        return self._adopt(ours)
 
-    def _serve_on_thread(self, line: socket.socket) -> None:
+    def _serve_on_thread(self, line: Line) -> None:
         def serve() -> None:
             try:
                 with contextlib.suppress(Gone):
                     while True:
                         self.answer(line)
             finally:
-                self.hang_up(line)
+                self._hang_up(line)
 
         try:
             threading.Thread(target=serve, name="tritonbind-line", daemon=True).start()
         except RuntimeError:  # CPython 3.12 starts no threads at exit.
-            self.hang_up(line)
+            self._hang_up(line)
 
-    def _send(self, line: socket.socket, message: object) -> None:
-        body = marshal.dumps((message, _required(self._inbox).take_released()), _FORMAT)  # type: ignore[arg-type]
-        try:
-            line.sendall(len(body).to_bytes(_HEADER, "little") + body, socket.MSG_NOSIGNAL)
-        except ConnectionError:
-            raise Gone from None
-
-    def _receive(self, line: socket.socket) -> Any:
-        # The two take turns, so whatever can be read belongs to one message.
-        try:
-            data = line.recv(2**16)
-            if (missing := _HEADER + int.from_bytes(data[:_HEADER], "little") - len(data)) > 0:
-                data = _completed(line, data, missing)
-        except ConnectionError:
-            raise Gone from None
-        message, released = marshal.loads(data[_HEADER:])
+    def _decode(self, body: bytearray) -> Any:
+        message, released = marshal.loads(body)
         if released:
             _required(self._outbox).reuse(released)
         return message
@@ -230,16 +207,6 @@ class Peer:
         if error_type is None or issubclass(error_type, UnicodeError):
             raise InternalError(f"{error_name}: {value}")
         raise error_type(value)
-
-
-def _completed(line: socket.socket, start: bytes, missing: int) -> bytes:
-    parts = [start]
-    while missing:
-        parts.append(line.recv(missing, socket.MSG_WAITALL))
-        if not parts[-1]:
-            raise Gone
-        missing -= len(parts[-1])
-    return b"".join(parts)
 
 
 def _required(arena: Any) -> Any:

@@ -1,0 +1,64 @@
+#include "backend/backlog.h"
+
+#include <system_error>
+#include <utility>
+
+namespace tb::backend {
+namespace {
+
+// The rest stay in Triton's queue, where its metrics see them.
+constexpr size_t kMostWaiting = 32;
+
+}  // namespace
+
+void Backlog::execute(TRITONBACKEND_Request** requests, uint32_t count) noexcept {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return waiting_.size() < kMostWaiting; });
+  if (may_gather_ && count == 1 && has_thread()) {
+    waiting_.push_back(*requests);
+    if (waiting_.size() == 1) changed_.notify_all();
+    return;
+  }
+  changed_.wait(lock, [this] { return waiting_.empty() && !is_running_; });
+  lock.unlock();
+  const bool may_gather = run_(requests, count, false);
+  lock.lock();
+  may_gather_ = may_gather;
+}
+
+void Backlog::close() noexcept {
+  std::unique_lock lock(mutex_);
+  is_closed_ = true;
+  std::thread thread = std::move(thread_);
+  changed_.notify_all();
+  lock.unlock();
+  if (thread.joinable()) thread.join();
+}
+
+bool Backlog::has_thread() noexcept {
+  try {
+    if (!is_closed_ && !thread_.joinable()) thread_ = std::thread([this] { serve(); });
+  } catch (const std::system_error&) {
+    // Then Triton's own thread runs the requests.
+  }
+  return thread_.joinable();
+}
+
+void Backlog::serve() noexcept {
+  std::unique_lock lock(mutex_);
+  for (;;) {
+    changed_.wait(lock, [this] { return !waiting_.empty() || is_closed_; });
+    if (waiting_.empty()) return;
+    auto gathered = std::exchange(waiting_, {});
+    is_running_ = true;
+    changed_.notify_all();
+    lock.unlock();
+    const bool may_gather = run_(gathered.data(), gathered.size(), true);
+    lock.lock();
+    may_gather_ = may_gather;
+    is_running_ = false;
+    changed_.notify_all();
+  }
+}
+
+}  // namespace tb::backend

@@ -1,0 +1,84 @@
+"""Messages over a socket, between one thread at each end."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import weakref
+from collections.abc import Iterator
+
+_HEADER = 8
+_READ_SIZE = 2**16
+
+_sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+
+
+def keep_from_children(end: socket.socket) -> socket.socket:
+    """A child must neither speak for its parent, nor hide its parent's death."""
+    end.set_inheritable(False)
+    _sockets.add(end)
+    return end
+
+
+def _close_sockets() -> None:
+    for each in _sockets:
+        each.close()
+
+
+os.register_at_fork(after_in_child=_close_sockets)
+
+
+class Gone(Exception):
+    """The other process has ended."""
+
+
+class Line:
+    """Its methods raise `Gone`."""
+
+    def __init__(self, end: socket.socket) -> None:
+        end.setblocking(True)  # Whatever `socket.setdefaulttimeout` says.
+        self.socket = keep_from_children(end)
+        self._unread = bytearray()
+
+    def send(self, body: bytes) -> None:
+        try:
+            self.socket.sendall(len(body).to_bytes(_HEADER, "little") + body, socket.MSG_NOSIGNAL)
+        except ConnectionError:
+            raise Gone from None
+
+    def receive(self) -> bytearray:
+        """Wait for the next message."""
+        while (body := self._take()) is None:
+            self._read(0)
+        return body
+
+    def arrived(self) -> Iterator[bytearray]:
+        """The messages that have come in full. It neither waits nor raises."""
+        with contextlib.suppress(BlockingIOError, Gone):
+            while True:
+                self._read(socket.MSG_DONTWAIT)
+        return iter(self._take, None)
+
+    def interrupt(self) -> None:
+        """Have the thread that uses it get `Gone`."""
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
+
+    def _read(self, flags: int) -> None:
+        try:
+            data = self.socket.recv(_READ_SIZE, flags)
+        except ConnectionError:
+            raise Gone from None
+        if not data:
+            raise Gone
+        self._unread += data
+
+    def _take(self) -> bytearray | None:
+        if not (unread := self._unread):
+            return None
+        if len(unread) < (end := _HEADER + int.from_bytes(unread[:_HEADER], "little")):
+            return None
+        body = unread[_HEADER:end]
+        del unread[:end]
+        return body
