@@ -45,7 +45,7 @@ def core_version():
 
 
 def has_plugins():
-    """Whether the core under test comes with NVIDIA's cache and backend, as a built one does not."""
+    """Whether the core under test has NVIDIA's cache and backend. One that we built has not."""
     library = os.environ.get("TRITONBIND_LIBRARY")
     return not library or Runtime(Path(library).resolve(), "").cache_directory.is_dir()
 
