@@ -19,11 +19,11 @@ namespace {
 // False if some of Triton's threads may still be running.
 bool is_quiet = false;
 
-void shut_down(bool has_other_threads) {
+void shut_down(bool reports_leaks) {
   close_interpreter();
   Registration::drop_all();
-  // Python never frees what a daemon thread holds, nor can we free what Triton still uses.
-  if (has_other_threads || !is_quiet) nb::set_leak_warnings(false);
+  // We cannot free what Triton still uses.
+  nb::set_leak_warnings(reports_leaks && is_quiet);
   // Triton's static destructors would pull its state from under threads that are still running,
   // or in a forked child wait for threads that do not exist.
   on_exit(

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -15,16 +16,20 @@ idle_threads: list[threading.Thread] = []
 """Daemon threads that hold nothing of a user's, and so do not excuse a leak."""
 
 
-def _has_other_threads() -> bool:
+def _reports_leaks() -> bool:
+    # Only on request: a debugger, or any library, may hold our objects past the end.
+    if not os.environ.get("TRITONBIND_REPORT_LEAKS"):
+        return False
+    # Python never frees what a daemon thread holds.
     harmless = {threading.get_ident(), *(thread.ident for thread in idle_threads)}
-    return not sys._current_frames().keys() <= harmless
+    return sys._current_frames().keys() <= harmless
 
 
 @atexit.register
 def _shut_down() -> None:
     # Each step runs, last first, whatever the one before it raised.
     with contextlib.ExitStack() as steps:
-        steps.callback(lambda: _native.close_interpreter(_has_other_threads()))
+        steps.callback(lambda: _native.close_interpreter(_reports_leaks()))
         try:
             _native.stop_servers()
         finally:

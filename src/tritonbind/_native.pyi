@@ -295,7 +295,7 @@ def set_hooks(
 def stop_servers() -> None:
     """Cancel and stop every server, and let no other start."""
 
-def close_interpreter(has_other_threads: bool, /) -> None:
+def close_interpreter(reports_leaks: bool, /) -> None:
     """Shut Triton's threads out of Python, and choose how the process ends."""
 
 def flights_in_progress(server: Server, /) -> int: ...

@@ -1,6 +1,7 @@
 """Calls every function of the C API and every member of `capi`, and proves that none is missed."""
 
 import concurrent.futures
+import contextlib
 import ctypes
 import inspect
 import json
@@ -49,6 +50,9 @@ def test_nothing_is_missed(tmp_path):
     visit_metrics(server)
     visit_closing(server, options)
     assert not unused, sorted(unused)
+    # A stop returns once the models are gone, and Triton's verdict and the deletion follow.
+    with contextlib.suppress(AssertionError):
+        wait_until(lambda: not _native.uncalled_functions())
     assert _native.uncalled_functions() == []
 
 

@@ -148,16 +148,16 @@ def test_forking_under_load_harms_neither_side(tmp_path):
     assert [worker.result() for worker in workers] == [None, None]
 
 
-def test_a_leak_is_reported_at_exit():
-    """Every other test relies on this to notice one."""
+def test_a_leak_is_reported_at_exit_only_on_request():
+    """Every other test relies on the report. A user who quits a debugger must not get it."""
     script = """
         import ctypes
-        from tests.safety.common import start
-        with start() as server:
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(server._running().metadata()))
+        from tritonbind import capi
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(capi.Message("{}")))
     """
     with pytest.raises(AssertionError, match="leaked 1 instances"):
         run_script(script)
+    assert run_script(script, env={"TRITONBIND_REPORT_LEAKS": None}).stderr == ""
 
 
 DIES = """

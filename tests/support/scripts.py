@@ -11,6 +11,7 @@ import time
 from .paths import ROOT
 
 _LEAK_WARNING = "nanobind: leaked"
+os.environ["TRITONBIND_REPORT_LEAKS"] = "1"  # For this process and its children.
 
 
 def run_script(source, *args, **options):
