@@ -96,9 +96,16 @@ MODELS = {
 }
 
 # Kept apart because they load only where a Python backend works.
-PYTHON_MODELS = {"add_one": fixture_config(backend="python")}
+PYTHON_MODELS = {
+    "add_one": fixture_config(backend="python"),
+    "add_one_in_worker": fixture_config(backend="python", options={"python_backend": "worker"}),
+}
 
 FILES = {
     "labels": {"labels.txt": "".join(f"{label}\n" for label in LABELS)},
     "add_one": {"1/model.py": Path(__file__).with_name("add_one.py").read_text()},
+    "add_one_in_worker": {
+        "1/model.py": Path(__file__).with_name("telling_pid.py").read_text(),
+        "1/add_one.py": Path(__file__).with_name("add_one.py").read_text(),
+    },
 }

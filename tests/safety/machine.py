@@ -12,6 +12,7 @@ import gc
 import itertools
 import os
 import queue
+import signal
 import weakref
 
 import numpy
@@ -19,6 +20,7 @@ import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
+from tests.backend.kinds.worker.watching import is_running
 from tests.capi import client
 from tests.safety.common import start
 from tests.support import Gate, event_count, wait_until
@@ -26,12 +28,17 @@ from tritonbind import capi
 
 FIXED, LOADABLE = ["identity", "ensemble"], ["labels", "stream", "add_one"]
 GATED = {"identity", "labels", "stream"}
+WORKER = "add_one_in_worker"
+# A worker takes as long to start as some hundred steps do.
+STEPS_FOR_A_WORKER = 250
 STREAM_LENGTH = 3
 
 models = st.sampled_from(FIXED + LOADABLE)
 picks = st.integers(0, 7)
 sizes = st.sampled_from([0, 1, 5, 5000])
 flags = st.booleans()
+readers = st.sampled_from(["sync", "async", "queue"])
+extras = st.sampled_from([None, "trace", "allocator", "max_buffered"])
 
 
 class World:
@@ -42,6 +49,7 @@ class World:
         self.counts = collections.Counter()
         self.numbers = itertools.count()
         self.watched = []
+        self.workers = []
         self.stops = []
         self.pool = concurrent.futures.ThreadPoolExecutor(64)
 
@@ -49,8 +57,11 @@ class World:
         self.watched.append(weakref.ref(thing))
         return thing
 
+    def may_start_worker(self):
+        return len(self.workers) * STEPS_FOR_A_WORKER <= self.counts["steps"]
+
     def settle(self):
-        """Wait for the stops, and check that no object or model is left."""
+        """Wait for the stops, and check that no object, model or worker is left."""
         self.pool.shutdown()
         while self.stops:
             self.stops.pop().result()
@@ -68,6 +79,7 @@ class World:
         self.watched.clear()
         for model in GATED:
             assert event_count("initialized", model) == event_count("finalized", model)
+        assert not any(map(is_running, self.workers))
 
 
 def resources():
@@ -92,7 +104,9 @@ class Job:
     take: object
     handle: object
     gate: Gate
+    model: str
     is_cancelled: bool = False
+    may_crash: bool = False
     has_ended: bool = False
 
 
@@ -122,7 +136,7 @@ class Lifetimes(RuleBasedStateMachine):
     def begin_life(self):
         self.server = start(*FIXED, *LOADABLE, repository=self.world.repository)
         self.core = self.world.watch(self.server._running())
-        self.models = {name: self.server.model(name) for name in FIXED + LOADABLE}
+        self.models = {name: self.server.model(name) for name in [*FIXED, *LOADABLE, WORKER]}
         self.life = Life({*FIXED, *LOADABLE})
         self.world.counts["servers"] += 1
 
@@ -187,9 +201,9 @@ class Lifetimes(RuleBasedStateMachine):
 
     def add_job(self, life, model, sent, take, handle, gate):
         assert model in life.loaded
-        expected = sent + 1 if model == "add_one" else sent
+        expected = sent + 1 if model in ("add_one", WORKER) else sent
         count = STREAM_LENGTH if model == "stream" else 1
-        self.jobs.append(Job(life, expected, count, take, handle, gate))
+        self.jobs.append(Job(life, expected, count, take, handle, gate, model))
         self.world.counts["requests"] += 1
         return self.jobs[-1]
 
@@ -260,13 +274,7 @@ class Lifetimes(RuleBasedStateMachine):
         if trace:
             self.traces.append((trace, draft.model))
 
-    @rule(
-        model=models,
-        size=sizes,
-        is_held=flags,
-        reader=st.sampled_from(["sync", "async", "queue"]),
-        option=st.sampled_from([None, "trace", "allocator", "max_buffered"]),
-    )
+    @rule(model=models, size=sizes, is_held=flags, reader=readers, option=extras)
     def infer(self, model, size, is_held, reader, option):
         gate, data, loop = self.new_gate(model, is_held), self.new_data(size), self.loop
         options = {"inputs": {"INPUT0": data}, "parameters": {"gate": gate.name}}
@@ -306,6 +314,7 @@ class Lifetimes(RuleBasedStateMachine):
                 # A stopping core refuses the steps of an ensemble.
                 capi.UnavailableError: job.life.is_stopping,
                 capi.NotFoundError: job.life.is_stopping,
+                capi.InternalError: job.may_crash and "killed by SIGKILL" in str(error),
             }
             assert excuses.get(type(error)), repr(error)
             self.world.counts["cancelled"] += 1
@@ -364,6 +373,46 @@ class Lifetimes(RuleBasedStateMachine):
     @rule(generation=st.sampled_from([0, 0, 1, 1, 1, 2]))
     def collect(self, generation):
         gc.collect(generation)
+
+    # Workers
+
+    @rule(size=sizes, reader=readers, option=extras, then=st.sampled_from([None, "kill", "unload"]))
+    def use_worker(self, size, reader, option, then):
+        if self.life.is_stopping:
+            self.begin_life()
+        if WORKER not in self.life.loaded:
+            if not self.world.may_start_worker():
+                return
+            self.server.load(WORKER)
+            self.life.loaded.add(WORKER)
+            self.meet_worker()
+        elif then == "kill" and not self.world.may_start_worker():
+            then = None
+        for _ in range(4):
+            self.infer(WORKER, size, False, reader, option)
+        if then == "kill":
+            self.kill_worker()
+        elif then == "unload":
+            self.server.unload(WORKER)
+            self.life.loaded.remove(WORKER)
+
+    def kill_worker(self):
+        os.kill(self.world.workers[-1], signal.SIGKILL)
+        self.world.counts["kills"] += 1
+        for job in self.jobs:
+            job.may_crash |= job.life is self.life and job.model == WORKER
+        self.meet_worker()
+
+    def meet_worker(self):
+        """Note the new worker. Its first request may still reach the one that is dying."""
+        for is_last_try in (False, True):
+            responses = self.models[WORKER].infer(
+                inputs={"INPUT0": [0]}, raise_on_error=is_last_try
+            )
+            if not (response := responses.result(60)).error:
+                break
+        assert response.parameters["pid"] not in self.world.workers[-1:]
+        self.world.workers.append(response.parameters["pid"])
 
     # Models and servers
 

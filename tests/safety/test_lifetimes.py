@@ -7,7 +7,7 @@ import hypothesis
 from hypothesis.stateful import run_state_machine_as_test
 
 from tests.safety.common import STRESS, TIME_LIMIT
-from tests.safety.machine import FIXED, LOADABLE, Lifetimes, World, resources
+from tests.safety.machine import FIXED, LOADABLE, WORKER, Lifetimes, World, resources
 from tests.support import wait_until, write_repository
 from tests.support.isolation import isolated
 
@@ -17,7 +17,7 @@ SEED = int(os.environ.get("TRITONBIND_SEED", "0"))
 
 @isolated(timeout=TIME_LIMIT)
 def test_random_lifetimes(tmp_path):
-    world = World(write_repository(tmp_path, *FIXED, *LOADABLE))
+    world = World(write_repository(tmp_path, *FIXED, *LOADABLE, WORKER))
     # Shrinking would replay races, and a replay need not end as the first run did.
     settings = hypothesis.settings(
         max_examples=20,
@@ -37,5 +37,5 @@ def test_random_lifetimes(tmp_path):
         # The first round starts what lasts: the threads of the metrics, the log and the queues.
         baseline = baseline or resources()
         wait_until(lambda limits=baseline: all(map(int.__le__, resources(), limits)))
-    assert min(world.counts[name] for name in ["values", "cancelled", "refusals"]) > 0
+    assert min(world.counts[name] for name in ["values", "cancelled", "refusals", "kills"]) > 0
     print(f"seed {SEED}: {dict(world.counts)}; threads and descriptors {baseline}, {resources()}")
