@@ -8,6 +8,7 @@ from tests.backend.writing import DECOUPLED, all_responses, ask, on_both_backend
 from tests.support import wait_until
 from tritonbind import capi
 
+STRICT = {"parameters": {"strict_outputs": {"string_value": "true"}}}
 MISBEHAVIOUR = {
     "1 / 0": 'ZeroDivisionError: division by zero\n\nTraceback[^$]*model.py", line',
     "sys.exit(3)": "SystemExit: 3",
@@ -40,6 +41,7 @@ def test_misbehaviour_fails_the_request_and_not_the_model(load, prefix):
         {prefix}def execute(self, requests):
             return eval(json.loads(requests[0].parameters())["expression"])
         """,
+        STRICT,
         top="import json\n"
         "response = lambda *tensor: pb_utils.InferenceResponse([pb_utils.Tensor(*tensor)])",
     )
@@ -62,7 +64,7 @@ def test_a_bad_response_spares_the_rest_of_its_batch(load):
             arrays = [array.astype(int) if array.item() == 1 else array for array in arrays]
             return [pb_utils.InferenceResponse([pb_utils.Tensor("OUT", a)]) for a in arrays]
         """,
-        {"max_batch_size": 3, "dynamic_batching": {"max_queue_delay_microseconds": 10**7}},
+        {"max_batch_size": 3, "dynamic_batching": {"max_queue_delay_microseconds": 10**7}} | STRICT,
     )
     streams = [model.infer(inputs={"IN": [[n]]}, raise_on_error=False) for n in range(3)]
     assert [stream.result().error is None for stream in streams] == [True, False, True]
@@ -92,7 +94,7 @@ def test_a_stream_that_is_not_finished_ends_with_an_error(load, prefix, ending, 
             sender.send(out(1))
             {ending}
         """,
-        DECOUPLED,
+        DECOUPLED | STRICT,
     )
     first, *_, last = all_responses(model)
     assert first == [[1]]
@@ -182,7 +184,7 @@ def test_integers_of_another_width_are_converted_only_if_they_fit(load, shared, 
         def execute(self, requests):
             return [pb_utils.InferenceResponse([pb_utils.Tensor("OUT", shared.array)])]
         """,
-        {"output": [{"name": "OUT", "data_type": f"TYPE_{declared}", "dims": [-1]}]},
+        {"output": [{"name": "OUT", "data_type": f"TYPE_{declared}", "dims": [-1]}]} | STRICT,
     )
     limits = np.iinfo(declared.lower())
     for kind in ("int8", "uint8", "int32", "int64", "uint64"):

@@ -28,3 +28,25 @@ def test_two_servers_fail_to_load_one_name_at_once(tmp_path, fault):
             write_python_model(tmp_path / str(number), "m", body)
     servers = [start(repository=tmp_path / str(number)) for number in range(2)]
     repeat_in_threads(fail_repeatedly, 2, 2)
+
+
+@pytest.mark.parametrize(
+    "backend, config, file",
+    [
+        ("pytorch", 'platform: "pytorch_libtorch"', "model.pt"),
+        ("pytorch", 'backend: "pytorch" runtime: "libtriton_pytorch.so"', "model.pt"),
+        ("tensorrt", "", "model.plan"),
+    ],
+)
+def test_a_backend_that_the_runtime_lacks_is_named_with_the_remedy(
+    make_server, tmp_path, backend, config, file
+):
+    write_model(tmp_path, "needy", config, {f"1/{file}": ""})
+    advice = f"has no '{backend}' backend. Export the model to ONNX"
+    with pytest.raises(tritonbind.TritonError, match=advice):
+        make_server("needy", model_repository=tmp_path).start()
+    with (
+        make_server(model_repository=tmp_path) as server,
+        pytest.raises(tritonbind.TritonError, match=advice),
+    ):
+        server.load("needy")

@@ -34,7 +34,6 @@ LEFT_OUT = {
     "asserting the wording of NVIDIA's error messages": [
         *("bls_request_rescheduling", "identity_bf16", "response_sender_complete_final"),
     ],
-    "giving a shape that its configuration forbids, which this backend refuses": ["bls_simple"],
     "holding no Python model": ["ensemble", "simple_identity_fp32"],
 }
 
@@ -127,6 +126,13 @@ def bls_finalize_error(bench):
 def bls_parameters(bench):
     (text,) = ask(bench.load("bls_parameters"), NUMBER_PARAMETERS=[1])["PARAMETERS_AGGREGATED"]
     expect(json.loads(text), {"bool_1": True, "int_1": 1, "str_1": "1"})
+
+
+@check
+def bls_simple(bench):
+    callee = bench.load("execute_delayed_model")
+    model = bench.load("bls_simple", main="bls_simple.py", more='backend: "python"')
+    adds_and_subtracts(model, [1, 16], MODEL_NAME=[callee.name])
 
 
 @check

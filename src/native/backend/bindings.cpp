@@ -55,6 +55,12 @@ Reply to_reply(const BackendRequest& self, const nb::tuple& fields) {
   return reply;
 }
 
+void answer(const BackendRequest& self, const nb::tuple& fields, nb::handle cause) {
+  Reply reply = to_reply(self, fields);
+  if (reply.error && !cause.is_none()) reply.error->cause = std::make_shared<PyRef>(cause);
+  self.exchange->answer(std::move(reply));
+}
+
 void send(const BackendRequest& self, std::optional<nb::tuple> fields, bool is_final) {
   const auto reply = fields ? std::optional(to_reply(self, *fields)) : std::nullopt;
   without_gil([&] { self.exchange->send(reply ? &*reply : nullptr, is_final); });
@@ -70,8 +76,7 @@ void bind_backend(nb::module_& module) {
   nb::class_<BackendRequest, TraceParent>(module, "BackendRequest", nb::is_final())
       .def("details", details)
       .def("take_inputs", take_inputs)
-      .def("answer",
-           [](Self self, nb::tuple reply) { self.exchange->answer(to_reply(self, reply)); })
+      .def("answer", answer, "reply"_a, "cause"_a = nb::none())
       .def("send", send, "reply"_a.none(), "is_final"_a)
       .def("is_cancelled", [](Self self) { return self.exchange->is_cancelled(); })
       .def_prop_ro("is_open", [](Self self) { return self.exchange->is_open(); })

@@ -19,6 +19,7 @@ struct ModelState {
   ModelId id;
   TRITONSERVER_Server* server = nullptr;
   PyRef model;  // What hooks::host_model gave.
+  std::shared_ptr<Warnings> warnings = std::make_shared<Warnings>();
 };
 
 nb::str to_json(TRITONSERVER_Message* message) {
@@ -141,8 +142,8 @@ TB_ENTRY_POINT TRITONBACKEND_ModelInstanceInitialize(TRITONBACKEND_ModelInstance
     const nb::str config = config_of(model);
     const nb::object runner = call(state.model.get().attr("start_instance"), config, to_str(name),
                                    c::InstanceGroupKindString(kind), device);
-    const auto instance =
-        std::make_shared<Instance>(handle, state.server, state.id, runner, warm_up_batches(config));
+    const auto instance = std::make_shared<Instance>(handle, state.server, state.id, runner,
+                                                     warm_up_batches(config), state.warnings);
     check(api::ModelInstanceSetState(handle, instance.get()));
     instance->enlist();
   });

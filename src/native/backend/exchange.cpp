@@ -80,10 +80,11 @@ void Exchange::answer(Reply reply) {
   without_gil([&] { send(&reply, true); });
 }
 
-Exchange::Parcel Exchange::build(const Factory& factory, const Reply* reply) const noexcept {
+Exchange::Parcel Exchange::build(const Factory& factory, const Reply* reply,
+                                 TRITONBACKEND_Request* request) const noexcept {
   if (!reply) return {};
   try {
-    return {build_response(factory.get(), *reply, *instance_, data), reply->error};
+    return {build_response(factory.get(), *reply, instance_->outputs, data, request), reply->error};
   } catch (const std::exception&) {
     Parcel replacement{nullptr, current_failure(), true};
     ignore(api::ResponseNewFromFactory(&replacement.response, factory.get()));
@@ -91,11 +92,18 @@ Exchange::Parcel Exchange::build(const Factory& factory, const Reply* reply) con
   }
 }
 
+// Triton can count a failure here only as the model's own, which a client's leaving is not.
+void Exchange::note_outcome(const Parcel& parcel) {
+  if (!parcel.error) return;
+  if (parcel.error->code != TRITONSERVER_ERROR_CANCELLED || !is_cancelled()) has_failed_ = true;
+}
+
 void Exchange::post(const Factory& factory, const Parcel& parcel, bool is_final) noexcept {
   const uint32_t flags = is_final ? TRITONSERVER_RESPONSE_COMPLETE_FINAL : 0;
   if (is_warm_up_) instance_->warm_up.before_response(parcel.error.has_value());
   if (!parcel.response) return ignore(api::ResponseFactorySendFlags(factory.get(), flags));
   TRITONSERVER_Error* error = parcel.error ? parcel.error->to_triton() : nullptr;
+  const Failure::InTransit in_transit(parcel.error ? &*parcel.error : nullptr);
   ignore(api::ResponseSend(parcel.response, flags, error));
   ignore(error);
 }
@@ -107,12 +115,13 @@ void Exchange::send(const Reply* reply, bool is_final) {
   std::unique_lock lock(mutex_);
   count_response(reply);
   const Factory factory = factory_;
+  TRITONBACKEND_Request* const unreleased = request_;
   // Closed at once, so that nothing else can claim FINAL while the outputs are copied.
   if (is_final) is_open_ = false;
   lock.unlock();
 
-  const Parcel parcel = build(factory, reply);
-  if (parcel.error) has_failed_ = true;
+  const Parcel parcel = build(factory, reply, unreleased);
+  note_outcome(parcel);
   if (parcel.is_replacement && !is_final) is_final = is_open_.exchange(false);
   TRITONBACKEND_Request* request = nullptr;
   if (is_final) {
@@ -142,13 +151,16 @@ void Exchange::fail(const Failure& failure) noexcept {
 
 void Exchange::build_answer() noexcept {
   if (!answer_) return;
-  built_answer_ = build(factory_, &*answer_);
-  if (built_answer_->error) has_failed_ = true;
+  built_answer_ = build(factory_, &*answer_, request_);
+  note_outcome(*built_answer_);
   answer_.reset();
 }
 
 void Exchange::leave_execute(const Times& times, bool is_referenced) noexcept {
   if (is_open_ && !is_referenced && !wants_reschedule) fail(dropped_failure());
+  // Another thread may be storing a state in the request.
+  std::unique_lock no_sender(send_mutex_, std::defer_lock);
+  if (!instance_->outputs.states().empty()) no_sender.lock();
   std::unique_lock lock(mutex_);
   is_executing_ = false;
   times_ = times;
@@ -163,7 +175,8 @@ void Exchange::leave_execute(const Times& times, bool is_referenced) noexcept {
   if (is_rescheduled) return reschedule(request, factory);
   if (built_answer_) {
     std::lock_guard in_order(send_mutex_);
-    post(factory, *built_answer_, true);
+    // Not kept: its error's traceback may refer to this exchange.
+    post(factory, *std::exchange(built_answer_, std::nullopt), true);
   }
   release(request);
 }

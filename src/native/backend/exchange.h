@@ -53,7 +53,9 @@ class Exchange {
 
   void require_own_process() const;
   void count_response(const Reply* reply);
-  Parcel build(const Factory& factory, const Reply* reply) const noexcept;
+  Parcel build(const Factory& factory, const Reply* reply,
+               TRITONBACKEND_Request* request = nullptr) const noexcept;
+  void note_outcome(const Parcel& parcel);
   void post(const Factory& factory, const Parcel& parcel, bool is_final) noexcept;
   void reschedule(TRITONBACKEND_Request* request, const Factory& factory) noexcept;
   Failure dropped_failure() const;

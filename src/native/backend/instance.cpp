@@ -1,7 +1,5 @@
 #include "backend/instance.h"
 
-#include <nanobind/stl/tuple.h>
-
 #include <chrono>
 #include <thread>
 
@@ -23,23 +21,19 @@ Failure stopped_failure() {
 }
 
 Instance::Instance(TRITONBACKEND_ModelInstance* handle, const TRITONSERVER_Server* server,
-                   ModelId model, nb::handle runner, size_t warm_up_batches)
+                   ModelId model, nb::handle runner, size_t warm_up_batches,
+                   std::shared_ptr<Warnings> warnings)
     : model(std::move(model)),
       is_decoupled(nb::cast<bool>(runner.attr("is_decoupled"))),
       is_batched(nb::cast<bool>(runner.attr("is_batched"))),
       has_sequences(nb::cast<bool>(runner.attr("has_sequences"))),
       is_isolated(nb::cast<bool>(runner.attr("is_isolated"))),
+      outputs(this->model.name, runner, std::move(warnings)),
       warm_up(warm_up_batches),
       work_(ServerCore::work_of(server)),
       runner_(runner),
       execute_(nb::object(runner.attr("execute"))),
-      handle_(handle) {
-  for (nb::handle output : runner.attr("outputs")) {
-    auto [name, type, shapes] =
-        nb::cast<std::tuple<std::string, TRITONSERVER_DataType, std::vector<Shape>>>(output);
-    outputs.push_back({std::move(name), type, std::move(shapes)});
-  }
-}
+      handle_(handle) {}
 
 void Instance::enlist() { ticket_ = work_->add(shared_from_this()); }
 

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "backend/backlog.h"
+#include "backend/outputs.h"
 #include "binding/values.h"
 #include "guards/failed_warm_up.h"
 #include "server/server_core.h"
@@ -26,17 +27,11 @@ struct Times {
   uint64_t start = 0, compute_start = 0, compute_end = 0;
 };
 
-struct OutputSpec {
-  std::string name;
-  TRITONSERVER_DataType data_type;
-  std::vector<Shape> shapes;  // It may have any of these; -1 matches any extent.
-};
-
 class Instance : public Work, public std::enable_shared_from_this<Instance> {
  public:
   // Needs the GIL. `runner` is a tritonbind.backend._runner.Runner.
   Instance(TRITONBACKEND_ModelInstance* handle, const TRITONSERVER_Server* server, ModelId model,
-           nb::handle runner, size_t warm_up_batches);
+           nb::handle runner, size_t warm_up_batches, std::shared_ptr<Warnings> warnings);
 
   // Keeps the instance alive until it is finalised.
   void enlist();
@@ -61,7 +56,7 @@ class Instance : public Work, public std::enable_shared_from_this<Instance> {
   const bool has_sequences;
   // Its model runs in another process, so nothing here keeps an input or an output.
   const bool is_isolated;
-  std::vector<OutputSpec> outputs;
+  const OutputRules outputs;
   std::atomic<bool> is_stopping{false};
   WarmUpGuard warm_up;
 

@@ -5,7 +5,6 @@
 
 #include "python/hooks.h"
 #include "request/allocator.h"
-#include "tensor/dlpack.h"
 #include "tensor/ndarray.h"
 
 namespace tb::backend {
@@ -64,68 +63,6 @@ std::pair<std::string, TensorData> read_input(TRITONBACKEND_Input* input, bool b
 // Lets the default allocator give the memory itself to the client; see OutputOffer.
 void hand_over(Memory& memory) { memory.block = std::make_shared<PyRef>(std::move(memory.owner)); }
 
-[[noreturn]] void refuse_output(const Instance& instance, const std::string& name,
-                                const std::string& fault) {
-  throw Failure(TRITONSERVER_ERROR_INTERNAL,
-                "model '" + instance.model.name + "' returned output '" + name + "'" + fault);
-}
-
-const OutputSpec& spec_of(const Instance& instance, const std::string& name) {
-  std::string known;
-  for (const OutputSpec& spec : instance.outputs) {
-    if (spec.name == name) return spec;
-  }
-  for (const OutputSpec& spec : instance.outputs) known += " '" + spec.name + "'";
-  refuse_output(instance, name, ", but its configuration has" + (known.empty() ? " none" : known));
-}
-
-const ElementType* integer_type(TRITONSERVER_DataType data_type) {
-  const ElementType* type = element_type(data_type);
-  const bool is_integer =
-      type && (type->dlpack_code == dlpack::kInt || type->dlpack_code == dlpack::kUInt);
-  return is_integer ? type : nullptr;
-}
-
-__int128 read_integer(const char* address, const ElementType& type) {
-  __int128 value = 0;
-  std::memcpy(&value, address, type.size);
-  const __int128 range = __int128{1} << (8 * type.size);
-  return type.dlpack_code == dlpack::kInt && value >= range / 2 ? value - range : value;
-}
-
-// NumPy widens integers unasked, even in NVIDIA's examples. Nothing unless every value fits.
-std::optional<TensorData> convert_integers(const TensorData& tensor, TRITONSERVER_DataType wanted) {
-  if (tensor.data_type == wanted || !tensor.memory.on_host()) return std::nullopt;
-  const ElementType *from = integer_type(tensor.data_type), *to = integer_type(wanted);
-  if (!from || !to) return std::nullopt;
-  const size_t count = tensor.element_count();
-  TensorData converted{wanted, tensor.shape, allocate_memory(count * to->size)};
-  for (size_t i = 0; i < count; ++i) {
-    const auto value = read_integer(static_cast<char*>(tensor.memory.data) + i * from->size, *from);
-    char* target = static_cast<char*>(converted.memory.data) + i * to->size;
-    std::memcpy(target, &value, to->size);
-    if (read_integer(target, *to) != value) return std::nullopt;
-  }
-  return converted;
-}
-
-void require_match(const Instance& instance, const OutputSpec& spec, const TensorData& tensor) {
-  if (tensor.data_type != spec.data_type) {
-    refuse_output(instance, spec.name,
-                  std::string(" as ") + c::DataTypeString(tensor.data_type) +
-                      ", but its configuration says " + c::DataTypeString(spec.data_type));
-  }
-  const auto fits = [](int64_t wanted, int64_t extent) { return wanted < 0 || wanted == extent; };
-  const auto matches = [&](const Shape& shape) {
-    return std::equal(shape.begin(), shape.end(), tensor.shape.begin(), tensor.shape.end(), fits);
-  };
-  if (std::none_of(spec.shapes.begin(), spec.shapes.end(), matches)) {
-    refuse_output(instance, spec.name,
-                  " with shape " + describe(tensor.shape) + ", but its configuration says " +
-                      describe(spec.shapes.front()));
-  }
-}
-
 void add_output(TRITONBACKEND_Response* response, const std::string& name,
                 const TensorData& tensor) {
   TRITONBACKEND_Output* output;
@@ -141,6 +78,37 @@ void add_output(TRITONBACKEND_Response* response, const std::string& name,
   if (!buffer || buffer == memory.data) return;
   copy_bytes(buffer, memory.data, memory.size,
              memory.on_host() ? gpu_of(type, type_id) : memory.type_id);
+}
+
+TRITONBACKEND_State* new_state(TRITONBACKEND_Request* request, const std::string& name,
+                               const TensorData& tensor) {
+  TRITONBACKEND_State* state;
+  check(api::StateNew(&state, request, name.c_str(), tensor.data_type, tensor.shape.data(),
+                      tensor.shape.size()));
+  const Memory& memory = tensor.memory;
+  void* buffer = nullptr;
+  TRITONSERVER_MemoryType type = TRITONSERVER_MEMORY_CPU;
+  int64_t type_id = 0;
+  check(api::StateBuffer(state, &buffer, memory.size, &type, &type_id));
+  copy_bytes(buffer, memory.data, memory.size,
+             memory.on_host() ? gpu_of(type, type_id) : memory.type_id);
+  return state;
+}
+
+// All are checked first, so that a bad one leaves the sequence as it was.
+void advance_states(TRITONBACKEND_Request* request, const Reply& reply, const OutputRules& rules) {
+  std::vector<std::pair<const NamedTensors::value_type*, std::optional<TensorData>>> states;
+  for (const OutputSpec& spec : rules.states()) {
+    const auto has_name = [&spec](const auto& output) { return output.first == spec.name; };
+    const auto output = std::find_if(reply.outputs.rbegin(), reply.outputs.rend(), has_name);
+    if (output == reply.outputs.rend()) continue;
+    if (!request) refuse("state '" + spec.name + "' must be sent before execute returns");
+    states.emplace_back(&*output, rules.check_state(spec, output->second));
+  }
+  for (const auto& [output, converted] : states) {
+    const TensorData& tensor = converted ? *converted : output->second;
+    check(api::StateUpdate(new_state(request, output->first, tensor)));
+  }
 }
 
 void add_parameter(TRITONBACKEND_Response* response, const char* name,
@@ -217,25 +185,24 @@ void RequestData::read(TRITONBACKEND_Request* request, bool borrows) {
 }
 
 TRITONBACKEND_Response* build_response(TRITONBACKEND_ResponseFactory* factory, const Reply& reply,
-                                       const Instance& instance, const RequestData& request) {
+                                       const OutputRules& rules, const RequestData& data,
+                                       TRITONBACKEND_Request* request) {
   TRITONBACKEND_Response* response;
   check(api::ResponseNewFromFactory(&response, factory));
   try {
     for (const auto& [name, value] : reply.parameters) add_parameter(response, name.c_str(), value);
     if (reply.error) return response;
-    const auto& wanted = request.requested_outputs;
-    for (auto output = reply.outputs.begin(); output != reply.outputs.end(); ++output) {
-      const OutputSpec& spec = spec_of(instance, output->first);
-      const auto is_same = [&spec](const auto& other) { return other.first == spec.name; };
-      if (std::any_of(reply.outputs.begin(), output, is_same)) {
-        refuse_output(instance, spec.name, " twice");
-      }
-      if (std::find(wanted.begin(), wanted.end(), spec.name) == wanted.end()) continue;
-      const auto converted = convert_integers(output->second, spec.data_type);
-      const TensorData& tensor = converted ? *converted : output->second;
-      require_match(instance, spec, tensor);
-      add_output(response, spec.name, tensor);
+    const auto& wanted = data.requested_outputs;
+    for (size_t position = 0; position < reply.outputs.size(); ++position) {
+      const OutputSpec* spec = rules.find(reply.outputs, position);
+      if (!spec || std::find(wanted.begin(), wanted.end(), spec->name) == wanted.end()) continue;
+      const TensorData& tensor = reply.outputs[position].second;
+      const auto converted = rules.check(*spec, tensor);
+      add_output(response, spec->name, converted ? *converted : tensor);
     }
+    // Warm-up and the padding of a batch belong to no sequence.
+    const auto* number = std::get_if<uint64_t>(&data.correlation_id);
+    if (!number || *number != 0) advance_states(request, reply, rules);
     return response;
   } catch (...) {
     ignore(api::ResponseDelete(response));

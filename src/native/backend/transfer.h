@@ -8,7 +8,6 @@
 
 namespace tb::backend {
 
-using NamedTensors = std::vector<std::pair<std::string, TensorData>>;
 using Parameters = std::vector<std::pair<std::string, ParameterValue>>;
 
 struct RequestData {
@@ -35,8 +34,10 @@ struct Reply {
   std::optional<Failure> error;
 };
 
-// Throws if the outputs are not those of the model's configuration.
+// Also stores the sequence's states in `request`, which is null if it has been released. Throws if
+// the rules refuse an output.
 TRITONBACKEND_Response* build_response(TRITONBACKEND_ResponseFactory* factory, const Reply& reply,
-                                       const Instance& instance, const RequestData& request);
+                                       const OutputRules& rules, const RequestData& data,
+                                       TRITONBACKEND_Request* request);
 
 }  // namespace tb::backend

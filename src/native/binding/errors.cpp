@@ -1,11 +1,14 @@
 #include "binding/errors.h"
 
+#include <cstring>
 #include <map>
 
 #include "binding/values.h"
 
 namespace tb {
 namespace {
+
+thread_local const Failure* in_transit = nullptr;
 
 nb::handle base_class;
 std::map<TRITONSERVER_Error_Code, nb::handle>& class_by_code =
@@ -35,6 +38,8 @@ Failure Failure::take(TRITONSERVER_Error* error) {
                                                    : c::ErrorCodeString(error);
   }
   Failure failure(code, message);
+  // An ensemble puts words of its own before the text.
+  if (in_transit && std::strstr(message, in_transit->what())) failure.cause = in_transit->cause;
   c::ErrorDelete(error);
   return failure;
 }
@@ -42,8 +47,15 @@ Failure Failure::take(TRITONSERVER_Error* error) {
 nb::object Failure::to_python() const {
   // A newer library may use a code that this build does not know.
   const auto known = class_by_code.find(code);
-  return (known == class_by_code.end() ? base_class : known->second)(to_str(what()));
+  nb::object error = (known == class_by_code.end() ? base_class : known->second)(to_str(what()));
+  if (cause) cause->get()(error);
+  return error;
 }
+
+Failure::InTransit::InTransit(const Failure* failure)
+    : outer_(std::exchange(in_transit, failure)) {}
+
+Failure::InTransit::~InTransit() { in_transit = outer_; }
 
 void refuse(const std::string& reason) { throw Failure(TRITONSERVER_ERROR_INVALID_ARG, reason); }
 

@@ -1,6 +1,7 @@
 // Triton errors as C++ and Python exceptions, in both directions.
 #pragma once
 
+#include <memory>
 #include <stdexcept>
 #include <string>
 
@@ -20,7 +21,21 @@ class Failure : public std::runtime_error {
   TRITONSERVER_Error* to_triton() const { return c::ErrorNew(code, what()); }
   nb::object to_python() const;
 
+  // Triton carries only a code and a text. While one of these lives, an error that this thread
+  // takes back from Triton with the failure's text gets its cause too.
+  class InTransit {
+   public:
+    explicit InTransit(const Failure* failure);
+    ~InTransit();
+    InTransit(const InTransit&) = delete;
+
+   private:
+    const Failure* const outer_;
+  };
+
   TRITONSERVER_Error_Code code;
+  // Called with each Python exception that is made of this, to give it a `__cause__`.
+  std::shared_ptr<const PyRef> cause;
 };
 
 inline void check(TRITONSERVER_Error* error) {

@@ -51,7 +51,7 @@ def to_response(
     version, request_id, parameters, outputs, error, final, rankings = fields
     if error is not None and raise_on_error:
         # A new exception, so that its traceback and these fields form no cycle.
-        raise type(error)(*error.args)
+        raise _renewed(error)
     model = model._versions.get(version) or model._at_version(version)
     response = InferenceResponse(model, request_id, parameters, outputs, error, None, final, {})
     if rankings:
@@ -61,3 +61,11 @@ def to_response(
         if len(rows) == 1 and rows[0]:
             response.classification_label = rows[0][0][2]
     return response
+
+
+def _renewed(error: TritonError) -> TritonError:
+    fresh = type(error)(*error.args)
+    # A model in this process has left its own exception there.
+    if cause := vars(error).get("_cause"):
+        cause(fresh)
+    return fresh

@@ -6,7 +6,7 @@ from typing import Any
 from .. import _native, capi
 from .._logging.router import router
 from ..config import ModelIndexEntry
-from . import diagnosis
+from . import diagnosis, raised
 from .options import Options, control_mode, to_server_options
 
 _UNREAD = "failed to poll from model repository"
@@ -23,6 +23,7 @@ def model_index(core: capi.Server, only_ready: bool = False) -> list[ModelIndexE
     return [row for row in index if row.get("state") == "READY" or not only_ready]
 
 
+@raised.as_cause()
 def start(options: Options, *, for_frontend: bool) -> capi.Server:
     """Start a core, and stop it again if it failed.
 
@@ -48,6 +49,7 @@ def start(options: Options, *, for_frontend: bool) -> capi.Server:
     raise diagnosis.start_error(verdict, causes, index, options)
 
 
+@raised.as_cause()
 def load(core: capi.Server, name: str, parameters: dict[str, Any]) -> None:
     """Load a model, or raise an error that says why it cannot be loaded."""
     if _one_reread.acquire(timeout=_SECONDS_TO_GIVE_WAY):
@@ -65,6 +67,16 @@ def load(core: capi.Server, name: str, parameters: dict[str, Any]) -> None:
         return
     summary = str(error) if f"'{name}'" in str(error) else f"failed to load {name!r}: {error}"
     raise type(error)(diagnosis.explained(summary, causes))
+
+
+def poll(core: capi.Server) -> capi.TritonError | None:
+    """Follow the repositories. Triton only logs what it could not load, and this returns it."""
+    with raised.watching() as exceptions, router.capture_errors() as capture:
+        core.poll_model_repository()
+    error = diagnosis.poll_error(capture.errors, model_index(core)) if capture.errors else None
+    if error is not None:
+        raised.attach(error, exceptions)
+    return error
 
 
 def _try_load(

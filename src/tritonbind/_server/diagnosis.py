@@ -4,6 +4,7 @@ A backend's failure is in the server's own index. Only the log has the reason wh
 or config could not be read, and the log is that of every server in the process.
 """
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -22,6 +23,12 @@ _ERRORS_BY_PREFIX = {
     "Unsupported": capi.UnsupportedError,
     "Already exists": capi.AlreadyExistsError,
 }
+# Triton's advice to specify a runtime is wrong, unless a library has an unusual name.
+_NO_BACKEND = re.compile(
+    r"unable to find backend library (for backend '(?P<name>[^']*)', try specifying runtime on the "
+    r"model configuration|'libtriton_(?P<library>[^']*)\.so' for model '[^']*', "
+    r"searched: ('[^']*' ?)*)"
+)
 _UNPARSED_CONFIG = "failed to read text proto from "
 
 
@@ -59,11 +66,30 @@ def start_error(
     return error_type(explained(f"the server failed to start: {summary}", causes))
 
 
+def poll_error(errors: Iterable[Record], index: list[ModelIndexEntry]) -> capi.TritonError | None:
+    """What a poll could not load. The index has no reason for a reload that failed."""
+    files = "model_repository_manager.cc", "model_lifecycle.cc"
+    logged = dict.fromkeys(each.message for each in errors if each.filename in files)
+    causes = [cause for cause in logged if any(_mentions(cause, row["name"]) for row in index)]
+    summary = "the poll could not load every model:"
+    return capi.InvalidArgumentError(explained(summary, causes)) if causes else None
+
+
 def explained(summary: str, causes: list[str]) -> str:
     """The summary, and a line for each cause that it does not already give."""
     # A cause begins with the model's name, and its end may be in the summary already.
     news = [cause for cause in causes if cause.split(": ", 1)[-1].strip() not in summary]
-    return "\n- ".join([summary.rstrip(), *map(_with_syntax_error, news)])
+    text = "\n- ".join([summary.rstrip(), *map(_with_syntax_error, news)])
+    return _NO_BACKEND.sub(_lacking_backend, text)
+
+
+def _lacking_backend(found: re.Match[str]) -> str:
+    name = found["name"] or found["library"]
+    return (
+        f"this Triton runtime has no {name!r} backend. Export the model to ONNX, call its library "
+        "from a model.py, or use a Triton installation that has the backend, such as NVIDIA's "
+        "container (`tritonbind doctor` lists the backends)"
+    )
 
 
 def _mentions(cause: str, name: str) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 if TYPE_CHECKING:
@@ -41,8 +41,11 @@ class Served(Protocol):
     def is_open(self) -> bool: ...
     def details(self) -> Details: ...
     def take_inputs(self, view_type: type[View], /) -> NamedViews: ...
-    def answer(self, reply: Reply, /) -> None:
-        """Send the last response. Within `execute`, it goes out afterwards."""
+    def answer(self, reply: Reply, cause: Callable[[Exception], None] | None = None, /) -> None:
+        """Send the last response. Within `execute`, it goes out afterwards.
+
+        A client in the model's own process has its error passed to `cause`.
+        """
 
     def send(self, reply: Reply | None, is_final: bool, /) -> None: ...
     def is_cancelled(self) -> bool: ...

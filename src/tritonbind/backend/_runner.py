@@ -7,16 +7,19 @@ import contextlib
 import inspect
 import itertools
 import threading
+import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from . import _outputs
+from ._api.causes import Cause
 from ._api.config import using_decoupled_model_transaction_policy
 from ._api.errors import TritonModelException, code_of, describe
 from ._api.monitoring import Logger
 from ._api.place import Place, current_place, running_in
 from ._api.request import to_request
 from ._api.response import InferenceResponse
-from ._platform import Failure, UnavailableError, open_loop, to_data_type
+from ._platform import Failure, UnavailableError, open_loop
 from ._port import Served
 
 if TYPE_CHECKING:
@@ -34,10 +37,9 @@ class Instance(abc.ABC):
         self.is_decoupled = using_decoupled_model_transaction_policy(config)
         self.is_batched = config["max_batch_size"] > 0
         self.has_sequences = "sequence_batching" in config
-        self.outputs = [
-            (output["name"], to_data_type(output["data_type"]), _shapes(output, self.is_batched))
-            for output in config["output"]
-        ]
+        self.has_strict_outputs = _outputs.are_strict(config)
+        self.outputs = _outputs.output_specs(config)
+        self.states = _outputs.state_specs(config)
 
     @abc.abstractmethod
     def execute(self, batch: Sequence[Served]) -> bool | None:
@@ -77,6 +79,7 @@ class Runner(Instance):
         self._overlaps = overlaps or self.is_decoupled
         self._loop: LoopThread | None = None
         self._loop_lock = threading.Lock()
+        self._causes: weakref.WeakSet[Cause] = weakref.WeakSet()
         place.set_serving(True)
 
     def execute(self, batch: Sequence[Served]) -> None:
@@ -119,6 +122,10 @@ class Runner(Instance):
         if self._loop is not None:
             self._loop.close()
         self._model = None
+        # After a stop they stay, for a debugger that is entered at the end of a `with` block.
+        if self._causes and self._place.host and not self._place.host.is_stopping():
+            for cause in self._causes:
+                cause.drop_frames()
         self._on_finalized()
 
     # A model that shares its process needs more of these four.
@@ -179,27 +186,23 @@ class Runner(Instance):
                         f"execute returned a {type(response).__name__}, not an InferenceResponse"
                     )
             except Exception as error:
-                self._fail([served], error)
+                # With no cause, whose frames would keep the other requests from being dropped.
+                fail([served], code_of(error), self._failure(error))
 
     def _fail(self, batch: Sequence[Served], error: BaseException) -> None:
-        message = self._describe(f"model {self._place.model_name!r} failed", error)
-        fail(batch, code_of(error), message)
+        self._causes.add(cause := Cause(error))
+        fail(batch, code_of(error), self._failure(error), cause)
+
+    def _failure(self, error: BaseException) -> str:
+        return self._describe(f"model {self._place.model_name!r} failed", error)
 
 
-def fail(batch: Sequence[Served], code: int, message: str) -> None:
+def fail(batch: Sequence[Served], code: int, message: str, cause: Cause | None = None) -> None:
     """End the requests that are still open with an error. If none is, log it."""
     was_told = False
     for served in batch:
         with contextlib.suppress(Failure):
-            served.answer(((), (int(code), message), None))
+            served.answer(((), (int(code), message), None), cause)
             was_told = True
     if not was_told and not all(served.is_cancelled() for served in batch):
         Logger.log_error(message)
-
-
-def _shapes(output: dict[str, Any], is_batched: bool) -> list[list[int]]:
-    batch = [-1] if is_batched else []
-    if "reshape" in output:
-        return [batch + output["reshape"]["shape"]]
-    # Many models leave the batch dimension out, NVIDIA's own among them.
-    return [batch + output["dims"], output["dims"]]

@@ -4,13 +4,27 @@ from collections.abc import Iterator
 
 import pytest
 
-from .. import Options, Server
+from .. import Options, Server, TritonError
 
 _REPOSITORY_OPTION = "triton_model_repository"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addini(_REPOSITORY_OPTION, "the model repositories of triton_server", type="paths")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_exception_interact(
+    node: pytest.Item | pytest.Collector, call: pytest.CallInfo[object]
+) -> None:
+    """Let `--pdb` begin in the model's frame. Before Python 3.13, pdb cannot follow a cause."""
+    if not node.config.getoption("usepdb", False) or call.excinfo is None:
+        return
+    error, last = call.excinfo.value, call.excinfo.tb
+    if isinstance(error, TritonError) and error.__cause__ is not None:
+        while last.tb_next is not None:
+            last = last.tb_next
+        last.tb_next = error.__cause__.__traceback__
 
 
 @pytest.fixture(scope="session")

@@ -213,6 +213,29 @@ def test_a_sequence_gets_its_control_inputs(serve, strategy):
             assert answer == {"y": [[y]], "end": [[flags == 2]], "id": [[number]]}
 
 
+@pytest.mark.parametrize("strategy", ["direct {}", "oldest { max_candidate_sequences: 4 }"])
+def test_implicit_state(serve, strategy):
+    model = serve(
+        "(int32[n, 1] x, int32[n, 1] past) => (int32[n, 1] y, int32[n, 1] total) "
+        "{ total = Add(x, past) y = Neg(total) }",
+        f"""
+        {ONE_INSTANCE}
+        output {{ name: "y" data_type: TYPE_INT32 dims: 1 }}
+        sequence_batching {{
+          {strategy}
+          state {{
+            input_name: "past" output_name: "total" data_type: TYPE_INT32 dims: 1
+            initial_state {{ name: "zeros" data_type: TYPE_INT32 dims: 1 zero_data: true }}
+          }}
+        }}
+        """,
+    )
+    for steps, flags in enumerate([1, 0, 2], 1):
+        for number in 5, 6:
+            answer = ask(model, {"correlation_id": number, "flags": flags}, x=[[number]])
+            assert answer == {"y": [[-steps * number]]}
+
+
 def test_ragged_batches(serve):
     kinds = {
         "count": "BATCH_ELEMENT_COUNT",

@@ -9,7 +9,7 @@ import pytest
 
 import tritonbind.backend
 from tests import support
-from tests.backend.writing import ask, write_python_model
+from tests.backend.writing import ask, on_both_backends, settings, write_python_model
 
 RETURNS = "def execute(self, requests): return [out({})]".format
 SUBFOLDER = "import os; lib = os.path.join(os.path.dirname(__file__), 'lib')\n"
@@ -60,6 +60,7 @@ def test_each_model_runs_the_code_of_its_own_subfolder(load, install, top):
     assert sys.path == before
 
 
+@on_both_backends
 def test_versions_and_reloads_run_their_own_subfolder(server, load, repository):
     top = SUBFOLDER + "sys.path.insert(0, lib); from constants import VALUE"
     files = {f"{n}/lib/constants.py": f"VALUE = {n}" for n in (1, 2)}
@@ -91,6 +92,7 @@ def test_modules_of_one_name_from_elsewhere(load, tmp_path, monkeypatch):
     del sys.modules["vendored"]
 
 
+@on_both_backends
 def test_the_star_import_and_the_compiled_module(load):
     source = """
 from triton_python_backend_utils import *
@@ -104,7 +106,8 @@ class TritonPythonModel:
     assert ask(load("pass", files={"1/model.py": source})) == [1, 2]
 
 
-def test_there_is_one_event_loop_from_import_to_finalize(server, load, shared):
+@on_both_backends
+def test_there_is_one_event_loop_from_import_to_finalize(server, load, repository):
     model = load(
         """
         def initialize(self, args):
@@ -114,13 +117,14 @@ def test_there_is_one_event_loop_from_import_to_finalize(server, load, shared):
             return [out(asyncio.get_event_loop().run_until_complete(self.task))]
 
         def finalize(self):
-            shared.kept.append(asyncio.get_event_loop() is loop)
+            if asyncio.get_event_loop() is loop:
+                os.mkdir(pb_utils.get_model_dir() + "/finalized")
         """,
         top="loop = asyncio.get_event_loop()",
     )
     assert ask(model) == [7]
     server.unload(model, wait_until_unloaded=True, polling_interval=0.002)
-    assert shared.kept == [True]
+    assert (repository / model.name / "1/finalized").exists()
 
 
 @pytest.mark.parametrize("prefix", ["", "async "])
@@ -142,13 +146,18 @@ def test_what_initialize_sets_on_its_thread_is_there_in_execute(load, prefix):
     "first, then",
     [
         ("import signal; signal.signal(signal.SIGUSR1, print)", "1"),
-        ("import sqlite3; self.db = sqlite3.connect(':memory:')", "len([*self.db.execute('')])"),
+        (
+            "import sqlite3; self.db = sqlite3.connect(':memory:')",
+            "*self.db.execute('select 1').fetchone()",
+        ),
         ("self.all = [threading.local()]; self.all[0].value = 1", "self.all[0].value"),
     ],
 )
 def test_what_needs_one_thread_is_told_the_remedy(load, first, then):
+    body = f"def initialize(self, args): {first}\n{RETURNS(then)}"
     with pytest.raises(tritonbind.TritonError, match="python_backend='worker'"):
-        ask(load(f"def initialize(self, args): {first}\n{RETURNS(then)}"))
+        ask(load(body))
+    assert ask(load(body, {"parameters": settings(python_backend="worker")})) == [1]
 
 
 def test_a_shared_library_calls_a_model_from_its_pool(load, install):
@@ -174,7 +183,8 @@ def echo_all(values):
         assert ask(model, 1, 2) == [1, 2]
 
 
-def test_a_spawned_process_runs_a_siblings_function(tmp_path):
+@on_both_backends
+def test_a_spawned_process_runs_a_siblings_function(tmp_path, python_backend):
     body = """
         def execute(self, requests):
             with multiprocessing.get_context("spawn").Pool(1) as pool:
@@ -187,11 +197,11 @@ def test_a_spawned_process_runs_a_siblings_function(tmp_path):
     write_python_model(tmp_path / "models", "spawns", body, top=top, files=files)
     # It has no guard for `__main__`, so a child that ran it again would start another server.
     (tmp_path / "program.py").write_text("""
-import tritonbind.backend
-with tritonbind.Server(model_repository="models", python_backend="in_process") as server:
+import sys, tritonbind
+with tritonbind.Server(model_repository="models", python_backend=sys.argv[1]) as server:
     print(server.model("spawns").infer(inputs={"IN": [0]}).result().outputs["OUT"].as_numpy())
 """)
-    assert support.run_python("program.py", cwd=tmp_path).stdout == "[4. 5.]\n"
+    assert support.run_python("program.py", python_backend, cwd=tmp_path).stdout == "[4. 5.]\n"
 
 
 def test_load_model_imports_as_a_server_does(tmp_path):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ...._server import raised
 from ..._api.errors import describe
 from ..._api.place import Place, running_in
 from ..._runner import Runner
@@ -38,8 +39,10 @@ class InProcessModel(SourceModel["_Tenant"]):
         scope.model = model
         return _TenantRunner(model, config, scope)
 
-    def _describe(self, summary: str, error: BaseException) -> str:
-        return advised(describe(summary, error), error)
+    def _report(self, summary: str, error: BaseException) -> str:
+        message = advised(describe(summary, error), error)
+        raised.note(message, error)
+        return message
 
 
 class _Tenant(Scope):

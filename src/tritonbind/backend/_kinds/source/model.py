@@ -105,7 +105,7 @@ class SourceModel(Generic[_Scope]):
         except BaseException as error:
             scope.close()
             summary = f"{what} of model {self._spec.name!r} failed"
-            raise InternalError(self._describe(summary, error)) from None
+            raise InternalError(self._report(summary, error)) from None
 
     # A model that shares its process needs more of these three.
 
@@ -115,7 +115,7 @@ class SourceModel(Generic[_Scope]):
     def _new_runner(self, model: object, config: dict[str, Any], scope: _Scope) -> Runner:
         return Runner(model, config, scope.place, scope.close)
 
-    def _describe(self, summary: str, error: BaseException) -> str:
+    def _report(self, summary: str, error: BaseException) -> str:
         return describe(summary, error)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import dataclasses
 import itertools
 import os
@@ -15,6 +16,11 @@ from .line import Gone
 from .wire import Packed, PackedReply, Peer, plain
 
 CLOSED = "the response sender is closed: its request has ended or was rescheduled"
+
+# Set within `send_paced`.
+_full_streams: contextvars.ContextVar[list[RemoteReplies] | None] = contextvars.ContextVar(
+    "full_streams", default=None
+)
 
 
 class Handle:
@@ -74,6 +80,16 @@ class RemoteHost:
 
     def is_ready(self, name: str, version: int) -> bool:
         return bool(self.request("is_ready", name, version))
+
+    async def send_paced(self, send: Callable[[], object]) -> None:
+        full_streams: list[RemoteReplies] = []
+        token = _full_streams.set(full_streams)
+        try:
+            send()
+        finally:
+            _full_streams.reset(token)
+        for stream in full_streams:
+            await stream.wait()
 
     def is_stopping(self) -> bool:
         return bool(self.ask("is_stopping"))
@@ -152,7 +168,7 @@ class RemoteServed(Handle):
         inputs, self._inputs = self._inputs, []
         return inputs
 
-    def answer(self, reply: Reply) -> None:
+    def answer(self, reply: Reply, cause: object = None) -> None:
         if self.answers is None or not self.key or threading.get_ident() != _MAIN_THREAD:
             return self.send(reply, True)
         self.answers.append((self.key, self._peer.pack_reply(reply)))
@@ -162,6 +178,10 @@ class RemoteServed(Handle):
         if not (key := self.key):
             raise InvalidArgumentError(CLOSED)
         packed = reply and self._peer.pack_reply(reply)
+        if not is_final and (full_streams := _full_streams.get()) is not None:
+            if stream := self._host.ask("send_paced", key, packed):
+                full_streams.append(RemoteReplies(self._host, stream))
+            return
         self._was_cancelled |= self._host.ask("send", key, packed, is_final)
         if is_final:
             self.key = 0

@@ -1,0 +1,66 @@
+"""What a configuration says of outputs and states, as the native `OutputRules` reads it."""
+
+from typing import Any, TypeAlias
+
+from ._platform import DataType, InvalidArgumentError, to_data_type
+
+STRICT_PARAMETER = "strict_outputs"
+
+# A name, a type, the shapes that it may have, and whether Triton reshapes it.
+Spec: TypeAlias = tuple[str, DataType, list[list[int]], bool]
+
+
+def are_strict(config: dict[str, Any]) -> bool:
+    """Whether an output that contradicts the configuration fails its request."""
+    text = config["parameters"].get(STRICT_PARAMETER, {}).get("string_value", "false")
+    if text not in ("true", "false"):
+        raise InvalidArgumentError(f"{STRICT_PARAMETER} must be 'true' or 'false', not {text!r}")
+    return bool(text == "true")
+
+
+def output_specs(config: dict[str, Any]) -> list[Spec]:
+    specs = []
+    for output in config["output"]:
+        is_reshaped, dims = "reshape" in output, output["dims"]
+        if is_reshaped:
+            shapes = [_batched(output["reshape"]["shape"], config)]
+        else:
+            # Many models leave the batch dimension out, NVIDIA's own among them.
+            shapes = [_batched(dims, config), dims]
+        specs.append((output["name"], to_data_type(output["data_type"]), shapes, is_reshaped))
+    return specs
+
+
+def states(config: dict[str, Any]) -> list[dict[str, Any]]:
+    """The tensors that Triton keeps between the requests of a sequence."""
+    return list(config.get("sequence_batching", {}).get("state", ()))
+
+
+def state_specs(config: dict[str, Any]) -> list[Spec]:
+    _require_same_order(states(config))
+    return [
+        (
+            each["output_name"],
+            to_data_type(each["data_type"]),
+            [_batched(each["dims"], config)],
+            False,
+        )
+        for each in states(config)
+    ]
+
+
+def _batched(dims: list[int], config: dict[str, Any]) -> list[int]:
+    return [-1, *dims] if config["max_batch_size"] else dims
+
+
+def _require_same_order(states: list[dict[str, Any]]) -> None:
+    """Triton pairs the states' inputs and outputs by sorting their names."""
+    by_output = sorted(states, key=lambda state: str(state["output_name"]))
+    inputs = sorted(state["input_name"] for state in states)
+    for state, name in zip(by_output, inputs, strict=True):
+        if state["input_name"] != name and not state.get("use_same_buffer_for_input_output"):
+            raise InvalidArgumentError(
+                f"Triton would feed state {state['output_name']!r} to {name!r}, not to "
+                f"{state['input_name']!r}: name the states so that their inputs and their outputs "
+                "sort in the same order"
+            )
