@@ -3,10 +3,10 @@
 Run it with `uvicorn token_service:app`, then try `curl -N 'localhost:8000/generate?prompt=a+b+c'`.
 """
 
+import asyncio
 import contextlib
 import itertools
 import json
-import time
 
 from fastapi import FastAPI, Query, Request
 from fastapi.responses import StreamingResponse
@@ -14,14 +14,18 @@ from fastapi.responses import StreamingResponse
 import tritonbind
 
 
-def parrot(prompt, max_tokens):
-    """Stands in for a language model. Cancelling the request closes this generator."""
+async def parrot(prompt, max_tokens):
+    """Stands in for a language model. Cancelling the request ends this generator.
+
+    It is async, so a client that stops reading holds up only its own stream. A plain generator
+    would hold one of the model's threads. Run blocking work with `await asyncio.to_thread(...)`.
+    """
     words = itertools.cycle(prompt[0].decode().split())
     try:
         for word in itertools.islice(words, max_tokens[0]):
-            time.sleep(0.02)
+            await asyncio.sleep(0.02)
             yield {"token": [word]}
-    except GeneratorExit:
+    except (asyncio.CancelledError, GeneratorExit):
         print("generation cancelled", flush=True)
         raise
 
@@ -34,7 +38,6 @@ async def lifespan(app):
             parrot,
             inputs={"prompt": ("BYTES", [1]), "max_tokens": ("INT32", [1])},
             outputs={"token": ("BYTES", [1])},
-            instance_count=4,
         )
         yield {"model": model}
 

@@ -1,7 +1,9 @@
 """The FastAPI example, under a real uvicorn on loopback."""
 
+import asyncio
 import json
 import re
+import runpy
 import signal
 import subprocess
 import sys
@@ -44,3 +46,20 @@ def test_it_streams_and_a_disconnect_stops_the_model(tmp_path):
         service.kill()
         service.wait()
         print(log.read_text())
+
+
+def test_stalled_clients_hold_up_nobody_else():
+    example = runpy.run_path(str(ROOT / "docs/examples/token_service.py"))
+
+    async def main():
+        async with example["lifespan"](None) as state:
+            model, endless = state["model"], {"prompt": "on", "max_tokens": 100_000}
+            stalled = [model.infer(inputs=endless, max_buffered=1) for _ in range(8)]
+            try:
+                responses = model.async_infer(inputs={"prompt": "a", "max_tokens": 8})
+                assert len([each async for each in responses if each.outputs]) == 8
+            finally:
+                for stream in stalled:
+                    stream.cancel()
+
+    asyncio.run(asyncio.wait_for(main(), 60))

@@ -5,8 +5,9 @@ import json
 import logging
 import threading
 import time
+import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from typing_extensions import Self
 
@@ -34,7 +35,8 @@ from .options import (
 from .parameters import LoadParameters, ModelFiles, load_parameters
 
 if TYPE_CHECKING:
-    from ..backend._kinds.function.repository import FunctionRepository, TensorSpecs
+    from ..backend._kinds.function.config import TensorSpecs
+    from ..backend._kinds.function.repository import FunctionRepository
 
 
 in_model_code: Callable[[], bool] = bool
@@ -256,6 +258,8 @@ class Server:
         core = self._running()
         model = Model(self, model_name)
         merged = load_parameters(parameters, config, files)
+        if (run := self._run) and run.functions is not None:
+            run.functions.restore()
         interruptibly(lambda: control.load(core, model_name, merged))
         return model
 
@@ -277,18 +281,23 @@ class Server:
         name: str,
         function: Callable[..., object],
         *,
-        inputs: "TensorSpecs",
-        outputs: "TensorSpecs",
+        inputs: "TensorSpecs | None" = None,
+        outputs: "TensorSpecs | None" = None,
         max_batch_size: int = 0,
         max_queue_delay_microseconds: int = 0,
         instance_count: int = 1,
+        config: ModelConfig | None = None,
+        python_backend: Literal["in_process", "worker"] | None = None,
     ) -> Model:
         """Serve a function as a model. It replaces an earlier function of that name.
 
         `inputs` and `outputs` map names to `(data_type, shape)`, or to a data type for a vector of
         any length. The function gets arrays by keyword and returns a dict, or its one output. A
         generator streams. With `max_batch_size`, it gets the rows of several requests at once.
+        `config` adds any other setting of Triton's, and may stand in for `inputs` and `outputs`.
+        `python_backend` overrides the server's choice. A worker gets the function by pickle.
         """
+        from ..backend._kinds.function.config import from_arguments
         from ..backend._kinds.function.repository import FunctionRepository
 
         with self._lock:
@@ -297,7 +306,8 @@ class Server:
             functions = run.functions = run.functions or FunctionRepository(core)
         model = Model(self, name)
         scheduling = max_batch_size, max_queue_delay_microseconds, instance_count
-        interruptibly(lambda: functions.add(core, name, function, inputs, outputs, *scheduling))
+        arguments = from_arguments(inputs, outputs, *scheduling, python_backend)
+        interruptibly(lambda: functions.add(core, name, function, arguments, config))
         return model
 
     def unload(
@@ -356,12 +366,18 @@ class Server:
         core = self._running()
         core.unregister_model_repository(repository_path)
 
-    def poll_model_repository(self) -> None:
-        """Load, reload and unload models to match the repositories, in poll mode."""
+    def poll_model_repository(self, *, raise_on_error: bool = False) -> None:
+        """Load, reload and unload models to match the repositories, in poll mode.
+
+        Models that cannot be loaded hold up no others. They are named, with their causes, in one
+        `RuntimeWarning`, or with `raise_on_error` in an exception.
+        """
         core = self._running()
-        # This keeps the core's complaints about a missing GPU out of the log.
-        with router.capture_errors():
-            interruptibly(core.poll_model_repository)
+        if (error := interruptibly(lambda: control.poll(core))) is None:
+            return
+        if raise_on_error:
+            raise error
+        warnings.warn(str(error), RuntimeWarning, stacklevel=2)
 
     def _ptr(self) -> int:
         """The address of the C server, for NVIDIA's `tritonfrontend`. It stays valid for good.

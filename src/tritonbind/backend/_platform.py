@@ -6,6 +6,7 @@ place. A name that is added here has to be added there.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from .._native import array_over, decode_bytes, encode_bytes, import_tensor, lend_array
@@ -54,6 +55,7 @@ __all__ = [
     "lend_array",
     "log_message",
     "open_loop",
+    "send_paced",
     "to_config_type",
     "to_data_type",
 ]
@@ -66,3 +68,10 @@ def open_loop(name: str) -> LoopThread:
     from .._aio.loop_thread import LoopThread
 
     return LoopThread(name)
+
+
+async def send_paced(send: Callable[[], object]) -> None:
+    """Call what sends one response. If its stream is at `max_buffered`, only this task waits."""
+    from .._aio import wakeup
+
+    await wakeup.send_paced(send)

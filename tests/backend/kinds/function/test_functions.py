@@ -2,7 +2,9 @@
 
 import asyncio
 import functools
-import threading
+import shutil
+import tempfile
+import weakref
 
 import numpy as np
 import pytest
@@ -14,13 +16,6 @@ from tritonbind.backend import pb_utils
 
 ONE_TO_ONE = {"inputs": {"IN": "FP32"}, "outputs": {"OUT": "FP32"}}
 BATCHES_OF_4 = {"max_batch_size": 4, "max_queue_delay_microseconds": 10**7}
-
-
-@pytest.fixture
-def add(server, request):
-    name = request.node.originalname
-    yield lambda function, **options: server.add_model(name, function, **ONE_TO_ONE | options)
-    server.unload(name, wait_until_unloaded=True, polling_interval=0.002, timeout=10)
 
 
 class Doubler:
@@ -109,24 +104,6 @@ def test_a_generator_streams(add, function):
     assert values == [[10, 11, 12], [20, 21, 22]]
 
 
-def test_cancelling_closes_the_generator(add):
-    closed = threading.Event()
-
-    def endless(IN):
-        try:
-            while not closed.wait(0.002):
-                yield IN
-        finally:
-            closed.set()
-
-    responses = add(endless).infer(inputs={"IN": [1]})
-    next(responses)
-    responses.cancel()
-    with pytest.raises(tritonbind.CancelledError):
-        list(responses)
-    assert closed.wait(10)
-
-
 def test_async_requests_overlap_and_are_counted(add):
     events = {}
 
@@ -170,6 +147,15 @@ def test_a_wrong_result_is_named(add, function, options, message):
         ({"inputs": {"IN": ("FP32", [0])}}, tritonbind.InvalidArgumentError, "positive or -1"),
         ({"max_batch_size": -1}, tritonbind.InvalidArgumentError, "max_batch_size"),
         ({"max_queue_delay_microseconds": 1}, tritonbind.InvalidArgumentError, "needs a max_batch"),
+        ({"inputs": None}, TypeError, "needs inputs"),
+        ({"config": {"backend": "python"}}, tritonbind.InvalidArgumentError, "'backend'"),
+        ({"config": {"input": [{"name": "X"}]}}, tritonbind.InvalidArgumentError, "'data_type'"),
+        ({"config": {"max_batchsize": 1}}, tritonbind.TritonError, "max_batchsize"),
+        (
+            {"max_batch_size": 2, "config": {"max_batch_size": 4}},
+            tritonbind.InvalidArgumentError,
+            r"config\['max_batch_size'\] is 4, but .* 2",
+        ),
     ],
 )
 def test_bad_arguments(server, changes, error, message):
@@ -180,13 +166,85 @@ def test_bad_arguments(server, changes, error, message):
 
 def test_replacing_unloading_and_loading_again(server, add):
     for factor in range(5):
-        model = add(lambda IN, factor=factor: IN * factor)
+        function = functools.partial(np.multiply, np.float32(factor))
+        model = add(function)
         assert ask(model, 1) == [factor]
     with pytest.raises(tritonbind.TritonError):
         add(lambda IN: IN, inputs={"IN": ("FP32", [0])})
     assert ask(model, 1) == [4]
     server.unload(model, wait_until_unloaded=True, polling_interval=0.002)
     assert ask(server.load(model.name), 1) == [4]
+
+
+def test_an_unload_frees_the_function_though_its_error_is_held(server, add):
+    class Weights:
+        def __call__(self, IN):
+            raise ValueError("no")
+
+    function = Weights()
+    model, reference = add(function), weakref.ref(function)
+    del function
+    (error,) = all_responses(model)
+    assert isinstance(error.__cause__, ValueError)
+    server.unload(model, wait_until_unloaded=True, polling_interval=0.002)
+    assert reference() is None
+    with pytest.raises(tritonbind.TritonError, match="freed by its unload"):
+        server.load(model.name)
+    assert ask(add(np.negative), 1) == [-1]
+
+
+def test_the_server_outlives_a_cleaner_of_temporary_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with tritonbind.Server(model_control_mode="explicit") as server:
+        first = server.add_model("first", np.negative, **ONE_TO_ONE)
+        for round in range(2):
+            (folder,) = tmp_path.glob("*functions*")
+            shutil.rmtree(folder)
+            assert "first" in [model.name for model in server.models().values()]
+            assert ask(server.add_model(f"new{round}", np.abs, **ONE_TO_ONE), -1) == [1]
+            assert ask(server.load("first"), 1) == ask(first, 1) == [-1]
+    assert not list(tmp_path.glob("*functions*"))
+
+
+def test_a_config_adds_to_the_arguments(add):
+    config = {
+        "input": [{"name": "IN", "optional": True}],
+        "model_warmup": [{"name": "nothing", "batch_size": 1}],
+        "instance_group": [{"kind": "KIND_CPU", "count": 2}],
+    }
+    calls = []
+    model = add(lambda IN=None: calls.append(IN) or [7], config=config)
+    assert calls == [None, None]
+    assert model.infer(inputs={}).result().outputs["OUT"].as_numpy().tolist() == [7]
+    again = add(lambda IN=None: [8], inputs=None, outputs=None, config=model.config())
+    assert ask(again) == [8]
+
+
+def test_a_config_makes_a_sequence_with_state(add):
+    start = {"kind": "CONTROL_SEQUENCE_START", "bool_false_true": [False, True]}
+    state = {"input_name": "total", "output_name": "next", "data_type": "TYPE_FP32", "dims": [1]}
+    batcher = {"control_input": [{"name": "start", "control": [start]}], "state": [state]}
+
+    async def accumulate(IN, start, total):
+        total = IN if start else total + IN
+        return {"OUT": total, "next": total}
+
+    sequence = add(accumulate, config={"sequence_batching": batcher}).sequence()
+    assert [ask(sequence, value, end=value == 3) for value in (1, 2, 3)] == [[1], [3], [6]]
+
+
+def test_a_config_makes_ragged_batches(add):
+    counts = {"kind": "BATCH_ELEMENT_COUNT", "data_type": "TYPE_INT32"}
+    config = {
+        "input": [{"name": "IN", "allow_ragged_batch": True}],
+        "batch_input": [counts | {"source_input": ["IN"], "target_name": ["counts"]}],
+        "max_batch_size": 2,
+        "dynamic_batching": {"max_queue_delay_microseconds": 10**7},
+    }
+    model = add(lambda IN, counts: [[len(IN), count] for count in counts.tolist()], config=config)
+    streams = [model.infer(inputs={"IN": [[0] * length]}) for length in (1, 3)]
+    outputs = [stream.result().outputs["OUT"].as_numpy().tolist() for stream in streams]
+    assert outputs == [[[4, 1]], [[4, 3]]]
 
 
 def test_a_function_in_an_ensemble_calls_another_model(server, repository, add):

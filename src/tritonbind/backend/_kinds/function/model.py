@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import json
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Mapping
 from typing import Any
 
 import numpy
 
+from ...._tensor.dtypes import to_data_type
 from ...._tensor.tensor import Tensor as View
 from ...._tensor.tensor import has_own_type
-from ....capi import DataType, InvalidArgumentError
-from ..._api.errors import TritonError, TritonModelException
+from ....capi import InvalidArgumentError
+from ..._api.errors import TritonModelException
 from ..._api.request import InferenceRequest
 from ..._api.response import TRITONSERVER_RESPONSE_COMPLETE_FINAL as FINAL
 from ..._api.response import InferenceResponse
 from ..._api.tensor import Tensor, named
+from ..._outputs import states
+from ..._platform import send_paced
 from ..._runner import Runner
-from .. import ModelSpec, batching
+from .. import ModelSpec
+from ..batching import Batching, added_inputs
+from .cancelling import cancelled_with, tell_cancelled
 
 
 class FunctionKind:
@@ -33,8 +39,9 @@ class FunctionKind:
         return None
 
     def start_instance(self, config: str, name: str, kind: str, device: int) -> Runner:
-        overlaps = not self._spec.config["max_batch_size"]
-        return Runner(self._model, json.loads(config), self._spec.new_place(), overlaps=overlaps)
+        parsed = json.loads(config)
+        overlaps = not (parsed["max_batch_size"] or "sequence_batching" in parsed)
+        return Runner(self._model, parsed, self._spec.new_place(), overlaps=overlaps)
 
     def close(self) -> None:
         pass
@@ -43,27 +50,21 @@ class FunctionKind:
 class FunctionModel:
     """Calls a function once for each batch. Its instances share this object."""
 
-    def __init__(
-        self,
-        function: Callable[..., object],
-        inputs: list[str],
-        outputs: dict[str, DataType],
-        is_batched: bool,
-    ) -> None:
-        if not callable(function):
-            raise TypeError(f"function must be callable, not {type(function).__name__}")
-        self.is_streaming = any(
-            inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each)
-            for each in (function, inspect.unwrap(function), type(function).__call__)
-        )
+    def __init__(self, function: Callable[..., object], config: dict[str, Any]) -> None:
+        inputs = [each["name"] for each in config["input"]]
+        inputs += [name for name, _ in added_inputs(config)]
+        types = {each["name"]: each["data_type"] for each in config["output"]}
+        types |= {each["output_name"]: each["data_type"] for each in states(config)}
+        self.is_streaming = is_generator(function)
         self._function = function
         self._by_keyword = _takes_keywords(function, inputs)
-        self._outputs = outputs
-        self._is_batched = is_batched
+        self._outputs = {name: to_data_type(each) for name, each in types.items()}
+        self._is_batched = config.get("max_batch_size", 0) > 0
+        self._batching = Batching(config)
 
     def execute(self, requests: list[InferenceRequest]) -> object:
         """The responses, or None for a stream, or an awaitable of either."""
-        inputs = batching.stack(requests)
+        inputs = self._batching.stack(requests)
         function = self._function
         result = function(**inputs) if self._by_keyword else function(*inputs.values())
         if self.is_streaming:
@@ -79,39 +80,33 @@ class FunctionModel:
 
     async def _respond_later(
         self, requests: list[InferenceRequest], result: Awaitable[object]
-    ) -> list[InferenceResponse]:
-        return self._responses(requests, await result)
+    ) -> list[InferenceResponse] | None:
+        with cancelled_with(requests):
+            return self._responses(requests, await result)
+        return None
 
     def _stream(self, requests: list[InferenceRequest], results: Generator[Any, None, Any]) -> None:
+        listeners = set(requests)
         with contextlib.closing(results):
             for result in results:
-                if not self._send(requests, result):
+                for share in zip(requests, self._responses(requests, result), strict=True):
+                    _send(listeners, *share)
+                if not listeners:
                     break
-        _finish(requests)
+        _finish(listeners)
 
     async def _stream_async(
         self, requests: list[InferenceRequest], results: AsyncGenerator[Any, None]
     ) -> None:
-        async with contextlib.aclosing(results):
-            async for result in results:
-                if not self._send(requests, result):
-                    break
-        _finish(requests)
-
-    def _send(self, requests: list[InferenceRequest], result: object) -> bool:
-        """Send each request its share. False once none is listening."""
-        is_wanted = False
-        for request, response in zip(requests, self._responses(requests, result), strict=True):
-            sender = request.get_response_sender()
-            # It is raised for a request that has ended, and that request has been told why.
-            with contextlib.suppress(TritonModelException):
-                if sender.is_cancelled():
-                    error = TritonError("the request was cancelled", TritonError.CANCELLED)
-                    sender.send(InferenceResponse(error=error), FINAL)
-                else:
-                    sender.send(response)
-                    is_wanted = True
-        return is_wanted
+        listeners = set(requests)
+        with cancelled_with(requests):
+            async with contextlib.aclosing(results):
+                async for result in results:
+                    for share in zip(requests, self._responses(requests, result), strict=True):
+                        await send_paced(functools.partial(_send, listeners, *share))
+                    if not listeners:
+                        break
+            _finish(listeners)
 
     def _responses(
         self, requests: list[InferenceRequest], result: object
@@ -119,9 +114,7 @@ class FunctionModel:
         tensors = [self._to_tensor(*output) for output in self._by_name(result).items()]
         if not self._is_batched:
             return [InferenceResponse(tensors)]
-        counts = batching.row_counts(requests)
-        shares = [batching.split(tensor, counts) for tensor in tensors]
-        return [InferenceResponse([each[i] for each in shares]) for i in range(len(requests))]
+        return [*map(InferenceResponse, self._batching.deal(tensors, requests))]
 
     def _by_name(self, result: object) -> Mapping[str, Any]:
         if not isinstance(result, dict | Mapping):
@@ -149,6 +142,14 @@ class FunctionModel:
         return named(name, view if view.shape else View(view.data_type, (1,), view))
 
 
+def is_generator(function: Callable[..., object]) -> bool:
+    """Whether it streams, be it async, wrapped or an object's `__call__`."""
+    return any(
+        inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each)
+        for each in (function, inspect.unwrap(function), type(function).__call__)
+    )
+
+
 def _takes_keywords(function: Callable[..., object], inputs: list[str]) -> bool:
     """A lone input goes by position if the function has no parameter of its name."""
     try:
@@ -171,7 +172,21 @@ def _names(function: Callable[..., object], name: str) -> bool:
     return name in parameters or inspect.Parameter.VAR_POSITIONAL not in kinds
 
 
-def _finish(requests: list[InferenceRequest]) -> None:
+def _send(
+    listeners: set[InferenceRequest], request: InferenceRequest, response: InferenceResponse
+) -> None:
+    """Send a request its share, or take it off the listeners."""
+    if request.is_cancelled():
+        tell_cancelled(request)
+        listeners.discard(request)
+        return
+    try:
+        request.get_response_sender().send(response)
+    except TritonModelException:  # The request has ended, and has been told why.
+        listeners.discard(request)
+
+
+def _finish(requests: Iterable[InferenceRequest]) -> None:
     for request in requests:
         with contextlib.suppress(TritonModelException):
             request.get_response_sender().send(flags=FINAL)

@@ -6,8 +6,8 @@ there holds its configuration and a link to this extension, as the backend named
 
 from __future__ import annotations
 
-import dataclasses
-import json
+import contextlib
+import inspect
 import os
 import shutil
 import tempfile
@@ -15,51 +15,100 @@ import threading
 import time
 import uuid
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from .... import _native, capi
-from ...._arguments import to_integer
 from ...._server import control
-from ...._tensor.dtypes import DataTypeLike, to_config_type, to_data_type
-from .model import FunctionModel
+from ....config._forms import to_pbtxt
+from .config import BACKEND, completed
+from .model import FunctionModel, is_generator
 
-TensorSpecs: TypeAlias = "Mapping[str, DataTypeLike | tuple[DataTypeLike, Sequence[int]]]"
-
-_BACKEND = "tritonbind"
 _KEY = "tritonbind_function"
-_INT32_MAX = 2**31 - 1
+_CONTENTS = _VERSION, _LIBRARY, _CONFIG = "1", f"libtriton_{BACKEND}.so", "config.pbtxt"
 
-_by_key: weakref.WeakValueDictionary[str, FunctionModel] = weakref.WeakValueDictionary()
+_by_key: weakref.WeakValueDictionary[str, _Entry] = weakref.WeakValueDictionary()
 
 
 def find(config: Mapping[str, Any]) -> FunctionModel | None:
     """The function that a configuration stands for; None if it is that of a `model.py`."""
-    if config["backend"] != _BACKEND:
+    if config["backend"] != BACKEND:
         return None
-    function = _by_key.get(config["parameters"].get(_KEY, {}).get("string_value"))
-    if function is None:
+    entry = _by_key.get(config["parameters"].get(_KEY, {}).get("string_value"))
+    if entry is None:
         raise capi.NotFoundError(f"model {config['name']!r} was not made by add_model")
-    return function
+    if (model := entry.model()) is None:
+        raise capi.NotFoundError(
+            f"the function of model {config['name']!r} was freed by its unload: add it again"
+        )
+    return model
 
 
-@dataclasses.dataclass
 class _Entry:
-    function: FunctionModel
-    config: str
+    """Only a loaded model holds its function. It can be loaded again while the program does too."""
+
+    def __init__(self, function: Callable[..., object], config: dict[str, Any]) -> None:
+        key = uuid.uuid4().hex
+        config["parameters"][_KEY] = {"string_value": key}
+        self.config = config
+        self._function: Callable[[], Callable[..., object] | None] = lambda: None
+        self._model: Callable[[], FunctionModel | None] = lambda: None
+        with contextlib.suppress(TypeError):  # Not every callable takes weak references.
+            is_method = inspect.ismethod(function)
+            self._function = weakref.WeakMethod(function) if is_method else weakref.ref(function)
+        _by_key[key] = self
+
+    def build(self, function: Callable[..., object]) -> FunctionModel:
+        model = FunctionModel(function, self.config)
+        self._model = weakref.ref(model)
+        return model
+
+    def model(self) -> FunctionModel | None:
+        model, function = self._model(), self._function()
+        return self.build(function) if model is None and function is not None else model
+
+    def is_freed(self) -> bool:
+        return self._model() is None and self._function() is None
+
+
+class _Folder:
+    """A temporary folder that a cleaner may remove, which Triton knows by a file descriptor.
+
+    Without a repository's path, Triton can list and load nothing. This one reads as empty instead.
+    """
+
+    def __init__(self) -> None:
+        self._descriptor = os.open(os.devnull, os.O_RDONLY)
+        self.path = Path(f"/proc/self/fd/{self._descriptor}")
+        self.close = weakref.finalize(self, _remove, self.path, os.getpid())
+        self.renew()
+
+    def renew(self) -> None:
+        """Make sure that it can be written to."""
+        if not (self.path.is_dir() and self.path.resolve().exists()):
+            fresh = os.open(tempfile.mkdtemp(prefix="tritonbind-functions-"), os.O_RDONLY)
+            os.dup2(fresh, self._descriptor, inheritable=False)
+            os.close(fresh)
+
+
+def _remove(path: Path, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(path.resolve(), ignore_errors=True)
+        os.close(int(path.name))
 
 
 class FunctionRepository:
     """The functions of one running server."""
 
     def __init__(self, core: capi.Server) -> None:
-        self._directory = Path(tempfile.mkdtemp(prefix="tritonbind-functions-"))
-        self.close = weakref.finalize(self, _remove, self._directory, os.getpid())
+        self._folder = _Folder()
+        self.close = self._folder.close
+        self._names: set[str] = set()
         self._entries: dict[str, _Entry] = {}
         self._lock = threading.Lock()
         try:
-            core.register_model_repository(self._directory, [])
+            core.register_model_repository(self._folder.path, [])
         except capi.UnsupportedError:
             raise capi.UnsupportedError(
                 "add_model needs a server that may load models on request: give it "
@@ -67,99 +116,80 @@ class FunctionRepository:
             ) from None
 
     def __contains__(self, name: str) -> bool:
-        return name in self._entries
+        return name in self._names
 
     def add(
         self,
         core: capi.Server,
         name: str,
         function: Callable[..., object],
-        inputs: TensorSpecs,
-        outputs: TensorSpecs,
-        max_batch_size: int,
-        max_queue_delay_microseconds: int,
-        instance_count: int,
+        arguments: dict[str, Any],
+        config: Mapping[str, object] | None,
     ) -> None:
         """Load a function as a model, in place of any earlier function of that name."""
         if name in ("", ".", "..") or "/" in name or "\0" in name or len(name.encode()) > 255:
             raise capi.InvalidArgumentError(f"{name!r} cannot be the name of a model")
-        batch = to_integer(max_batch_size, "max_batch_size", 0, _INT32_MAX)
-        delay = to_integer(max_queue_delay_microseconds, "max_queue_delay_microseconds", 0, 2**63)
-        count = to_integer(instance_count, "instance_count", 1, _INT32_MAX)
-        if not batch and delay:
-            raise capi.InvalidArgumentError("max_queue_delay_microseconds needs a max_batch_size")
-        input_specs, output_specs = _read(inputs, "input", batch), _read(outputs, "output", batch)
-        if batch and not input_specs:
-            raise capi.InvalidArgumentError("a model with a max_batch_size needs an input")
-        output_types = {output: spec[0] for output, spec in output_specs.items()}
-        model = FunctionModel(function, list(input_specs), output_types, batch > 0)
-        key = uuid.uuid4().hex
-        _by_key[key] = model
-        lines = [
-            f'backend: "{_BACKEND}"',
-            f'parameters {{ key: "{_KEY}" value {{ string_value: "{key}" }} }}',
-            f"max_batch_size: {batch}",
-            f"instance_group {{ kind: KIND_CPU count: {count} }}",
-            f"model_transaction_policy {{ decoupled: {json.dumps(model.is_streaming)} }}",
-            f"dynamic_batching {{ max_queue_delay_microseconds: {delay} }}" if batch else "",
-            *(_tensor_config("input", each, *spec) for each, spec in input_specs.items()),
-            *(_tensor_config("output", each, *spec) for each, spec in output_specs.items()),
-        ]
+        if not callable(function):
+            raise TypeError(f"function must be callable, not {type(function).__name__}")
+        entry = _Entry(function, completed(name, arguments, config, is_generator(function)))
+        try:
+            # The loaded model takes this reference over.
+            model = entry.build(function)
+        except KeyError as missing:
+            raise capi.InvalidArgumentError(f"a part of the config has no {missing}") from None
         with self._lock:
-            self._load(core, name, _Entry(model, "\n".join(lines)))
+            self._folder.renew()
+            self._forget_freed()
+            self._load(core, name, entry)
+        del model
+
+    def restore(self) -> None:
+        """Before a load, put back what a cleaner has removed."""
+        # The thread that has the lock may be waiting for this one: a warm-up can load a model.
+        if not self._lock.acquire(blocking=False):
+            return
+        try:
+            self._folder.renew()
+            for name, entry in self._entries.items():
+                folder = self._folder.path / name
+                if not all(os.path.lexists(folder / each) for each in _CONTENTS):
+                    _write(folder, entry)
+        finally:
+            self._lock.release()
+
+    def _forget_freed(self) -> None:
+        """Each folder makes every later load slower."""
+        for name in [name for name, entry in self._entries.items() if entry.is_freed()]:
+            shutil.rmtree(self._folder.path / name, ignore_errors=True)
+            del self._entries[name]
 
     def _load(self, core: capi.Server, name: str, entry: _Entry) -> None:
         previous = self._entries.get(name)
-        if previous is None and any(row["name"] == name for row in control.model_index(core)):
+        if previous is None and self._is_taken(core, name):
             raise capi.AlreadyExistsError(f"the server already has a model named {name!r}")
-        folder = self._directory / name
+        folder = self._folder.path / name
         try:
-            if previous is None:
-                (folder / "1").mkdir(parents=True)
-                (folder / f"libtriton_{_BACKEND}.so").symlink_to(Path(_native.__file__).resolve())
-            _write_config(folder, entry.config)
+            _write(folder, entry)
             control.load(core, name, {})
         except BaseException:
             if previous is None:
                 shutil.rmtree(folder, ignore_errors=True)
             else:
-                _write_config(folder, previous.config)
+                _write(folder, previous)
             raise
+        self._names.add(name)
         self._entries[name] = entry
 
+    def _is_taken(self, core: capi.Server, name: str) -> bool:
+        rows = (row for row in control.model_index(core) if row["name"] == name)
+        # A function that was freed a moment ago may still be listed.
+        return any(name not in self or row.get("state") != "UNLOADING" for row in rows)
 
-def _remove(directory: Path, owner: int) -> None:
-    if os.getpid() == owner:
-        shutil.rmtree(directory, ignore_errors=True)
 
-
-def _write_config(folder: Path, config: str) -> None:
-    path = folder / "config.pbtxt"
-    path.write_text(config, encoding="utf-8")
+def _write(folder: Path, entry: _Entry) -> None:
+    (folder / _VERSION).mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        (folder / _LIBRARY).symlink_to(Path(_native.__file__).resolve())
+    (folder / _CONFIG).write_text(to_pbtxt(entry.config), encoding="utf-8")
     # Triton reloads only if the time has changed, and the file system's own clock is coarse.
-    os.utime(path, ns=(time.time_ns(),) * 2)
-
-
-def _read(specs: TensorSpecs, kind: str, batch: int) -> dict[str, tuple[capi.DataType, list[int]]]:
-    if not isinstance(specs, Mapping):
-        raise TypeError(f"{kind}s must map each name to a data type, or to a (type, shape) pair")
-    result = {}
-    for name, spec in specs.items():
-        if not isinstance(name, str) or not name or "\0" in name:
-            raise capi.InvalidArgumentError(f"{name!r} cannot be the name of an {kind}")
-        pair: Any = spec if isinstance(spec, tuple | list) else (spec, [-1])
-        if len(pair) != 2 or not isinstance(pair[1], Sequence):
-            raise TypeError(f"{kind} {name!r} needs a pair such as ('FP32', [3]), not {spec!r}")
-        dims = [to_integer(each, f"a dimension of {name!r}", -1, 2**63 - 1) for each in pair[1]]
-        if 0 in dims or not (dims or batch):
-            raise capi.InvalidArgumentError(
-                f"{kind} {name!r} needs dimensions that are positive or -1, not {dims}"
-            )
-        result[name] = to_data_type(pair[0]), dims
-    return result
-
-
-def _tensor_config(kind: str, name: str, data_type: capi.DataType, dims: list[int]) -> str:
-    shape = f"dims: {dims}" if dims else "dims: [1] reshape { shape: [] }"
-    quoted = json.dumps(name, ensure_ascii=False)
-    return f"{kind} {{ name: {quoted} data_type: {to_config_type(data_type)} {shape} }}"
+    os.utime(folder / _CONFIG, ns=(time.time_ns(),) * 2)

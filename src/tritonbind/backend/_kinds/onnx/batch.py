@@ -10,9 +10,10 @@ from ..._api.errors import TritonError, TritonModelException
 from ..._api.request import InferenceRequest
 from ..._api.response import InferenceResponse
 from ..._api.tensor import Tensor
-from .. import batching
-from . import ragged, values
-from .config import Config, model_dims, states
+from ..._outputs import states
+from ..batching import Batching, model_dims
+from . import values
+from .config import Config
 from .graph import Graph
 from .session import onnxruntime, run_options
 
@@ -29,22 +30,16 @@ class BatchRunner:
         if values.has_bfloat16(graph):
             self._run = functools.partial(values.run_with_bfloat16, session)
         self._options = run_options(config)
-        self._is_batched = config["max_batch_size"] > 0
+        self._batching = Batching(config)
 
         inputs = graph.inputs | graph.initializers
         self._texts = {name for name, port in inputs.items() if port.data_type == "TYPE_STRING"}
         self._scalars = [name for name, port in inputs.items() if not port.dims]
-        self._ragged = {each["name"] for each in config["input"] if each["allow_ragged_batch"]}
 
         self._states = [state["output_name"] for state in states(config)]
         self._dims = {state["output_name"]: state["dims"] for state in states(config)}
         self._dims |= {output["name"]: model_dims(output) for output in config["output"]}
         self._outputs = list(self._dims)
-        self._sources = {
-            name: each["source_input"][0]
-            for each in config["batch_output"]
-            for name in each["target_name"]
-        }
 
     def execute(self, requests: list[InferenceRequest]) -> list[InferenceResponse]:
         """The responses. A request with bad text fails alone."""
@@ -72,11 +67,9 @@ class BatchRunner:
         except Exception as error:
             return [InferenceResponse(error=self._to_error(error))] * len(requests)
         tensors = list(map(self._to_tensor, names, arrays))
-        if len(requests) == 1 and not self._sources:
+        if self._batching.is_whole(requests):
             return [InferenceResponse(tensors)]
-        counts = batching.row_counts(requests)
-        shares = [self._split(tensor, requests, counts) for tensor in tensors]
-        return [InferenceResponse(share) for share in zip(*shares, strict=True)]
+        return [*map(InferenceResponse, self._batching.deal(tensors, requests))]
 
     def _wanted(self, requests: list[InferenceRequest]) -> list[str]:
         wanted = set(self._states).union(*(each.requested_output_names() for each in requests))
@@ -84,27 +77,16 @@ class BatchRunner:
         return [name for name in self._outputs if name in wanted] or self._outputs
 
     def _feed(self, requests: list[InferenceRequest]) -> dict[str, NDArray[Any]]:
-        feed = batching.stack(requests, self._ragged)
+        feed = self._batching.stack(requests)
         for name in self._scalars:
             if name in feed:
                 feed[name] = feed[name].reshape(())
-        if self._config["batch_input"]:
-            feed |= ragged.batch_inputs(self._config, requests)
         return feed
 
     def _to_tensor(self, name: str, array: NDArray[Any] | None) -> Tensor:
         if array is None:
             raise TritonModelException(f"the graph left its optional output {name!r} empty")
         return Tensor(name, array if array.ndim else array.reshape(self._dims[name]))
-
-    def _split(
-        self, tensor: Tensor, requests: list[InferenceRequest], counts: list[int]
-    ) -> list[Tensor]:
-        name = tensor.name()
-        if name not in self._sources:
-            return batching.split(tensor, counts)
-        shape = [-1, *self._dims[name]] if self._is_batched else self._dims[name]
-        return ragged.scatter(tensor, shape, self._sources[name], requests)
 
     def _to_error(self, error: Exception) -> TritonError:
         """Without a traceback, which would show only tritonbind's own frames."""

@@ -5,10 +5,11 @@ The rules are those of NVIDIA's ONNX backend, so a repository loads on both or o
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from ....capi import InvalidArgumentError, UnsupportedError
+from ..._outputs import states
+from ..batching import added_inputs, controls, model_dims
 from .graph import Graph, Port
 
 Config: TypeAlias = dict[str, Any]
@@ -36,7 +37,7 @@ def completed(config: Config, graph: Graph, default_max_batch_size: int) -> Conf
     is_batched = result["max_batch_size"] > 0
     if not (config["input"] or config["batch_input"]):
         # The scheduler adds these to each request; a client must not.
-        added = {name for name, _ in _added_inputs(config)}
+        added = {name for name, _ in added_inputs(config)}
         result["input"] = [
             _describe("input", name, port, is_batched)
             for name, port in graph.inputs.items()
@@ -75,11 +76,6 @@ def check(config: Config, graph: Graph) -> None:
         _matching_port(f"state output {name!r}", name, state["data_type"], graph.outputs)
 
 
-def states(config: Config) -> list[Config]:
-    """The tensors that Triton keeps between the requests of a sequence."""
-    return list(config.get("sequence_batching", {}).get("state", ()))
-
-
 def _check_inputs(config: Config, graph: Graph) -> None:
     ports = graph.inputs | graph.initializers
     for tensor in config["input"]:
@@ -98,34 +94,16 @@ def _check_inputs(config: Config, graph: Graph) -> None:
                 f"{what} is ragged, so it needs shape [-1] in the graph, not {port.dims}"
             )
     provided = {tensor["name"] for tensor in config["input"]}
-    for name, data_type in _added_inputs(config):
+    for name, data_type in added_inputs(config):
         _matching_port(f"input {name!r}", name, data_type, ports)
         provided.add(name)
-    for name, _ in _controls(config):
+    for name, _ in controls(config):
         _check_shape(f"control input {name!r}", [1], ports[name], config, is_exact=False)
     for name, port in graph.inputs.items():
         if name not in provided and not port.is_optional:
             raise InvalidArgumentError(
                 f"the graph needs input {name!r}, but the configuration has only {sorted(provided)}"
             )
-
-
-def _added_inputs(config: Config) -> Iterator[tuple[str, str]]:
-    """The name and type of each input that does not come from the client."""
-    yield from _controls(config)
-    for state in states(config):
-        yield state["input_name"], state["data_type"]
-    for batch_input in config["batch_input"]:
-        for name in batch_input["target_name"]:
-            yield name, batch_input["data_type"]
-
-
-def _controls(config: Config) -> Iterator[tuple[str, str]]:
-    for tensor in config.get("sequence_batching", {}).get("control_input", ()):
-        for control in tensor["control"]:
-            given = (each for each in ("int32", "fp32", "bool") if control[f"{each}_false_true"])
-            flag_type = next(given, None)
-            yield tensor["name"], f"TYPE_{flag_type.upper()}" if flag_type else control["data_type"]
 
 
 def _matching_port(what: str, name: str, data_type: str, ports: dict[str, Port]) -> Port:
@@ -152,11 +130,6 @@ def _data_type(what: str, port: Port) -> str:
             "(for scikit-learn, with zipmap=False)"
         )
     raise UnsupportedError(f"{what} is {port.onnx_type} in the graph, and {problem}")
-
-
-def model_dims(tensor: Config) -> list[int]:
-    """The shape that the graph sees, less the batch dimension."""
-    return list(tensor["reshape"]["shape"] if "reshape" in tensor else tensor["dims"])
 
 
 def _check_shape(what: str, dims: list[int], port: Port, config: Config, is_exact: bool) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import enum
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy
@@ -60,6 +60,10 @@ _STORED_AS = {each: numpy.dtype(kind) for each, kind in TRITON_TO_NUMPY_DTYPE.it
 _BY_DTYPE = {dtype: each for each, dtype in _STORED_AS.items() if dtype.kind != "O"}
 _BYTES, _BF16 = DataType.BYTES, DataType.BF16
 _STORED_AS |= {_BYTES: numpy.dtype("u1"), _BF16: numpy.dtype("u2")}
+
+
+async def send_paced(send: Callable[[], object]) -> None:
+    await host.send_paced(send)
 
 
 def to_config_type(data_type: Any) -> str:

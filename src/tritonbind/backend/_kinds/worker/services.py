@@ -6,7 +6,7 @@ import contextlib
 import itertools
 from typing import TYPE_CHECKING, Any
 
-from .... import capi
+from .... import _native, capi
 from ..._platform import Metric, open_loop
 from ..._port import Call, Host, Replies, Served
 from .remote import CLOSED
@@ -14,6 +14,16 @@ from .wire import Packed, PackedReply, Peer
 
 if TYPE_CHECKING:
     from ...._aio.loop_thread import LoopThread
+
+
+class _FullStream:
+    def __init__(self, stream: _native.ChannelEnd) -> None:
+        self._stream = stream
+
+    async def wait(self) -> None:
+        from ...._aio.wakeup import readable
+
+        await readable(self._stream)
 
 
 class Services:
@@ -54,6 +64,11 @@ class Services:
         if is_final:
             self.requests.pop(key, None)
         return served.is_cancelled()
+
+    def send_paced(self, key: int, packed: PackedReply | None) -> int:
+        """Never waits for the client. Gives a key to `watch` if its stream is now full, else 0."""
+        stream = _native.call_paced(lambda: self.send(key, packed, False))
+        return 0 if stream is None else self._hold(_FullStream(stream))
 
     def is_open(self, key: int) -> bool:
         return (served := self.requests.get(key)) is not None and served.is_open

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
-from ..._api.errors import TritonModelException
-from ..._api.request import InferenceRequest, get_input_tensor_by_name
-from ..._api.tensor import Tensor, triton_string_to_numpy
-from .config import Config
+from .._api.errors import TritonModelException
+from .._api.request import InferenceRequest, get_input_tensor_by_name
+from .._api.tensor import Tensor, triton_string_to_numpy
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -36,7 +35,9 @@ _BATCH_INPUTS: dict[str, Callable[[list[list[int]]], ArrayLike]] = {
 }
 
 
-def batch_inputs(config: Config, requests: list[InferenceRequest]) -> dict[str, NDArray[Any]]:
+def batch_inputs(
+    config: dict[str, Any], requests: list[InferenceRequest]
+) -> dict[str, NDArray[Any]]:
     """The inputs that tell a graph where each request lies in a ragged batch."""
     inputs = {}
     for each in config["batch_input"]:
