@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import ModuleType
-from typing import Any, Literal, Protocol, TypeAlias, TypeVar, final, overload, type_check_only
+from typing import Any, Protocol, TypeAlias, TypeVar, final, type_check_only
 
 import numpy
 import numpy.typing
@@ -145,37 +145,28 @@ def call_paced(send: Callable[[], object], /) -> ChannelEnd | None:
 
 @final
 class Window(ChannelEnd):
-    """The rows of one `Model.map`. Adding one returns how many responses are due."""
+    """The rows of one `Model.map`. For one thread at a time."""
 
     def __init__(
         self,
+        server: Server,
         model_name: str,
         model_version: int,
+        convert: Callable[[str, Any], TensorView],
         settings: RequestSettings,
+        allocator: ResponseAllocator | None,
         concurrency: int,
         is_ordered: bool,
         /,
     ) -> None: ...
-    def add(
-        self,
-        server: Server,
-        inputs: dict[str, Any],
-        convert: Callable[[str, Any], TensorView],
-        allocator: ResponseAllocator | None,
-        /,
-    ) -> int: ...
-    def add_refused(self, reason: str, /) -> int: ...
+    def add(self, row: object, /) -> None: ...
     def flush(self) -> None:
         """Submit the rows that wait for their burst."""
     def end(self) -> None: ...
-    @overload
     def take(
-        self, tensor_type: type[_View], wait: Literal[True], /
-    ) -> tuple[int, ResponseFields[_View]]: ...
-    @overload
-    def take(
-        self, tensor_type: type[_View], wait: Literal[False], /
-    ) -> tuple[int, ResponseFields[_View]] | None: ...
+        self, tensor_type: type[_View], next_row: Callable[[], object] | None, wait: bool, /
+    ) -> tuple[int, ResponseFields[_View]] | None:
+        """Add rows until an answer is due. None if it is empty, or that would mean to `wait`."""
     def __len__(self) -> int: ...
     def close(self) -> None: ...
 

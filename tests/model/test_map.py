@@ -161,7 +161,7 @@ BAD_ROWS = [
     ({"INPUT0": ["text"]}, InvalidArgumentError, "INPUT0.*not str"),
     ({"INPUT0": np.ones(1)}, InvalidArgumentError, "FP64"),
     ({}, InvalidArgumentError, "INPUT0"),
-    ([1], InvalidArgumentError, "not be a list"),
+    ([1], InvalidArgumentError, "mapping.*list"),
 ]
 
 

@@ -12,7 +12,7 @@ namespace {
 
 TensorData import_input(nb::handle name, nb::handle value, nb::handle convert) {
   std::optional<TensorData> tensor = import_plain_tensor(value);
-  if (!tensor) tensor = import_tensor(convert(name, value));
+  if (!tensor) tensor = import_tensor(call(convert, name, value));
   require_well_formed_bytes(*tensor);
   // A Tensor may have been written to since it was made.
   wait_until_written(tensor->memory);

@@ -19,6 +19,8 @@ void construct(SettingsRef* self, nb::handle id, uint32_t flags, nb::handle corr
   settings.priority = priority;
   settings.timeout = timeout;
   for (const auto [key, value] : parameters) {
+    // Held, since a conversion runs code that could change the dict.
+    const nb::object held_key = nb::borrow(key), held_value = nb::borrow(value);
     const std::string name = to_text(key, "a parameter name");
     settings.parameters.emplace_back(name, to_parameter_value(value, name));
   }

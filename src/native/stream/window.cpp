@@ -30,12 +30,22 @@ void copy_lent_memory(std::vector<Input>& inputs) {
   }
 }
 
-// For one thread at a time. Triton's threads touch only the channel.
+nb::dict to_dict(nb::handle row) {
+  if (PyDict_CheckExact(row.ptr())) return nb::borrow<nb::dict>(row);
+  if (!nb::hasattr(row, "keys")) refuse_type("a row", "a mapping of input names to values", row);
+  return nb::borrow<nb::dict>(call(reinterpret_cast<PyObject*>(&PyDict_Type), row));
+}
+
+// For one thread at a time, which the generator that holds it ensures. Triton's threads touch only
+// the channel.
 class Window : public ChannelEnd {
  public:
-  Window(nb::handle model_name, int64_t model_version, const SettingsRef& settings,
-         size_t concurrency, bool is_ordered)
+  Window(nb::handle server, nb::handle model_name, int64_t model_version, nb::handle convert,
+         const SettingsRef& settings, nb::handle allocator, size_t concurrency, bool is_ordered)
       : ChannelEnd(std::make_shared<Channel>(), Channel::kFirstReader),
+        server_(server),
+        convert_(convert),
+        allocator_(allocator),
         model_{to_text(model_name, "the model name"), model_version},
         settings_(settings),
         capacity_(concurrency),
@@ -43,33 +53,32 @@ class Window : public ChannelEnd {
         is_ordered_(is_ordered) {}
   ~Window() { close(); }
 
-  // This and the next return how many answers to take before another row is added.
-  size_t add(const Server& server, nb::dict values, nb::handle convert, nb::handle allocator) {
-    const bool is_slow = Clock::now() - last_used_ > kSlowRow;
-    std::vector<Input> inputs = import_inputs(values, convert);
-    copy_lent_memory(inputs);
-    ServerRef core = server.core_for_new_work();
-    AllocatorBinding binding = ResponseAllocator::bind(allocator, nb::none());
-    const size_t tag = open_slot();
-    const auto flight = std::make_shared<ChannelFlight>(std::move(core), model_, settings_,
-                                                        std::move(inputs), channel_, tag);
-    flight->allocator = std::move(binding);
-    slots_[tag].flight = flight;
-    burst_.push_back(flight);
+  // A row that cannot be converted is answered with the reason.
+  void add(nb::handle row) {
     const Clock::time_point now = Clock::now();
-    if (burst_.size() >= burst_size_ || now - last_flush_ > kSlowRow) flush();
+    const bool is_source_slow = now - last_used_ > kSlowRow;
     last_used_ = now;
-    return count_due(is_slow);
-  }
-
-  size_t add_refused(const std::string& reason) {
-    auto delivery = std::make_shared<Delivery>();
-    delivery->tag = open_slot();
-    delivery->is_final = true;
-    delivery->error.emplace(TRITONSERVER_ERROR_INVALID_ARG, reason);
-    delivery->model.version = model_.version;
-    channel().push(std::move(delivery), false);
-    return count_due(true);
+    const auto refuse_row = [this](const char* reason) {
+      auto delivery = std::make_shared<Delivery>();
+      delivery->tag = open_slot();
+      delivery->is_final = true;
+      delivery->error.emplace(TRITONSERVER_ERROR_INVALID_ARG, reason);
+      delivery->model.version = model_.version;
+      channel().push(std::move(delivery), false);
+    };
+    std::optional<std::vector<Input>> inputs;
+    try {
+      inputs = import_inputs(to_dict(row), convert_.get());
+    } catch (const nb::python_error& error) {
+      if (!error.matches(PyExc_Exception) || error.matches(PyExc_MemoryError)) throw;
+      const nb::str text(error.value());
+      refuse_row((nb::len(text) ? text : nb::type_name(error.type())).c_str());
+    } catch (const std::runtime_error& error) {
+      refuse_row(error.what());
+    }
+    if (inputs) add_to_burst(std::move(*inputs));
+    if (burst_.size() >= burst_size_ || now - last_flush_ > kSlowRow) flush();
+    due_ = count_due(is_source_slow || !inputs);
   }
 
   void flush() {
@@ -79,19 +88,26 @@ class Window : public ChannelEnd {
     without_gil([&] {
       for (const auto& flight : flights) flight->submit_or_fail();
     });
-    last_flush_ = Clock::now();
+    last_used_ = last_flush_ = Clock::now();
     release_dropped_references();
   }
 
-  // The number of a row and the fields of its response, or None if that would mean to `wait`.
-  nb::object take(TensorType tensor_type, bool wait) {
+  // Adds rows from `next_row`, if given, until an answer is due. Returns the number of its row and
+  // the fields of its response, or None if there is no row left or that would mean to `wait`.
+  nb::object take(TensorType tensor_type, nb::handle next_row, bool wait) {
+    if (!next_row.is_none()) add_until_due(next_row);
+    if (size() == 0) {
+      if (source_error_) std::rethrow_exception(std::exchange(source_error_, nullptr));
+      return nb::none();
+    }
     collect();
     while (!has_answer(0)) {
-      if (wait) flush();
+      flush();
       Channel::Item item = next(wait ? std::nullopt : std::optional(0.0));
       if (!item) return nb::none();
       store(std::move(item));
     }
+    if (due_) --due_;
     Slot& slot = slots_[queue_.front()];
     nb::object result = nb::make_tuple(slot.row, to_fields(*slot.answer, tensor_type));
     slot = {};
@@ -117,8 +133,15 @@ class Window : public ChannelEnd {
     }
     free_.clear();
     queue_.clear();
+    source_error_ = nullptr;
     channel_->close(side_);
   }
+
+  void traverse(Visitor& visit) const {
+    for (const PyRef* each : {&server_, &convert_, &allocator_}) visit(*each);
+  }
+  // The generator's frame is part of any cycle, and clearing that breaks it.
+  void clear() {}
 
  private:
   struct Slot {
@@ -126,6 +149,35 @@ class Window : public ChannelEnd {
     std::weak_ptr<Flight> flight;
     Channel::Item answer;
   };
+
+  void add_to_burst(std::vector<Input> inputs) {
+    copy_lent_memory(inputs);
+    ServerRef core = nb::cast<const Server&>(server_.get()).core_for_new_work();
+    AllocatorBinding allocator = ResponseAllocator::bind(allocator_.get(), nb::none());
+    const size_t tag = open_slot();
+    const auto& flight = burst_.emplace_back(std::make_shared<ChannelFlight>(
+        std::move(core), model_, settings_, std::move(inputs), channel_, tag));
+    if (allocator.pointer) flight->allocator = std::move(allocator);
+    slots_[tag].flight = flight;
+  }
+
+  // The rows before a failure of the source, or a stop, keep their responses.
+  void add_until_due(nb::handle next_row) {
+    while (!due_ && !has_source_ended_) {
+      try {
+        if (PyErr_CheckSignals() != 0) throw nb::python_error();
+        add(call(next_row));
+        continue;
+      } catch (const nb::python_error& error) {
+        if (!error.matches(PyExc_Exception)) throw;
+        if (!error.matches(PyExc_StopIteration)) source_error_ = std::current_exception();
+      } catch (const Failure&) {
+        source_error_ = std::current_exception();
+      }
+      has_source_ended_ = true;
+      flush();
+    }
+  }
 
   size_t open_slot() {
     if (free_.empty()) {
@@ -163,6 +215,7 @@ class Window : public ChannelEnd {
     return due;
   }
 
+  const PyRef server_, convert_, allocator_;
   const ModelId model_;
   const SettingsRef settings_;
   const size_t capacity_, burst_size_;
@@ -172,19 +225,24 @@ class Window : public ChannelEnd {
   std::deque<size_t> queue_;  // Tags, in the order in which their answers are taken.
   std::vector<std::shared_ptr<ChannelFlight>> burst_;
   uint64_t rows_ = 0;
+  size_t due_ = 0;  // Answers to take before another row is added.
+  bool has_source_ended_ = false;
+  std::exception_ptr source_error_;
   Clock::time_point last_used_, last_flush_;
 };
 
 }  // namespace
 
 void bind_window(nb::module_& module) {
-  nb::class_<Window, ChannelEnd>(module, "Window", nb::is_final())
-      .def(nb::init<nb::handle, int64_t, const SettingsRef&, size_t, bool>())
-      .def("add", &Window::add, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
-      .def("add_refused", &Window::add_refused)
+  nb::class_<Window, ChannelEnd>(module, "Window", nb::is_final(), collectable<Window>())
+      .def(nb::init<nb::handle, nb::handle, int64_t, nb::handle, const SettingsRef&, nb::handle,
+                    size_t, bool>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
+           nb::arg())
+      .def("add", &Window::add, nb::arg().none())
       .def("flush", &Window::flush)
       .def("end", &Window::end)
-      .def("take", &Window::take)
+      .def("take", &Window::take, nb::arg(), nb::arg().none(), nb::arg())
       .def("__len__", &Window::size)
       .def("close", &Window::close);
 }

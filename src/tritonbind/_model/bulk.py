@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, TypeAlias
 
 from .. import _native
 from .._arguments import to_integer, to_switch
 from .._tensor.tensor import Tensor, TensorLike
-from ..capi import InvalidArgumentError, UnavailableError
+from ..capi import InvalidArgumentError
 from .outputs import allocator_for
 from .request import InferenceRequest, MapOptions
 from .response import InferenceResponse, to_response
@@ -47,29 +48,30 @@ class Bulk:
     ) -> None:
         if unknown := sorted(options.keys() - MapOptions.__optional_keys__):
             raise TypeError(f"map() takes no {unknown[0]!r}")
-        self._model, self._server, signature = model, model._running(), model._signature()
+        self._model, signature = model, model._signature()
         if signature.is_decoupled:
             raise InvalidArgumentError(
                 f"model {model.name!r} is decoupled, and map() needs one response for each row"
             )
         request = InferenceRequest(model, **options)  # type: ignore[arg-type]
-        self._convert = signature.convert
-        self._allocator = allocator_for(request, signature)
         self._raise_on_error = to_switch(raise_on_error, "raise_on_error")
         self._concurrency = to_integer(concurrency, "concurrency", 1)
         self._window = _native.Window(
+            model._running(),
             model.name,
             model.version,
+            signature.convert,
             settings_for(request, signature),
+            allocator_for(request, signature),
             self._concurrency,
             to_switch(ordered, "ordered"),
         )
 
     def responses(self, rows: Iterator[Row]) -> Generator[InferenceResponse, None, None]:
-        take = self._window.take
+        take, next_row = self._window.take, rows.__next__
         try:
-            for _ in self._turns(rows):
-                yield self._response(*take(Tensor, True))
+            while answer := take(Tensor, next_row, True):
+                yield self._response(answer)
         finally:
             self._window.close()
 
@@ -78,14 +80,14 @@ class Bulk:
 
         from .._aio.wakeup import readable
 
-        window, unbroken = self._window, 0
+        window, take, next_row, unbroken = self._window, self._window.take, rows.__next__, 0
         try:
-            for _ in self._turns(rows):
-                while (answer := window.take(Tensor, False)) is None:
-                    window.flush()
+            while (answer := take(Tensor, next_row, False)) or len(window):
+                if answer is None:
                     if await readable(window):
                         unbroken = 0
-                yield self._response(*answer)
+                    continue
+                yield self._response(answer)
                 if (unbroken := unbroken + 1) >= _ROWS_BETWEEN_YIELDS:
                     unbroken = 0
                     await asyncio.sleep(0)
@@ -105,11 +107,10 @@ class Bulk:
         feeder.add_done_callback(lambda _: window.end())
         try:
             while len(window) or not feeder.done():
-                if (answer := window.take(Tensor, False)) is None:
-                    window.flush()
+                if (answer := window.take(Tensor, None, False)) is None:
                     await readable(window)
                     continue
-                response = self._response(*answer)
+                response = self._response(answer)
                 has_room.set()
                 yield response
             feeder.result()
@@ -131,7 +132,7 @@ class Bulk:
             window.flush()
 
         async for row in rows:
-            self._add(row)
+            window.add(row)
             if (unbroken := unbroken + 1) == 1:
                 # It runs when this task waits, whether for room or for a row.
                 loop.call_soon(flush)
@@ -141,48 +142,15 @@ class Bulk:
             elif unbroken >= _ROWS_BETWEEN_YIELDS:
                 await asyncio.sleep(0)
 
-    def _turns(self, rows: Iterator[Row]) -> Iterator[object]:
-        """Submit the rows, and yield whenever one response is to be taken."""
-        add = self._add
-        try:
-            for row in rows:
-                yield from range(add(row))
-        except Exception:
-            # The rows before a failure of the source, or a stop, keep their responses.
-            yield from self._last_turns()
-            raise
-        yield from self._last_turns()
-
-    def _last_turns(self) -> Iterable[object]:
-        self._window.flush()
-        return range(len(self._window))
-
-    def _add(self, row: Row) -> int:
-        try:
-            inputs = row if type(row) is dict else _to_inputs(row)
-            return self._window.add(self._server, inputs, self._convert, self._allocator)
-        except (UnavailableError, MemoryError):
-            raise
-        except Exception as error:
-            return self._window.add_refused(str(error) or type(error).__name__)
-
-    def _response(self, row: int, fields: _native.ResponseFields[Tensor]) -> InferenceResponse:
+    def _response(self, answer: tuple[int, _native.ResponseFields[Tensor]]) -> InferenceResponse:
+        row, fields = answer
         response = to_response(self._model, fields, False)
         response.row = row
         if (error := response.error) is None:
             return response
         error.args = (f"row {row}: {error}",)
         error.row = row  # type: ignore[attr-defined]
-        if not self._raise_on_error:
-            return response
-        try:
-            raise error
-        finally:
-            # The traceback holds this frame, and they would form a cycle.
-            del error, response, fields
-
-
-def _to_inputs(row: object) -> dict[str, TensorLike]:
-    if not isinstance(row, Mapping):
-        raise TypeError(f"a row must map input names to values, not be a {type(row).__name__}")
-    return dict(row)
+        if self._raise_on_error:
+            # A copy, since its traceback holds these frames and would form a cycle with them.
+            raise copy.copy(error) from error.__cause__
+        return response
