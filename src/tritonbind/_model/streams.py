@@ -92,7 +92,8 @@ class ResponseIterator(_Responses):
         if self._result is None:
             if self._is_decoupled:
                 self._refuse_result()
-            self._result = self._stream.take(Tensor, timeout) or self._result
+            if fields := self._stream.take(Tensor, timeout):
+                self._result = fields
         return self._only(timeout)
 
 
@@ -114,7 +115,7 @@ class AsyncResponseIterator(_Responses):
             if self._unbroken > _RESPONSES_BETWEEN_YIELDS:
                 self._unbroken = 0
                 await _yield_to_loop()
-            while (fields := self._stream.take(Tensor, 0)) is None:
+            while (fields := self._stream.take(Tensor, 0.0)) is None:
                 if self._stream.finished:
                     raise StopAsyncIteration
                 self._unbroken = 0
@@ -133,12 +134,15 @@ class AsyncResponseIterator(_Responses):
             if self._result is None:
                 if self._is_decoupled:
                     self._refuse_result()
-                self._result = self._stream.take(Tensor, 0)
-            if self._result is None and timeout is not None:
-                await _readable_within(self._stream, timeout)
-            elif self._result is None:
-                await _readable()(self._stream)
-            self._result = self._result or self._stream.take(Tensor, 0)
+                if (fields := self._stream.take(Tensor, 0.0)) is None:
+                    await (
+                        _readable()(self._stream)
+                        if timeout is None
+                        else _readable_within(self._stream, timeout)
+                    )
+                    fields = self._stream.take(Tensor, 0.0)
+                if fields:
+                    self._result = fields
             return self._only(timeout)
         finally:
             del self
