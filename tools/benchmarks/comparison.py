@@ -44,6 +44,15 @@ CASES = [
         False,
     ),
     Case(
+        "python-map",
+        "Python model, map",
+        "map",
+        6400,
+        ("python_identity", 16, 64),
+        "subprocess",
+        False,
+    ),
+    Case(
         "python-large",
         "Python model, 4 MiB",
         "requests",
