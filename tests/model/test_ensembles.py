@@ -9,6 +9,7 @@ import pytest
 import tritonbind
 from tests.models import ensemble_config, fixture_config
 from tests.support import event_count, wait_until, write_model, write_repository
+from tests.support.isolation import isolated
 
 ROW = {"INPUT0": np.ones(1, np.float32)}
 
@@ -97,6 +98,20 @@ def test_a_request_that_waits_its_turn_can_be_cancelled(limited, gate, request_i
     if "max_inflight_requests" in str(limited._owner.model("limited").config()):
         with pytest.raises(tritonbind.CancelledError):
             last.result(10)
+
+
+@pytest.mark.core_since(2, 63)
+@isolated
+def test_a_stop_waits_for_the_requests_that_wait_their_turn(tmp_path, backend_directory):
+    write_model(tmp_path, "step", fixture_config(options={"delay_ms": 20}))
+    config = ensemble_config(("step", "INPUT0", "OUTPUT0"))
+    config["ensemble_scheduling"]["max_inflight_requests"] = 1
+    write_model(tmp_path, "limited", config)
+    with tritonbind.Server(
+        model_repository=tmp_path, backend_directory=backend_directory
+    ) as server:
+        pending = [server.model("limited").infer(inputs=ROW) for _ in range(20)]
+    assert all(each.result(0).outputs for each in pending)
 
 
 def test_a_request_that_a_limited_ensemble_refuses_gets_its_error(limited):

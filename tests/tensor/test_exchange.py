@@ -5,7 +5,14 @@ import ctypes
 import numpy as np
 import pytest
 
-from tritonbind import DLDeviceType, InvalidArgumentError, MemoryType, Tensor
+from tritonbind import (
+    DLDeviceType,
+    InvalidArgumentError,
+    MemoryBuffer,
+    MemoryType,
+    Tensor,
+    UnsupportedError,
+)
 from tritonbind._tensor import cuda
 
 CPU, GPU_0, GPU_1 = (1, 0), (2, 0), (2, 1)
@@ -89,6 +96,18 @@ def test_a_gpu_producer_is_asked_on_its_device_for_the_stream_that_we_wait_for(
     assert (producer.keywords["stream"], producer.contexts) == (1, [1])
     assert driver.waits == [(1, 1)]
     assert (tensor.data_ptr, tensor.__dlpack_device__()) == (producer.tensor.data_ptr, GPU_1)
+
+
+@pytest.mark.parametrize("method", ["infer", "map"])
+def test_a_tensor_that_was_wrapped_earlier_is_waited_for_at_each_submit(server, driver, method):
+    array, model = np.ones(2, np.float32), server.model("identity")
+    memory = MemoryBuffer(array.ctypes.data, MemoryType.GPU, 1, array.nbytes, array)
+    inputs = {"INPUT0": Tensor("FP32", array.shape, memory)}
+    for count in (1, 2):
+        # So it reached the model as GPU memory.
+        with pytest.raises(UnsupportedError, match="needs host memory"):
+            list(model.infer(inputs=inputs) if method == "infer" else model.map([inputs]))
+        assert driver.waits == [(1, 1)] * count
 
 
 def test_a_host_producer_gets_no_stream(driver):
