@@ -1,8 +1,10 @@
 """Makes `import tritonserver` resolve to tritonbind, for programs written for NVIDIA's package."""
 
+import importlib
 import os
 import sys
 
+from .._runtime import frontend
 from ._aliases import build_modules
 
 __all__ = ["install"]
@@ -27,3 +29,8 @@ def install() -> None:
     sys.modules.update(_modules)
     if _FOLDER not in sys.path:
         sys.path.insert(0, _FOLDER)
+    frontend.link_on_import()
+    # Imported before there was a `tritonserver`, that package silently left out its classes.
+    if (package := sys.modules.get("tritonfrontend")) and not hasattr(package, "KServeHttp"):
+        for name in ("tritonfrontend._api", "tritonfrontend"):
+            importlib.reload(sys.modules[name])

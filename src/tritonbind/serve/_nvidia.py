@@ -1,11 +1,13 @@
 """NVIDIA's native endpoints, the `tritonfrontend` package, behind the interface of ours."""
 
 import importlib
-from collections.abc import Mapping
 from typing import Any
 
+from typing_extensions import Self
+
 from .. import Server
-from ._sockets import Tls, listen
+from ._endpoints import Endpoints
+from ._sockets import Tls
 
 # The flags of `tritonbind serve` that the package has no option for.
 UNSUPPORTED_FLAGS = (
@@ -29,10 +31,11 @@ class FrontendServer(Server):
     _is_for_frontend = True
 
 
-class NvidiaEndpoints:
-    """`keywords` are those of `Endpoints`. The package needs `tritonbind.compat` installed."""
+class NvidiaEndpoints(Endpoints):
+    """The package needs `tritonbind.compat` installed. It cannot drain, and stops the server."""
 
-    def __init__(self, server: FrontendServer, keywords: Mapping[str, Any]) -> None:
+    def __post_init__(self) -> None:
+        super().__post_init__()
         try:
             self._package = importlib.import_module("tritonfrontend")
             # The package hides why its parts fail to import.
@@ -40,33 +43,25 @@ class NvidiaEndpoints:
         except ImportError as error:
             remedy = "pip install --no-deps tritonfrontend && pip install pydantic"
             raise ModuleNotFoundError(f"cannot use NVIDIA's frontend ({error}): {remedy}") from None
-        self.server: Server = server
-        self.http_port: int | None = None
-        self.grpc_port: int | None = None
-        self.metrics_port: int | None = None
-        self._keywords = keywords
         self._services: list[Any] = []
 
-    def start(self) -> None:
-        get = self._keywords.get
+    def start(self) -> Self:
         try:
             self.http_port = self._start(
                 "HTTP",
                 self._package.KServeHttp,
-                reuse_port=get("reuse_http_port", False),
-                header_forward_pattern=get("http_header_forward_pattern", ""),
+                reuse_port=self.reuse_http_port,
+                header_forward_pattern=self.http_header_forward_pattern or "",
             )
             self.grpc_port = self._start("gRPC", self._package.KServeGrpc, **self._grpc_options())
             self.metrics_port = self._start("metrics", self._package.Metrics)
         except BaseException:
             self.stop(cancel=True)
             raise
-
-    def drain(self) -> None:
-        """The package has no way to fail readiness but to stop."""
+        return self
 
     def stop(self, *, cancel: bool = False) -> None:
-        """Stop the server too, and first: the package would not wait for its requests."""
+        """Stop the server first: the package would not wait for its requests."""
         try:
             self.server.stop(cancel=cancel)
         finally:
@@ -74,30 +69,28 @@ class NvidiaEndpoints:
             for service in services:
                 service.stop()
 
-    def _start(self, title: str, kind: Any, **options: Any) -> int | None:
-        address, port = (self._keywords[f"{title.lower()}_{each}"] for each in ("address", "port"))
-        if port is None:
+    def _start(self, protocol: str, kind: Any, **options: Any) -> int | None:
+        if (place := self._places().get(protocol)) is None:
             return None
         # The package can neither tell which free port it got nor why it got none.
-        with listen(title, address, port, reuse=options.get("reuse_port", False)) as socket:
+        with place.listen() as socket:
             port = int(socket.getsockname()[1])
-        service = kind(self.server, kind.Options(address=address, port=port, **options))
+        service = kind(self.server, kind.Options(address=place.address, port=port, **options))
         service.start()
         self._services.append(service)
         return port
 
     def _grpc_options(self) -> dict[str, Any]:
-        get = self._keywords.get
-        options = {
-            "reuse_port": get("reuse_grpc_port", False),
-            "forward_header_pattern": get("grpc_header_forward_pattern", ""),
-            "infer_compression_level": _HIGH_COMPRESSION if get("grpc_compression") else 0,
+        options: dict[str, Any] = {
+            "reuse_port": self.reuse_grpc_port,
+            "forward_header_pattern": self.grpc_header_forward_pattern or "",
+            "infer_compression_level": _HIGH_COMPRESSION if self.grpc_compression else 0,
         }
-        for name, value in self._keywords["grpc_options"].items():
+        for name, value in (self.grpc_options or {}).items():
             name = name.removeprefix("grpc.").replace(".", "_")
             options[_GRPC_OPTIONS.get(name, name)] = value
-        if files := get("grpc_tls"):
-            tls = Tls(*files)
+        if self.grpc_tls:
+            tls = Tls(*self.grpc_tls)
             tls.context()
             options.update(use_ssl=True, server_cert=tls.certificate, server_key=tls.key)
             if tls.client_authority:

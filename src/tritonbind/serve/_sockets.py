@@ -29,25 +29,32 @@ class Tls(NamedTuple):
         return context
 
 
-def host_and_port(address: str, port: int) -> str:
-    address = address.strip("[]")
-    return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+class Place(NamedTuple):
+    """Where an endpoint listens."""
 
+    protocol: str
+    address: str
+    port: int
+    is_shared: bool
 
-def listen(what: str, address: str, port: int, *, reuse: bool = False) -> socket.socket:
-    if not 0 <= port < 1 << 16:
-        raise ValueError(f"the {what} port must be from 0 to 65535, not {port}")
-    if not address:
-        raise ValueError(f"the {what} address is empty: for every interface, write 0.0.0.0")
-    is_v6 = ":" in address
-    try:
-        return socket.create_server(
-            (address.strip("[]"), port),
-            family=socket.AF_INET6 if is_v6 else socket.AF_INET,
-            reuse_port=reuse,
-            dualstack_ipv6=is_v6,
-        )
-    except OSError as error:
-        cause = str(error.strerror or error).partition(" (while")[0]
-        place = host_and_port(address, port)
-        raise OSError(error.errno, f"cannot listen for {what} on {place}: {cause}") from None
+    def __str__(self) -> str:
+        host = self.address.strip("[]")
+        return f"[{host}]:{self.port}" if ":" in host else f"{host}:{self.port}"
+
+    def listen(self) -> socket.socket:
+        protocol, address, port, is_shared = self
+        if not 0 <= port < 1 << 16:
+            raise ValueError(f"the {protocol} port must be from 0 to 65535, not {port}")
+        if not address:
+            raise ValueError(f"the {protocol} address is empty: for every interface, write 0.0.0.0")
+        is_v6 = ":" in address
+        try:
+            return socket.create_server(
+                (address.strip("[]"), port),
+                family=socket.AF_INET6 if is_v6 else socket.AF_INET,
+                reuse_port=is_shared,
+                dualstack_ipv6=is_v6,
+            )
+        except OSError as error:
+            cause = str(error.strerror or error).partition(" (while")[0]
+            raise OSError(error.errno, f"cannot listen for {protocol} on {self}: {cause}") from None

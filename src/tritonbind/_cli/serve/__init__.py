@@ -1,5 +1,7 @@
 """`tritonbind serve`."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 import gc
@@ -7,7 +9,7 @@ import logging
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from ... import Server, TritonError, log
 from .. import CommandError
@@ -16,9 +18,7 @@ from .tracing import exporting
 
 if TYPE_CHECKING:
     from ...serve import Endpoints
-    from ...serve._nvidia import NvidiaEndpoints
 
-_Endpoints: TypeAlias = "Endpoints | NvidiaEndpoints"
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 # Poll mode's default, as in NVIDIA's program.
 _POLL_SECONDS = 15
@@ -29,7 +29,9 @@ def main(argv: Sequence[str], prog: str) -> int:
         flags = Flags(argv, prog)
         with exporting(flags.given.get("trace-config", [])) as tracer, _log_to_triton():
             keywords = flags.endpoint_keywords() | {"tracer": tracer}
-            asyncio.run(_serve(_endpoints(flags, keywords), flags, keywords))
+            endpoints = _endpoints(flags, keywords)
+            _check_ports(endpoints)
+            asyncio.run(_serve(endpoints, flags))
     except UsageError as error:
         print(f"{prog}: error: {error} (see --help)", file=sys.stderr)
         return 2
@@ -40,7 +42,7 @@ def main(argv: Sequence[str], prog: str) -> int:
     return 0
 
 
-def _endpoints(flags: Flags, keywords: dict[str, Any]) -> _Endpoints:
+def _endpoints(flags: Flags, keywords: dict[str, Any]) -> Endpoints:
     """With a server that is yet to start, so that a wrong flag is found before any model loads."""
     from ...serve import Endpoints
 
@@ -58,10 +60,17 @@ def _endpoints(flags: Flags, keywords: dict[str, Any]) -> _Endpoints:
     from ... import compat
 
     compat.install()
-    return NvidiaEndpoints(FrontendServer(**flags.server_keywords()), keywords)
+    return NvidiaEndpoints(FrontendServer(**flags.server_keywords()), **keywords)
 
 
-async def _serve(endpoints: _Endpoints, flags: Flags, keywords: dict[str, Any]) -> None:
+def _check_ports(endpoints: Endpoints) -> None:
+    """Find a busy port before the models load, which may take minutes."""
+    with contextlib.ExitStack() as sockets:
+        for place in endpoints._places().values():
+            sockets.enter_context(place.listen())
+
+
+async def _serve(endpoints: Endpoints, flags: Flags) -> None:
     server = endpoints.server
     first_signal, second_signal = _signals()
     starting = asyncio.create_task(server.async_start())
@@ -76,7 +85,7 @@ async def _serve(endpoints: _Endpoints, flags: Flags, keywords: dict[str, Any]) 
         endpoints.start()
         # What exists now lives until the exit, and each full collection would pause every request.
         gc.freeze()
-        _say(_summary(endpoints, keywords))
+        _say(_summary(endpoints))
         await first_signal
         _say("Stopping. A second signal cancels the requests in flight.")
         endpoints.drain()
@@ -131,9 +140,8 @@ async def _watch(server: Server, flags: Flags) -> asyncio.Task[None] | None:
     return task
 
 
-def _summary(endpoints: _Endpoints, keywords: dict[str, Any]) -> str:
+def _summary(endpoints: Endpoints) -> str:
     from ...serve._protocol.errors import without_traceback
-    from ...serve._sockets import host_and_port
 
     models = [model for model in endpoints.server.models().values() if model.state]
     width = max((len(model.name) for model in models), default=0)
@@ -142,14 +150,13 @@ def _summary(endpoints: _Endpoints, keywords: dict[str, Any]) -> str:
         reason = f": {without_traceback(model.reason)}" if model.reason else ""
         lines.append(f"  {model.name:{width}}  version {model.version}  {model.state}{reason}")
     lines.append("Listening")
-    for title, port, form in (
-        ("HTTP", endpoints.http_port, "https://{}" if keywords["http_tls"] else "http://{}"),
-        ("gRPC", endpoints.grpc_port, "{} (TLS)" if keywords["grpc_tls"] else "{}"),
-        ("metrics", endpoints.metrics_port, "http://{}/metrics"),
-    ):
-        if port is not None:
-            place = host_and_port(keywords[f"{title.lower()}_address"], port)
-            lines.append(f"  {title:7}  {form.format(place)}")
+    forms = {
+        "HTTP": "https://{}" if endpoints.http_tls else "http://{}",
+        "gRPC": "{} (TLS)" if endpoints.grpc_tls else "{}",
+        "metrics": "http://{}/metrics",
+    }
+    for protocol, place in endpoints._places().items():
+        lines.append(f"  {protocol:7}  {forms[protocol].format(place)}")
     return "\n".join([*lines, "Ready."])
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import grpc
 
-from .._sockets import Tls, host_and_port, listen
+from .._sockets import Place, Tls
 from .service import GrpcService
 
 _COMPRESSIONS = {None: None, "gzip": grpc.Compression.Gzip, "deflate": grpc.Compression.Deflate}
@@ -18,10 +18,8 @@ class GrpcListener:
     def __init__(
         self,
         service: GrpcService,
-        address: str,
-        port: int,
+        place: Place,
         *,
-        reuse_port: bool,
         max_message_size: int,
         idle_timeout: float,
         tls: Tls | None,
@@ -32,9 +30,9 @@ class GrpcListener:
             raise ValueError(f"grpc_compression is gzip or deflate, not {compression!r}")
         credentials = None if tls is None else _credentials(tls)
         # grpcio would log a paragraph about a busy port, and raise an error without the cause.
-        listen("gRPC", address, port, reuse=reuse_port).close()
+        place.listen().close()
         settings = {
-            "grpc.so_reuseport": int(reuse_port),
+            "grpc.so_reuseport": int(place.is_shared),
             "grpc.max_receive_message_length": min(max_message_size, 2**31 - 1),
             "grpc.max_connection_idle_ms": min(int(idle_timeout * 1000), 2**31 - 1),
             "grpc.enable_channelz": 0,
@@ -49,12 +47,11 @@ class GrpcListener:
         self._server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(*each) for each in service.handlers().items()]
         )
-        place = host_and_port(address, port)
         try:
             if credentials is None:
-                self.port = self._server.add_insecure_port(place)
+                self.port = self._server.add_insecure_port(str(place))
             else:
-                self.port = self._server.add_secure_port(place, credentials)
+                self.port = self._server.add_secure_port(str(place), credentials)
         except RuntimeError:
             raise OSError(f"cannot listen for gRPC on {place}") from None
 
@@ -62,7 +59,6 @@ class GrpcListener:
         await self._server.start()
 
     async def stop(self) -> None:
-        """Stop accepting, and wait for the requests in flight."""
         self._service.finish_streams()
         await self._server.stop(_FOREVER_SECONDS)
 

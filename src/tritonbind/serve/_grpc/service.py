@@ -15,7 +15,7 @@ from .._protocol.calls import NO_SHARED_MEMORY
 from .._protocol.errors import report
 from .._protocol.headers import HeaderRules, Headers
 from .._service.control import FIXED_SETTINGS, Control
-from .._service.inference import Inference
+from .._service.inference import Inference, Ticket
 from .stream import InferStream
 
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
@@ -74,10 +74,10 @@ class GrpcService:
     async def _infer(self, data: bytes, context: Context) -> bytes:
         try:
             headers = self._authorized("inference", context) if self._reads_headers else {}
-            with self._inference.admit() as ticket:
+            with Ticket(self._inference) as ticket:
                 call, _ = messages.decode_infer(messages.parse(messages.InferRequest, data))
                 self._rules.forward(headers, call)
-                response = await ticket.submit(call, headers, streams=False).result()
+                response = await ticket.single(call, headers).result()
             return messages.encode_infer(response)
         except Exception as error:
             await _fail(context, error)

@@ -8,7 +8,7 @@ from .._protocol import grpc_messages as messages
 from .._protocol.errors import report
 from .._protocol.headers import HeaderRules, Headers
 from .._service.backlog import Backlog, ClientTooSlow
-from .._service.inference import STOPPING, Inference
+from .._service.inference import STOPPING, Inference, Ticket
 
 
 class InferStream:
@@ -30,7 +30,7 @@ class InferStream:
         self._headers = headers
         self._fails_on_error = headers.get(b"triton_grpc_error") == b"true"
         # Past its share, a stream is no longer read, which is kinder than refusing.
-        self._places = asyncio.Semaphore(max(1, inference.max_requests // 2))
+        self._places = asyncio.Semaphore(max(1, inference.max_requests // 4))
         self._answering: set[asyncio.Task[None]] = set()
         self._last_in_order: asyncio.Task[object] | None = None
         self._verdict: Exception | None = None
@@ -79,11 +79,11 @@ class InferStream:
         previous = None
         is_submitted = False
         try:
-            with self._inference.admit() as ticket:
+            with Ticket(self._inference) as ticket:
                 call, wants_end_marker = messages.decode_infer(request)
                 self._rules.forward(self._headers, call)
                 call.options["raise_on_error"] = self._fails_on_error
-                responses = ticket.submit(call, self._headers, streams=True)
+                responses = ticket.stream(call, self._headers)
                 is_submitted = True
                 previous = None if ticket.is_decoupled else self._take_turn()
                 async for response in responses:

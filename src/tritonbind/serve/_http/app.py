@@ -6,7 +6,6 @@ import asyncio
 import base64
 import functools
 import re
-import weakref
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -20,7 +19,7 @@ from .._protocol.errors import FORBIDDEN, WRONG_METHOD, Refusal, report
 from .._protocol.headers import HeaderRules, Restrictions
 from .._service.backlog import Backlog
 from .._service.control import FIXED_SETTINGS, Control
-from .._service.inference import Inference, Ticket
+from .._service.inference import Inference, Ticket, model_of
 from .exchange import JSON, App, Departures, Exchange, Message, Receive, Send
 
 if TYPE_CHECKING:
@@ -34,6 +33,9 @@ _BINARY = (b"content-type", b"application/octet-stream")
 _EVENTS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-cache")]
 _PROMETHEUS = [(b"content-type", b"text/plain; charset=utf-8")]
 _MAX_PATH_LENGTH = 4096
+_CROWD = 4
+# Longer JSON is decoded on a thread, so that the event loop gets turns meanwhile.
+_MAX_INLINE_JSON = 1 << 18
 
 
 def http_app(
@@ -103,8 +105,7 @@ class HttpApp:
         self._control = control
         self._rules = rules
         self._max_body_size = max_body_size
-        self._departures: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, Departures]
-        self._departures = weakref.WeakKeyDictionary()
+        self._departures: Departures | None = None
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -125,19 +126,24 @@ class HttpApp:
 
     async def infer(self, exchange: Exchange, name: str, version: str) -> None:
         binary: messages.BinaryOutputs
-        with self._inference.admit() as ticket:
-            json_size = exchange.size_header(_JSON_SIZE)
-            if json_size is None:
-                call, binary = messages.decode_infer(name, version, await exchange.body())
+        with Ticket(self._inference) as ticket:
+            json_size = exchange.headers.get(_JSON_SIZE)
+            text, data = messages.split_body(await exchange.chunks(), json_size)
+            if json_size and not text:
+                declared = self._declared_inputs(name, version)
+                call, binary = messages.decode_raw(name, version, data, declared), True
+            elif len(text) > _MAX_INLINE_JSON:
+                arguments = name, version, text, data
+                call, binary = await asyncio.to_thread(messages.decode_infer, *arguments)
             else:
-                text, data = messages.split_body(await exchange.chunks(), json_size)
-                if json_size:
-                    call, binary = messages.decode_infer(name, version, text, data)
-                else:
-                    declared = self._declared_inputs(name, version)
-                    call, binary = messages.decode_raw(name, version, data, declared), True
-            self._rules.forward(exchange.headers, call)
-            responses = ticket.submit(call, exchange.headers, streams=False)
+                call, binary = messages.decode_infer(name, version, text, data)
+            if self._rules.forwarded:
+                self._rules.forward(exchange.headers, call)
+            if len(self._inference.tickets) > _CROWD:
+                # Requests that came together are all decoded and then submitted in a row, which
+                # wakes the model's thread once and not for each.
+                await asyncio.sleep(0)
+            responses = ticket.single(call, exchange.headers)
             departures = self._watch(ticket, exchange)
             try:
                 response = await responses.result()
@@ -161,7 +167,7 @@ class HttpApp:
             if len(bodies) > 1:
                 raise InternalError("the model sent more than 1 response: use generate_stream")
 
-        with self._inference.admit() as ticket:
+        with Ticket(self._inference) as ticket:
             call = await self._generate_call(exchange, name, version)
             await self._generate(ticket, exchange, call, keep)
         if not bodies:
@@ -173,7 +179,7 @@ class HttpApp:
 
         async def produce() -> None:
             try:
-                with self._inference.admit() as ticket:
+                with Ticket(self._inference) as ticket:
                     call = await self._generate_call(exchange, name, version)
                     await self._generate(ticket, exchange, call, backlog.put)
             except Exception as error:
@@ -189,7 +195,11 @@ class HttpApp:
 
     async def _generate_call(self, exchange: Exchange, name: str, version: str) -> Call:
         body = await exchange.body()
-        call = messages.decode_generate(name, version, body, self._declared_inputs(name, version))
+        arguments = name, version, body, self._declared_inputs(name, version)
+        if len(body) > _MAX_INLINE_JSON:
+            call = await asyncio.to_thread(messages.decode_generate, *arguments)
+        else:
+            call = messages.decode_generate(*arguments)
         self._rules.forward(exchange.headers, call)
         return call
 
@@ -200,7 +210,7 @@ class HttpApp:
         call: Call,
         deliver: Callable[[bytes], Awaitable[None]],
     ) -> None:
-        responses = ticket.submit(call, exchange.headers, streams=True)
+        responses = ticket.stream(call, exchange.headers)
         departures = self._watch(ticket, exchange)
         try:
             async for response in responses:
@@ -212,11 +222,12 @@ class HttpApp:
             departures.remove(ticket)
 
     def _declared_inputs(self, name: str, version: str) -> Any:
-        return self._inference.find(name, version)[0].metadata()["inputs"]
+        return model_of(self._inference.server, name, version).metadata()["inputs"]
 
     def _watch(self, ticket: Ticket, exchange: Exchange) -> Departures:
         loop = asyncio.get_running_loop()
-        departures = self._departures.get(loop) or self._departures.setdefault(loop, Departures())
+        if (departures := self._departures) is None or departures.loop is not loop:
+            departures = self._departures = Departures(loop)
         departures.add(ticket, exchange)
         return departures
 

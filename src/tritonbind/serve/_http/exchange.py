@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, MutableMapping, Sequence
 from typing import Any, TypeAlias
 
-from ... import CancelledError, InvalidArgumentError
+from ... import CancelledError
 from .._protocol import compression, json
 from .._protocol.errors import TOO_LARGE, Refusal, report
 from .._protocol.headers import Headers
@@ -20,7 +20,7 @@ Header: TypeAlias = tuple[bytes, bytes]
 
 JSON: list[Header] = [(b"content-type", b"application/json")]
 _CLIENT_LEFT = "the client has left"
-_WATCH_AFTER_SECONDS = 0.02
+_LOOK_SECONDS = 0.05
 # zlib releases the GIL, so a larger body is worth the trip to a thread.
 _MAX_INLINE_COMPRESSION = 1 << 15
 
@@ -36,17 +36,10 @@ class Exchange:
         self.send = send
         self._limit = limit
 
-    def size_header(self, name: bytes) -> int | None:
-        if (value := self.headers.get(name)) is None:
-            return None
-        if not value.isdigit() or len(value) > 20:
-            raise InvalidArgumentError(f"the header {name.decode().title()} is not a size")
-        return int(value)
-
     async def chunks(self) -> list[bytes]:
         """The body, decompressed, in the pieces that it came in."""
         chunks: list[bytes] = []
-        size, declared = 0, self.size_header(b"content-length") or 0
+        size, declared = 0, int(self.headers.get(b"content-length", 0))
         while size <= self._limit >= declared:
             message = await self.receive()
             if message["type"] == "http.disconnect":
@@ -97,26 +90,26 @@ class Departures:
     """Cancels the requests of one event loop whose clients have left.
 
     ASGI tells only a task that waits for the news, and a task costs as much as a small inference.
-    So one timer looks now and then, and gives a task to each request that it finds.
+    So one timer looks now and then, and gives a task to each request that it finds twice.
     """
 
-    def __init__(self) -> None:
-        self._unwatched: dict[Ticket, Exchange] = {}
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self._unseen: dict[Ticket, Exchange] = {}
+        self._seen_once: dict[Ticket, Exchange] = {}
         self._watchers: dict[Ticket, asyncio.Task[None]] = {}
-        self._is_armed = False
+        self._timer: asyncio.TimerHandle | None = None
 
     def add(self, ticket: Ticket, exchange: Exchange) -> None:
-        self._unwatched[ticket] = exchange
-        if not self._is_armed:
-            self._is_armed = True
-            asyncio.get_running_loop().call_later(_WATCH_AFTER_SECONDS, self._watch)
+        self._unseen[ticket] = exchange
+        self._timer = self._timer or self.loop.call_later(_LOOK_SECONDS, self._look)
 
     def remove(self, ticket: Ticket) -> None:
-        if self._unwatched.pop(ticket, None) is None:
+        if not self._unseen.pop(ticket, None) and not self._seen_once.pop(ticket, None):
             self._watchers.pop(ticket).cancel()
 
-    def _watch(self) -> None:
-        for ticket, exchange in self._unwatched.items():
-            self._watchers[ticket] = asyncio.create_task(exchange.cancel_on_disconnect(ticket))
-        self._unwatched.clear()
-        self._is_armed = False
+    def _look(self) -> None:
+        for ticket, exchange in self._seen_once.items():
+            self._watchers[ticket] = self.loop.create_task(exchange.cancel_on_disconnect(ticket))
+        self._seen_once, self._unseen = self._unseen, {}
+        self._timer = self.loop.call_later(_LOOK_SECONDS, self._look) if self._seen_once else None

@@ -16,6 +16,32 @@ MAX_HEADER_SIZE = 1 << 20
 _MIN_PROGRESS = 1 << 12
 
 
+class _WholeAnswers:
+    """A transport that sends the head of a success with its body, which our apps send at once.
+
+    uvicorn writes the two apart, and the second packet is a tenth of a small request's cost.
+    """
+
+    __slots__ = ("_head", "_transport", "is_closing")
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head = b""
+        self.is_closing = transport.is_closing
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if head := self._head:
+            self._head = b""
+            self._transport.writelines((head, data))
+        elif data.startswith(b"HTTP/1.1 200"):
+            self._head = data
+        else:
+            self._transport.write(data)
+
+
 class _Connection(HttpToolsProtocol):
     """uvicorn buffers headers of any size, and times out only between a response and a request."""
 
@@ -24,21 +50,29 @@ class _Connection(HttpToolsProtocol):
     _body_size = 0
     _last_progress: tuple[object, float] = (None, 0.0)
 
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(cast(asyncio.Transport, _WholeAnswers(transport)))
+
     def data_received(self, data: bytes) -> None:
         self._header_size += len(data)
+        cycle = self.cycle
         super().data_received(data)
-        if self._header_size > MAX_HEADER_SIZE:
+        if self.cycle is not cycle:
+            self._header_size = 0
+            self._requests += 1
+        elif self._header_size > MAX_HEADER_SIZE:
             self.send_400_response(f"The headers are larger than {MAX_HEADER_SIZE} bytes.")
-
-    def on_headers_complete(self) -> None:
-        self._header_size = 0
-        self._requests += 1
-        super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         self._header_size = 0
         self._body_size += len(body)
         super().on_body(body)
+
+    def on_response_complete(self) -> None:
+        if self.pipeline:
+            super().on_response_complete()
+        else:
+            self.flow.resume_reading()  # Without uvicorn's timer, since `close_if_idle` is enough.
 
     def close_if_idle(self, now: float, timeout: float) -> None:
         cycle, unsent = self.cycle, self.transport.get_write_buffer_size()
@@ -69,7 +103,6 @@ class HttpListener:
             server_header=False,
             date_header=False,
             access_log=False,
-            timeout_keep_alive=cast(int, idle_timeout),
         )
         config.load()
         config.ssl = tls
@@ -80,7 +113,6 @@ class HttpListener:
         self._sweeping = asyncio.create_task(self._close_idle_connections())
 
     async def stop(self) -> None:
-        """Stop accepting, and wait for the requests in flight."""
         self._server.should_exit = True
         await asyncio.shield(self._serving)
         self._sweeping.cancel()

@@ -24,6 +24,9 @@ InferResponse = message_class("ModelInferResponse")
 StreamResponse = message_class("ModelStreamInferResponse")
 
 _WANTS_END_MARKER = "triton_enable_empty_final_response"
+_IS_FINAL = "triton_final_response"
+_RAW_OUTPUT = InferResponse.DESCRIPTOR.fields_by_name["raw_output_contents"].number
+_INFER_RESPONSE = StreamResponse.DESCRIPTOR.fields_by_name["infer_response"].number
 _PARAMETER_FIELDS = {
     bool: "bool_param",
     int: "int64_param",
@@ -106,16 +109,15 @@ def _typed_contents(each: Any) -> Tensor:
 
 
 def encode_infer(response: InferenceResponse) -> bytes:
-    message = InferResponse()
-    _fill(message, response)
-    data: bytes = message.SerializeToString()
-    return data
+    return b"".join(_pieces(InferResponse(), response))
 
 
 def encode_streamed(response: InferenceResponse, is_final: bool) -> bytes:
-    message = StreamResponse()
-    _fill(message.infer_response, response)
-    return _flagged(message, is_final)
+    message = InferResponse()
+    message.parameters[_IS_FINAL].bool_param = is_final
+    pieces = _pieces(message, response)
+    size = sum(len(each) if isinstance(each, bytes) else each.size for each in pieces)
+    return b"".join([_field_start(_INFER_RESPONSE, size), *pieces])
 
 
 def encode_outputless(request: Any, is_final: bool, error: str = "") -> bytes:
@@ -124,22 +126,30 @@ def encode_outputless(request: Any, is_final: bool, error: str = "") -> bytes:
     message.infer_response.id = request.id
     message.infer_response.model_name = request.model_name
     message.infer_response.model_version = request.model_version
-    return _flagged(message, is_final)
-
-
-def _flagged(message: Any, is_final: bool) -> bytes:
-    message.infer_response.parameters["triton_final_response"].bool_param = is_final
+    message.infer_response.parameters[_IS_FINAL].bool_param = is_final
     data: bytes = message.SerializeToString()
     return data
 
 
-def _fill(message: Any, response: InferenceResponse) -> None:
+def _pieces(message: Any, response: InferenceResponse) -> list[bytes | Tensor]:
+    """The serialised response. Tensors go round protobuf, which would copy each three times."""
     message.model_name = response.model.name
     message.model_version = str(response.model.version)
     if response.request_id:
         message.id = response.request_id
     for name, value in response.parameters.items():
         setattr(message.parameters[name], _PARAMETER_FIELDS[type(value)], value)
+    contents: list[bytes | Tensor] = []
     for name, tensor in outputs_of(response).items():
         message.outputs.add(name=name, datatype=TYPE_NAMES[tensor.data_type], shape=tensor.shape)
-        message.raw_output_contents.append(bytes(buffer_of(tensor)))
+        contents += _field_start(_RAW_OUTPUT, tensor.size), buffer_of(tensor)
+    return [message.SerializeToString(), *contents]
+
+
+def _field_start(number: int, size: int) -> bytes:
+    """The tag and the length that come before `size` bytes, for a field number below 16."""
+    start = [number << 3 | 2]
+    while size > 0x7F:
+        start.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*start, size])

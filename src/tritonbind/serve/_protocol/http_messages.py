@@ -21,6 +21,7 @@ from .calls import (
 )
 
 _ALIGNMENT = 16
+_NO_DATA = memoryview(b"")
 _BAD_DATA = (InvalidArgumentError, ValueError, OverflowError)
 
 
@@ -51,8 +52,13 @@ _decode_object = json.Decoder(dict[str, Any])
 BinaryOutputs = bool | dict[str, bool]
 
 
-def split_body(chunks: list[bytes], json_size: int) -> tuple[bytes, memoryview]:
+def split_body(chunks: list[bytes], size_header: bytes | None) -> tuple[bytes, memoryview]:
     """The JSON of a body, and the binary data after it, which begins on an aligned address."""
+    if size_header is None:
+        return b"".join(chunks), _NO_DATA
+    if not size_header.isdigit() or len(size_header) > 20:
+        raise InvalidArgumentError("the header Inference-Header-Content-Length is not a size")
+    json_size = int(size_header)
     padding = -json_size % _ALIGNMENT
     body = b"".join([bytes(padding), *chunks])
     end = padding + json_size
@@ -65,15 +71,13 @@ def split_body(chunks: list[bytes], json_size: int) -> tuple[bytes, memoryview]:
 
 
 def decode_infer(
-    name: str, version: str, text: bytes, binary: memoryview | bytes = b""
+    name: str, version: str, text: bytes, binary: memoryview
 ) -> tuple[Call, BinaryOutputs]:
     request = _decode_request(text)
     call = Call(name, version, request.id)
     offset = 0
     for each in request.inputs:
         data: Any
-        if each.parameters:
-            refuse_shared_memory(each.parameters)
         if each.parameters and "binary_data_size" in each.parameters:
             size = parameter(each.parameters, "binary_data_size", 0)
             if each.data is not None:
@@ -107,6 +111,7 @@ def decode_infer(
 
 
 def _inline_data(each: _Input) -> bytes | Tensor:
+    refuse_shared_memory(each.parameters or {})
     try:
         if each.data is None:
             raise ValueError("it has neither data nor a binary_data_size")

@@ -16,7 +16,8 @@ _Message = TypeVar("_Message")
 
 # Each costs the parser about 25 times its text.
 MAX_CONTAINERS = 1 << 21
-_INTEGER_CODES = {
+_FLOAT_TYPES = (DataType.FP16, DataType.BF16, DataType.FP32, DataType.FP64)
+_CODES = {
     DataType.UINT8: "B",
     DataType.UINT16: "H",
     DataType.UINT32: "I",
@@ -25,8 +26,10 @@ _INTEGER_CODES = {
     DataType.INT16: "h",
     DataType.INT32: "i",
     DataType.INT64: "q",
+    DataType.FP16: "e",
+    DataType.FP32: "f",
+    DataType.FP64: "d",
 }
-_CODES = {**_INTEGER_CODES, DataType.FP16: "e", DataType.FP32: "f", DataType.FP64: "d"}
 
 encode = msgspec.json.Encoder().encode
 
@@ -74,8 +77,11 @@ def packed(elements: list[Any], data_type: DataType) -> bytes | Tensor:
             return struct.pack(f"<{len(elements)}{code}", *elements)
         except (struct.error, OverflowError):
             pass  # The general conversion knows more spellings, and names the element at fault.
-    if data_type not in _INTEGER_CODES and data_type not in (DataType.BOOL, DataType.BYTES):
+    kinds = set(map(type, elements))
+    if int in kinds and data_type in _FLOAT_TYPES:
         elements = [float(each) if type(each) is int else each for each in elements]
+    if kinds <= ({str} if data_type is DataType.BYTES else {bool, int, float}):
+        return Tensor.from_object(elements, data_type)
     return to_tensor(elements, data_type)
 
 

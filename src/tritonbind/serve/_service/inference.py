@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer
 
 STOPPING = "the server is stopping"
-_DECOUPLED = int(ModelTxnPropertyFlag.DECOUPLED)
 _MAX_MODELS_KEPT = 4096
 # Enough to keep a model busy. The bound in bytes is the `Backlog` that they go to.
 _MAX_BUFFERED = 16
@@ -36,37 +35,17 @@ class Inference:
         self.max_requests = max_requests
         self.tracer = tracer
         self.tickets: set[Ticket] = set()
-        self._models: dict[tuple[str, str], Model] = {}
-
-    def admit(self) -> Ticket:
-        """A place for one request, to use in `with`."""
-        if len(self.tickets) >= self.max_requests:
-            raise UnavailableError(
-                f"the limit of {self.max_requests} requests in flight is reached"
-            )
-        return Ticket(self)
+        # Those that were last seen to send one response, by name and version. Asking Triton for
+        # each request would pass the GIL to a Python model and back.
+        self.plain_models: dict[tuple[str, str], Model] = {}
 
     def cancel_all(self) -> None:
         for ticket in list(self.tickets):
             ticket.cancel(UnavailableError(STOPPING))
 
-    def find(self, name: str, version: str) -> tuple[Model, bool]:
-        """A loaded model, and whether it is decoupled. Kept, since it caches its signature."""
-        if (model := self._models.get((name, version))) is not None:
-            try:
-                return model, int(model.transaction_properties()) & _DECOUPLED != 0
-            except TritonError:
-                # It was unloaded, or belongs to an earlier run of the server.
-                self._models.pop((name, version), None)
-        model = model_of(self.server, name, version)
-        is_decoupled = ModelTxnPropertyFlag.DECOUPLED in model.transaction_properties()
-        if len(self._models) < _MAX_MODELS_KEPT:
-            self._models[name, version] = model
-        return model, is_decoupled
-
 
 class Ticket:
-    """One request in flight. Leaving `with` cancels it if it has not ended."""
+    """The place of one request in flight. Leaving `with` cancels it if it has not ended."""
 
     __slots__ = ("_cause", "_inference", "_responses", "_span", "is_decoupled")
 
@@ -78,7 +57,10 @@ class Ticket:
         self.is_decoupled = False
 
     def __enter__(self) -> Ticket:
-        self._inference.tickets.add(self)
+        tickets, limit = self._inference.tickets, self._inference.max_requests
+        if len(tickets) >= limit:
+            raise UnavailableError(f"the limit of {limit} requests in flight is reached")
+        tickets.add(self)
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
@@ -95,25 +77,51 @@ class Ticket:
 
     def cancel(self, cause: Exception) -> None:
         """End the wait for responses. The `with` block then raises `cause`."""
+        self._cause = cause
         if self._responses is not None:
-            self._cause = cause
             self._responses.close()
 
-    def submit(self, call: Call, headers: Headers, *, streams: bool) -> AsyncResponseIterator:
-        model, self.is_decoupled = self._inference.find(call.model_name, call.model_version)
+    def single(self, call: Call, headers: Headers) -> AsyncResponseIterator:
+        """Submit to a model that is not decoupled, to await the `result()`."""
+        known, key = self._inference.plain_models, (call.model_name, call.model_version)
+        if (model := known.get(key)) is not None:
+            try:
+                return self._submit(model, call, headers)
+            except TritonError:
+                if _is_loaded(model):
+                    raise
+                known.pop(key, None)  # The server may have been started anew.
+        model = self._find(call)
         if self.is_decoupled:
-            if not streams:
-                raise UnsupportedError(
-                    f"model {model.name!r} has the decoupled transaction policy: "
-                    "use generate_stream or a gRPC stream"
-                )
+            raise UnsupportedError(
+                f"model {model.name!r} has the decoupled transaction policy: "
+                "use generate_stream or a gRPC stream"
+            )
+        if len(known) < _MAX_MODELS_KEPT:
+            known[key] = model
+        return self._submit(model, call, headers)
+
+    def stream(self, call: Call, headers: Headers) -> AsyncResponseIterator:
+        """Submit to any model."""
+        model = self._find(call)
+        if self.is_decoupled:
             call.options["max_buffered"] = _MAX_BUFFERED
+        return self._submit(model, call, headers)
+
+    def _find(self, call: Call) -> Model:
+        model = model_of(self._inference.server, call.model_name, call.model_version)
+        self.is_decoupled = ModelTxnPropertyFlag.DECOUPLED in model.transaction_properties()
+        return model
+
+    def _submit(self, model: Model, call: Call, headers: Headers) -> AsyncResponseIterator:
+        if self._cause is not None:
+            raise self._cause
         if (tracer := self._inference.tracer) is None:
             self._responses = _submit(model, call)
         else:
             from .tracing import start_span, tracing
 
-            self._span = start_span(tracer, headers)
+            self._span = self._span or start_span(tracer, headers)
             with tracing(self._span, tracer, call):
                 self._responses = _submit(model, call)
         return self._responses
@@ -130,6 +138,14 @@ def model_of(server: Server, name: str, version: str) -> Model:
     if not (version.isascii() and version.isdigit() and len(version) < 19):
         raise InvalidArgumentError(f"the model version {version!r} is not a whole number")
     return server.model(name, int(version))
+
+
+def _is_loaded(model: Model) -> bool:
+    try:
+        model.transaction_properties()
+    except TritonError:
+        return False
+    return True
 
 
 def _submit(model: Model, call: Call) -> AsyncResponseIterator:
