@@ -8,9 +8,10 @@ import socket
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 import tritonclient.grpc
 import tritonclient.http
-from tritonclient.utils import np_to_triton_dtype
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 FREE_PORTS = {"http_port": 0, "grpc_port": 0, "metrics_port": 0}
 MODULES = {"http": tritonclient.http, "grpc": tritonclient.grpc}
@@ -65,6 +66,17 @@ def json_request(data=(0.5, -2, 7), datatype="FP32", shape=None, **members):
     shape = [len(data)] if shape is None else shape
     first = {"name": "INPUT0", "datatype": datatype, "shape": shape, "data": data}
     return {"inputs": [first], **members}
+
+
+def infer(target, model="identity", headers=None, **members):
+    return ask(target, f"/v2/models/{model}/infer", json_request(**members), headers)
+
+
+def failure(call, *arguments, **options):
+    """The status and the message of what a tritonclient method raises."""
+    with pytest.raises(InferenceServerException) as caught:
+        call(*arguments, **options)
+    return caught.value.status().removeprefix("StatusCode."), caught.value.message()
 
 
 def is_listening(port):

@@ -1,3 +1,5 @@
+import contextlib
+
 import pytest
 
 from tests.serve.clients import FREE_PORTS, connect
@@ -15,6 +17,13 @@ def server(model_repository, backend_directory):
 def endpoints(server):
     with Endpoints(server, **FREE_PORTS) as endpoints:
         yield endpoints
+
+
+@pytest.fixture
+def serving(server):
+    """Starts further endpoints for the server, with the given keywords."""
+    with contextlib.ExitStack() as stack:
+        yield lambda **options: stack.enter_context(Endpoints(server, **FREE_PORTS | options))
 
 
 @pytest.fixture(params=["http", "grpc"])

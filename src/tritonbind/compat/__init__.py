@@ -31,6 +31,7 @@ def install() -> None:
         sys.path.insert(0, _FOLDER)
     frontend.link_on_import()
     # Imported before there was a `tritonserver`, that package silently left out its classes.
-    if (package := sys.modules.get("tritonfrontend")) and not hasattr(package, "KServeHttp"):
+    package = sys.modules.get("tritonfrontend")
+    if hasattr(package, "_api") and not hasattr(package, "KServeHttp"):
         for name in ("tritonfrontend._api", "tritonfrontend"):
             importlib.reload(sys.modules[name])

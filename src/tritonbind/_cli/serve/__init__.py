@@ -83,12 +83,13 @@ async def _serve(endpoints: Endpoints, flags: Flags) -> None:
     try:
         watching = await _watch(server, flags)
         endpoints.start()
-        # What exists now lives until the exit, and each full collection would pause every request.
-        gc.freeze()
+        if flags.mode == "none" and not flags.reloads:
+            # The models live until the exit, and each full collection would pause every request.
+            gc.freeze()
         _say(_summary(endpoints))
         await first_signal
-        _say("Stopping. A second signal cancels the requests in flight.")
         endpoints.drain()
+        _say("Stopping. A second signal cancels the requests in flight.")
         await asyncio.wait([second_signal], timeout=flags.given.get("drain-delay-secs", 0))
         stopping = asyncio.create_task(asyncio.to_thread(endpoints.stop))
         await _either(stopping, second_signal)

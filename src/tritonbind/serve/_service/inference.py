@@ -47,13 +47,14 @@ class Inference:
 class Ticket:
     """The place of one request in flight. Leaving `with` cancels it if it has not ended."""
 
-    __slots__ = ("_cause", "_inference", "_responses", "_span", "is_decoupled")
+    __slots__ = ("_cause", "_inference", "_model_key", "_responses", "_span", "is_decoupled")
 
     def __init__(self, inference: Inference) -> None:
         self._inference = inference
         self._responses: AsyncResponseIterator | None = None
         self._span: Span | None = None
         self._cause: Exception | None = None
+        self._model_key = "", ""
         self.is_decoupled = False
 
     def __enter__(self) -> Ticket:
@@ -67,6 +68,8 @@ class Ticket:
         self._inference.tickets.discard(self)
         if self._responses is not None:
             self._responses.close()
+        if error is not None:
+            self._inference.plain_models.pop(self._model_key, None)  # A reload may have changed it.
         if self._span is not None:
             from .tracing import end_span
 
@@ -83,14 +86,14 @@ class Ticket:
 
     def single(self, call: Call, headers: Headers) -> AsyncResponseIterator:
         """Submit to a model that is not decoupled, to await the `result()`."""
-        known, key = self._inference.plain_models, (call.model_name, call.model_version)
+        known = self._inference.plain_models
+        key = self._model_key = call.model_name, call.model_version
         if (model := known.get(key)) is not None:
             try:
                 return self._submit(model, call, headers)
             except TritonError:
-                if _is_loaded(model):
+                if _is_loaded(model):  # If not, it may belong to an earlier run of the server.
                     raise
-                known.pop(key, None)  # The server may have been started anew.
         model = self._find(call)
         if self.is_decoupled:
             raise UnsupportedError(

@@ -1,0 +1,130 @@
+import contextlib
+import gzip
+import json
+import socket
+import uuid
+
+import numpy as np
+import pytest
+
+from tests.serve.clients import (
+    PATIENCE,
+    ask,
+    begin,
+    connect,
+    failure,
+    finish,
+    infer,
+    inputs,
+    json_request,
+)
+from tests.support import wait_for_event, wait_until
+from tritonbind.serve import Endpoints, http_app
+
+INFER = "/v2/models/identity/infer"
+HEAD = f"POST {INFER} HTTP/1.1\r\nHost: localhost\r\n".encode()
+
+
+def raw(endpoints, data):
+    connection = socket.create_connection(("127.0.0.1", endpoints.http_port), PATIENCE)
+    connection.sendall(data)
+    return connection
+
+
+def until_closed(connection):
+    with connection, contextlib.suppress(ConnectionResetError):
+        return connection.makefile("rb").read()
+    return b""
+
+
+def test_a_body_of_over_64_mib_is_refused_before_it_is_sent(endpoints):
+    reply = ask(endpoints, INFER, b"", {"Content-Length": (64 << 20) + 1})
+    assert (reply.status, "67108864 bytes" in reply.error) == (413, True)
+
+
+def test_a_body_at_the_limit_and_past_it(serving):
+    endpoints = serving(max_body_size=1000)
+    body = json.dumps(json_request()).encode().ljust(1000)
+    zipped = {"Content-Encoding": "gzip"}
+    assert ask(endpoints, INFER, body).status == 200
+    assert ask(endpoints, INFER, body + b" ").status == 413
+    assert ask(endpoints, INFER, gzip.compress(body), zipped).status == 200
+    assert ask(endpoints, INFER, gzip.compress(body + b" "), zipped).status == 413
+    endless = HEAD + b"Transfer-Encoding: chunked\r\n\r\n" + b"258\r\n%600b\r\n" % b"" * 2
+    with raw(endpoints, endless) as connection:
+        assert connection.recv(12) == b"HTTP/1.1 413"
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_a_grpc_message_past_the_limit(serving, compression):
+    with connect(serving(max_body_size=1000), "grpc") as client:
+        large = inputs("grpc", np.zeros(300, np.float32))
+        status, _ = failure(client.infer, "identity", large, compression_algorithm=compression)
+        assert status == "RESOURCE_EXHAUSTED"
+        assert client.infer("identity", inputs("grpc"), compression_algorithm=compression)
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"[" * 40 + b"]" * 40, "nested more than 32"),
+        (b"[" * 100_000 + b"]" * 100_000, "nested too deeply"),
+        (b"[NaN," + b"[" * 100_000 + b"]" * 100_001, "nested too deeply"),
+        (b"[" + b"[]," * (1 << 21) + b"[]]", "arrays and objects"),
+        (b"[" + b"9" * 100_000 + b"]", "not valid"),
+    ],
+    ids=["deep", "deeper", "deeper with NaN", "wide", "long number"],
+)
+def test_json_that_is_costly_to_parse(endpoints, data, cause):
+    body = json.dumps(json_request("DATA", shape=[1])).encode().replace(b'"DATA"', data)
+    assert cause in ask(endpoints, INFER, body).error
+
+
+def test_headers_without_end(endpoints):
+    with raw(endpoints, HEAD + b"X-Long: ") as connection, pytest.raises(ConnectionError):
+        for _ in range(64):
+            connection.sendall(b"a" * (1 << 20))
+    assert infer(endpoints).status == 200
+
+
+def test_pipelined_requests_are_answered_in_order(endpoints):
+    get = b"GET /v2/models/%b HTTP/1.1\r\nHost: localhost\r\n%b\r\n"
+    requests = get % (b"echo", b"") + get % (b"no", b"") + get % (b"pair", b"Connection: close\r\n")
+    _, *answers = until_closed(raw(endpoints, requests)).split(b"HTTP/1.1 ")
+    assert [each[:3] for each in answers] == [b"200", b"404", b"200"]
+    assert b'"pair"' in answers[2]
+
+
+def test_idle_connections_are_closed_but_not_those_that_wait_for_us(serving, gate):
+    endpoints = serving(idle_timeout=0.3)
+    waiting = begin(endpoints.http_port, INFER, json_request(parameters={"gate": gate.name}))
+    stalled = [
+        raw(endpoints, b""),
+        raw(endpoints, HEAD),
+        raw(endpoints, HEAD + b"Content-Length: 9\r\n\r\n{"),
+        raw(endpoints, b"GET /v2/health/live HTTP/1.1\r\n\r\n"),
+    ]
+    assert [until_closed(each)[:12] for each in stalled] == [b"", b"", b"", b"HTTP/1.1 200"]
+    gate.open()
+    assert finish(waiting).status == 200
+
+
+def test_requests_past_the_limit_are_refused_while_probes_pass(serving, gate):
+    endpoints, name = serving(max_requests=1), uuid.uuid4().hex
+    body = json_request(id=name, parameters={"gate": gate.name})
+    held = begin(endpoints.http_port, INFER, body)
+    wait_for_event("started", "identity", name)
+    for protocol, status in [("http", "503"), ("grpc", "UNAVAILABLE")]:
+        with connect(endpoints, protocol) as client:
+            refusal = failure(client.infer, "echo", inputs(protocol))
+            assert refusal == (status, "the limit of 1 requests in flight is reached")
+            assert client.is_server_ready()
+    held.close()
+    wait_until(lambda: infer(endpoints).status == 200)
+
+
+@pytest.mark.parametrize("make", [Endpoints, http_app])
+@pytest.mark.parametrize("limit", ["max_body_size", "max_requests"])
+def test_a_limit_must_be_positive(server, make, limit):
+    with pytest.raises(ValueError, match=limit):
+        make(server, **{limit: 0})

@@ -1,0 +1,133 @@
+"""Clients that leave, pass their deadlines, or read slowly."""
+
+import contextlib
+import time
+import uuid
+
+import grpc
+import numpy as np
+import pytest
+from tritonclient.grpc import service_pb2, service_pb2_grpc
+
+from tests.serve.clients import (
+    Stream,
+    X,
+    ask,
+    begin,
+    connect,
+    failure,
+    infer,
+    inputs,
+    json_request,
+)
+from tests.support import event_count, wait_for_event, wait_until
+from tritonbind.serve._service import backlog
+
+
+@pytest.fixture
+def name():
+    return uuid.uuid4().hex
+
+
+@pytest.mark.parametrize(
+    ("model", "action"),
+    [("identity", "infer"), ("identity", "generate"), ("stream", "generate_stream")],
+)
+def test_an_http_client_that_leaves_cancels(endpoints, gate, name, model, action):
+    members = {"id": name, "parameters": {"gate": gate.name}}
+    body = json_request(**members) if action == "infer" else {"INPUT0": 1, **members}
+    with contextlib.closing(begin(endpoints.http_port, f"/v2/models/{model}/{action}", body)):
+        wait_for_event("started", model, name)
+    wait_for_event("cancelled", model, name)
+
+
+def test_events_arrive_one_by_one_until_the_client_leaves(endpoints, gate, name):
+    body = {"INPUT0": 1, "id": name, "gate": gate.name}
+    connection = begin(endpoints.http_port, "/v2/models/stream/generate_stream", body)
+    gate.open(1)
+    with contextlib.closing(connection), connection.getresponse() as response:
+        assert b'"INDEX":0' in response.readline()
+    wait_for_event("cancelled", "stream", name)
+
+
+def test_a_grpc_deadline_cancels(endpoints, gate, name):
+    options = {"request_id": name, "parameters": {"gate": gate.name}, "client_timeout": 0.5}
+    with connect(endpoints, "grpc") as client:
+        assert client.is_server_live()
+        assert (
+            failure(client.infer, "identity", inputs("grpc"), **options)[0] == "DEADLINE_EXCEEDED"
+        )
+    wait_for_event("cancelled", "identity", name)
+
+
+def test_leaving_a_grpc_stream_cancels_its_requests(endpoints, gate, name):
+    with Stream(endpoints) as stream:
+        for model in ("stream", "identity"):
+            stream.send(model, request_id=name, parameters={"gate": gate.name})
+            wait_for_event("started", model, name)
+    for model in ("stream", "identity"):
+        wait_for_event("cancelled", model, name)
+
+
+def test_a_sequence_keeps_its_order_in_a_stream(endpoints):
+    with Stream(endpoints) as stream:
+        for n in range(100):
+            place = {"sequence_start": n == 0, "sequence_end": n == 99}
+            stream.send("sequence", np.full((1, 1), n, np.float32), sequence_id=5, **place)
+        assert [each.as_numpy("OUTPUT0").item() for each in stream.take(100)] == list(range(100))
+
+
+def test_a_stream_can_ask_to_end_at_an_error(endpoints):
+    with Stream(endpoints, headers={"triton_grpc_error": "true"}) as stream:
+        stream.send("identity")
+        stream.send("error")
+        assert stream.take().as_numpy("OUTPUT0").tolist() == X.tolist()
+        assert stream.take().status() == "StatusCode.INTERNAL"
+
+
+def test_generate_wants_one_response(endpoints):
+    for count, cause in [(0, "no response"), (2, "more than 1")]:
+        reply = ask(endpoints, "/v2/models/stream/generate", {"INPUT0": 1, "responses": count})
+        assert (reply.status, cause in reply.error) == (500, True)
+
+
+@contextlib.contextmanager
+def long_stream(endpoints, protocol, name, count):
+    """Asks for `count` responses of about 64 KiB, and gives an iterator that has read none."""
+    if protocol == "http":
+        body = {"INPUT0": [0.5] * (1 << 14), "id": name, "responses": count}
+        connection = begin(endpoints.http_port, "/v2/models/stream/generate_stream", body)
+        with contextlib.closing(connection), connection.getresponse() as response:
+            yield (line for line in response if line.strip())
+        return
+    request = service_pb2.ModelInferRequest(
+        model_name="stream",
+        id=name,
+        parameters={"responses": {"int64_param": count}},
+        inputs=[{"name": "INPUT0", "datatype": "FP32", "shape": [1 << 14]}],
+        raw_input_contents=[bytes(1 << 16)],
+    )
+    with grpc.insecure_channel(f"127.0.0.1:{endpoints.grpc_port}") as channel:
+        yield service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelStreamInfer(iter([request]))
+
+
+def test_a_client_that_pauses_loses_nothing(endpoints, protocol, name, monkeypatch):
+    monkeypatch.setattr(backlog, "MAX_BYTES", 1 << 17)
+    with long_stream(endpoints, protocol, name, 150) as responses:
+        time.sleep(0.3)
+        assert infer(endpoints).status == 200
+        assert sum(1 for _ in responses) == 150
+
+
+def test_a_client_that_stops_reading_is_given_up(endpoints, protocol, name, monkeypatch):
+    monkeypatch.setattr(backlog, "MAX_BYTES", 1 << 17)
+    monkeypatch.setattr(backlog, "PATIENCE_SECONDS", 0.2)
+    received = []
+    with long_stream(endpoints, protocol, name, 10**6) as responses:
+        wait_until(lambda: event_count("cancelled", "stream", name), 30)
+        try:
+            received.extend(responses)
+        except grpc.RpcError as error:
+            received.append(error.details().encode())
+    assert b"did not read" in received[-1]
+    assert len(received) < 500
