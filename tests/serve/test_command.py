@@ -1,8 +1,10 @@
 """`tritonbind serve`: flags, signals, polling and reloading."""
 
+import http.server
 import shutil
 import signal
 import socket
+import threading
 
 import pytest
 
@@ -137,6 +139,26 @@ def test_a_second_signal_cancels(tmp_path):
         assert program.terminate() == 0
         assert finish(held).status == 503
         assert program.output.endswith("finalized\n")
+
+
+def test_trace_flags_export_the_callers_trace(tmp_path):
+    bodies = []
+
+    class Collector(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            bodies.append(self.rfile.read(int(self.headers["content-length"])))
+            self.send_response(200)
+            self.end_headers()
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Collector) as collector:
+        threading.Thread(target=collector.handle_request, daemon=True).start()
+        url = f"opentelemetry,url=http://127.0.0.1:{collector.server_port}/v1/traces"
+        flags = [f"--trace-config={each}" for each in ("mode=opentelemetry", "level=TIMESTAMPS", url)]
+        models = write_repository(tmp_path, "identity")
+        with own_program(models, *flags, env={"no_proxy": "*"}) as program:
+            infer(program, headers={"traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01"})
+            assert program.terminate() == 0
+    assert b"\xab" * 16 in bodies[0]
 
 
 def test_poll_mode_polls(tmp_path):

@@ -4,8 +4,10 @@ import json
 import socket
 import uuid
 
+import grpc
 import numpy as np
 import pytest
+from tritonclient.grpc import service_pb2
 
 from tests.serve.clients import (
     PATIENCE,
@@ -70,7 +72,7 @@ def test_a_grpc_message_past_the_limit(serving, compression):
         (b"[" * 40 + b"]" * 40, "nested more than 32"),
         (b"[" * 100_000 + b"]" * 100_000, "nested too deeply"),
         (b"[NaN," + b"[" * 100_000 + b"]" * 100_001, "nested too deeply"),
-        (b"[" + b"[]," * (1 << 21) + b"[]]", "arrays and objects"),
+        (b"[" + b"[]," * (1 << 21) + b"[]]", "more than 4194304 values"),
         (b"[" + b"9" * 100_000 + b"]", "not valid"),
     ],
     ids=["deep", "deeper", "deeper with NaN", "wide", "long number"],
@@ -78,6 +80,19 @@ def test_a_grpc_message_past_the_limit(serving, compression):
 def test_json_that_is_costly_to_parse(endpoints, data, cause):
     body = json.dumps(json_request("DATA", shape=[1])).encode().replace(b'"DATA"', data)
     assert cause in ask(endpoints, INFER, body).error
+
+
+def test_too_many_names_or_typed_values(endpoints):
+    names = [str(number) for number in range(4097)]
+    assert infer(endpoints, outputs=[{"name": name} for name in names]).status == 413
+    typed = service_pb2.ModelInferRequest(model_name="identity_bool")
+    packed = b"\x0a\x81\x80\x80\x02" + bytes((1 << 22) + 1)
+    typed.inputs.add(name="INPUT0", datatype="BOOL").contents.MergeFromString(packed)
+    with connect(endpoints, "grpc") as client:
+        many = dict.fromkeys(names, 1)
+        assert "4096" in failure(client.infer, "echo", inputs("grpc"), parameters=many)[1]
+        with pytest.raises(grpc.RpcError, match="more than 4194304 values"):
+            client._client_stub.ModelInfer(typed)
 
 
 def test_headers_without_end(endpoints):

@@ -1,7 +1,7 @@
 """What an inference request means in KServe v2, whichever way it came."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any, TypeAlias, TypeVar
 
 from ... import (
@@ -13,12 +13,16 @@ from ... import (
     Tensor,
     UnsupportedError,
 )
+from .errors import TOO_LARGE, Refusal
 
 Scalar: TypeAlias = bool | int | float | str
 Parameters: TypeAlias = Mapping[str, Scalar]
 _Kind = TypeVar("_Kind", bool, int, str)
 
 MAX_RANK = 32
+# Decoding these takes a Python object for each, and holds the GIL.
+MAX_VALUES = 1 << 22
+MAX_NAMES = 1 << 12
 NO_SHARED_MEMORY = "shared-memory regions are not supported: send the tensors in the request"
 TYPE_NAMES = {each: each.name for each in DataType}
 
@@ -102,6 +106,14 @@ def data_type_named(datatype: str) -> DataType:
     if (data_type := _DATA_TYPES.get(datatype)) is None:
         raise ValueError(f"the datatype {datatype!r} is none of {', '.join(_DATA_TYPES)}")
     return data_type
+
+
+def require_few(*named: Sized | None) -> None:
+    """Check a request's inputs, outputs and parameters before they are walked through."""
+    for each in named:
+        if each and len(each) > MAX_NAMES:
+            problem = f"the request has more than {MAX_NAMES} inputs, outputs or parameters"
+            raise Refusal(TOO_LARGE, problem)
 
 
 def require_count(shape: Sequence[int], count: int) -> None:

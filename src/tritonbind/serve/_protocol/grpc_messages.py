@@ -8,6 +8,8 @@ from google.protobuf.message import DecodeError
 from ... import DataType, InferenceResponse, InvalidArgumentError, Tensor
 from ...config._protos import message_class
 from .calls import (
+    MAX_RANK,
+    MAX_VALUES,
     TYPE_NAMES,
     Call,
     Scalar,
@@ -17,7 +19,9 @@ from .calls import (
     parameter,
     refuse_shared_memory,
     require_count,
+    require_few,
 )
+from .errors import TOO_LARGE, Refusal
 
 InferRequest = message_class("ModelInferRequest")
 InferResponse = message_class("ModelInferResponse")
@@ -58,6 +62,7 @@ def parse(kind: Any, data: bytes) -> Any:
 
 def values_of(parameters: Mapping[str, Any]) -> dict[str, Any]:
     """A map of messages that each hold one of several types, as plain values."""
+    require_few(parameters)
     values = {}
     for name in parameters:
         if (field := parameters[name].WhichOneof("parameter_choice")) is None:
@@ -69,7 +74,11 @@ def values_of(parameters: Mapping[str, Any]) -> dict[str, Any]:
 def decode_infer(request: Any) -> tuple[Call, bool]:
     """The call, and whether a stream should pass on the empty response that ends it."""
     call = Call(request.model_name, request.model_version, request.id)
-    inputs, raw = request.inputs, request.raw_input_contents
+    inputs, outputs, raw = request.inputs, request.outputs, request.raw_input_contents
+    require_few(inputs, outputs)
+    if not raw and sum(map(_typed_count, inputs)) > MAX_VALUES:
+        problem = f"the typed contents have more than {MAX_VALUES} values: use raw_input_contents"
+        raise Refusal(TOO_LARGE, problem)
     if raw and len(raw) != len(inputs):
         for each in inputs:
             refuse_shared_memory(each.parameters)
@@ -81,8 +90,8 @@ def decode_infer(request: Any) -> tuple[Call, bool]:
             raise InvalidArgumentError(f"input {each.name!r} has both raw and typed contents")
         else:
             data = raw[index]
-        call.add_input(each.name, each.datatype, each.shape[:], data)
-    for each in request.outputs:
+        call.add_input(each.name, each.datatype, each.shape[: MAX_RANK + 1], data)
+    for each in outputs:
         call.add_output(each.name, values_of(each.parameters))
     if not request.parameters:
         return call, False
@@ -91,6 +100,10 @@ def decode_infer(request: Any) -> tuple[Call, bool]:
     parameters.pop(_WANTS_END_MARKER, None)
     call.set_parameters(parameters)
     return call, wants_end_marker
+
+
+def _typed_count(each: Any) -> int:
+    return sum(len(elements) for _, elements in each.contents.ListFields())
 
 
 def _typed_contents(each: Any) -> Tensor:

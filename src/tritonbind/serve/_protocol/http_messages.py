@@ -8,6 +8,7 @@ import msgspec
 from ... import InferenceResponse, InvalidArgumentError, Tensor, to_numpy_dtype
 from . import json
 from .calls import (
+    MAX_NAMES,
     TYPE_NAMES,
     Call,
     Scalar,
@@ -18,6 +19,7 @@ from .calls import (
     parameter,
     refuse_shared_memory,
     require_count,
+    require_few,
 )
 
 _ALIGNMENT = 16
@@ -74,6 +76,8 @@ def decode_infer(
     name: str, version: str, text: bytes, binary: memoryview
 ) -> tuple[Call, BinaryOutputs]:
     request = _decode_request(text)
+    if len(text) > MAX_NAMES:
+        require_few(request.inputs, request.outputs, request.parameters)
     call = Call(name, version, request.id)
     offset = 0
     for each in request.inputs:
@@ -171,6 +175,7 @@ def decode_generate(
     nested = members.pop("parameters", {})
     if not isinstance(nested, dict):
         raise InvalidArgumentError("'parameters' must be an object")
+    require_few(members, nested)
     call, inputs = Call(name, version), {each["name"]: each for each in declared}
     for key, value in [*members.items(), *nested.items()]:
         if key in inputs:

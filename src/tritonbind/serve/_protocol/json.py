@@ -9,13 +9,11 @@ import msgspec
 
 from ... import DataType, InvalidArgumentError, Tensor
 from ..._tensor.json import to_lists, to_tensor
-from .calls import MAX_RANK
+from .calls import MAX_RANK, MAX_VALUES
 from .errors import TOO_LARGE, Refusal
 
 _Message = TypeVar("_Message")
 
-# Each costs the parser about 25 times its text.
-MAX_CONTAINERS = 1 << 21
 _FLOAT_TYPES = (DataType.FP16, DataType.BF16, DataType.FP32, DataType.FP64)
 _CODES = {
     DataType.UINT8: "B",
@@ -42,9 +40,9 @@ class Decoder(Generic[_Message]):
         self._decode = msgspec.json.Decoder(kind).decode
 
     def __call__(self, text: bytes) -> _Message:
-        if len(text) > MAX_CONTAINERS and text.count(b"[") + text.count(b"{") > MAX_CONTAINERS:
-            problem = f"the JSON has more than {MAX_CONTAINERS} arrays and objects"
-            raise Refusal(TOO_LARGE, f"{problem}: send the data flat, or as binary")
+        if len(text) > MAX_VALUES and sum(map(text.count, b",[{")) > MAX_VALUES:
+            problem = f"the JSON has more than {MAX_VALUES} values: send the tensors as binary"
+            raise Refusal(TOO_LARGE, problem)
         try:
             try:
                 return self._decode(text)
@@ -76,13 +74,13 @@ def packed(elements: list[Any], data_type: DataType) -> bytes | Tensor:
         try:
             return struct.pack(f"<{len(elements)}{code}", *elements)
         except (struct.error, OverflowError):
-            pass  # The general conversion knows more spellings, and names the element at fault.
+            pass  # The general conversion names the element at fault.
     kinds = set(map(type, elements))
     if int in kinds and data_type in _FLOAT_TYPES:
         elements = [float(each) if type(each) is int else each for each in elements]
-    if kinds <= ({str} if data_type is DataType.BYTES else {bool, int, float}):
-        return Tensor.from_object(elements, data_type)
-    return to_tensor(elements, data_type)
+    if data_type is DataType.BYTES and kinds != {str}:
+        return to_tensor(elements, data_type)
+    return Tensor.from_object(elements, data_type)
 
 
 def elements_of(tensor: Tensor) -> bytes:
