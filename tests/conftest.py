@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from tests import support
-from tests.support.environments import HAS_NUMPY_1, core_version, has_plugins
+from tests.support.environments import HAS_NUMPY_1, HAS_NVIDIA_FRONTEND, core_version, has_plugins
 
 
 def pytest_addoption(parser):
@@ -21,6 +21,7 @@ def pytest_configure():
 def pytest_collection_modifyitems(config, items):
     runs = {"packaging": config.getoption("--packaging"), "nvidia_python_backend": HAS_NUMPY_1}
     runs["integration"] = config.getoption("--integration")
+    runs["nvidia_frontend"] = HAS_NVIDIA_FRONTEND
     runs["local_cache"] = has_plugins()
 
     def allows(marker):

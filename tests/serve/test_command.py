@@ -153,7 +153,9 @@ def test_trace_flags_export_the_callers_trace(tmp_path):
     with http.server.HTTPServer(("127.0.0.1", 0), Collector) as collector:
         threading.Thread(target=collector.handle_request, daemon=True).start()
         url = f"opentelemetry,url=http://127.0.0.1:{collector.server_port}/v1/traces"
-        flags = [f"--trace-config={each}" for each in ("mode=opentelemetry", "level=TIMESTAMPS", url)]
+        flags = [
+            f"--trace-config={each}" for each in ("mode=opentelemetry", "level=TIMESTAMPS", url)
+        ]
         models = write_repository(tmp_path, "identity")
         with own_program(models, *flags, env={"no_proxy": "*"}) as program:
             infer(program, headers={"traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01"})

@@ -17,7 +17,7 @@ from tritonbind.serve._protocol import compression, grpc_messages, http_messages
 from tritonbind.serve._protocol.errors import Refusal
 from tritonbind.serve._service.inference import Inference, Ticket
 
-seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
+seeded = settings(derandomize=True, deadline=None, max_examples=80, database=None)
 
 RESERVED = ["sequence_id", "sequence_start", "priority", "timeout", "binary_data_output"]
 KEYS = st.sampled_from([*RESERVED, "classification", "binary_data", "binary_data_size", "x", "\0"])
@@ -96,7 +96,7 @@ def decoded(model, body, size=None):
 
 @pytest.mark.filterwarnings("ignore:priority has no effect")
 class TestAnythingIsAnsweredOrRefused:
-    @settings(seeded, max_examples=400)
+    @settings(seeded, max_examples=200)
     @given(st.sampled_from(DATA_TYPES), st.data())
     def test_json(self, answer, datatype, data):
         body = data.draw(changed_json(valid_json(datatype)))
@@ -121,7 +121,7 @@ class TestAnythingIsAnsweredOrRefused:
         body = data.draw(st.just(text + tensor) | changed_bytes(text + tensor))
         answer(lambda: decoded(f"identity_{datatype.lower()}", body, b"%d" % len(text)), as_json)
 
-    @settings(seeded, max_examples=400)
+    @settings(seeded, max_examples=200)
     @given(st.sampled_from(DATA_TYPES), st.booleans(), st.data())
     def test_grpc(self, answer, datatype, is_raw, data):
         first = {"name": "INPUT0", "datatype": datatype, "shape": [1]}

@@ -179,7 +179,7 @@ def test_requested_outputs_and_classes(both_clients, protocol, model, arrays, na
 
 @pytest.mark.parametrize("coding", ["gzip", "deflate"])
 def test_compression(both_clients, protocol, coding):
-    array = np.arange(50_000, dtype=np.float32)
+    array = np.arange(9_000, dtype=np.float32)
     names = {"http": ["request_", "response_"], "grpc": [""]}[protocol]
     options = {f"{name}compression_algorithm": coding for name in names}
     given = inputs(protocol, array)

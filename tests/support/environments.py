@@ -12,6 +12,10 @@ from .paths import built_once
 from .scripts import run_script
 
 HAS_NUMPY_1 = sys.version_info < (3, 13)  # NumPy 1.26 has no wheels for later versions.
+HAS_NVIDIA_FRONTEND = (sys.implementation.cache_tag, os.uname().machine) == (
+    "cpython-312",
+    "x86_64",
+)
 
 _NUMPY_1 = ["numpy==1.26.4", "ml_dtypes==0.5.4"]
 _API_1_25_HASHES = {
@@ -50,14 +54,31 @@ def has_plugins():
     return not library or Runtime(Path(library).resolve(), "").cache_directory.is_dir()
 
 
-def nvidia_backend_env():
-    """The `env` of a `run_script` whose Python models run on NVIDIA's backend, with NumPy 1.26."""
+def installed_apart(name, requirements):
+    """A folder of these packages, without their dependencies."""
 
     def build(folder):
         options = ["--quiet", "--no-deps", "--only-binary=:all:", "--target", folder]
-        subprocess.run([sys.executable, "-m", "pip", "install", *options, *_NUMPY_1], check=True)
+        subprocess.run(
+            [sys.executable, "-m", "pip", "install", *options, *requirements], check=True
+        )
 
-    folder = built_once("numpy1", [_NUMPY_1, sys.implementation.cache_tag], build)
-    path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+    return built_once(name, [requirements, sys.implementation.cache_tag], build)
+
+
+def _python_path_with(folder):
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+
+
+def nvidia_frontend_env():
+    """The `env` in which `tritonfrontend` can be imported. It has wheels only for CPython 3.12."""
+    return {
+        "PYTHONPATH": _python_path_with(installed_apart("frontend", ["tritonfrontend==2.72.0"]))
+    }
+
+
+def nvidia_backend_env():
+    """The `env` of a `run_script` whose Python models run on NVIDIA's backend, with NumPy 1.26."""
+    path = _python_path_with(installed_apart("numpy1", _NUMPY_1))
     env = {"PYTHONPATH": path, "TRITONBIND_PYTHON_BACKEND": "subprocess"}
     return env if has_plugins() else env | {"TRITONBIND_LIBRARY": str(pip_core())}

@@ -24,6 +24,7 @@ from typing import NamedTuple
 import numpy
 
 from tests.support import nvidia_backend_env
+from tests.support.environments import nvidia_frontend_env
 from tests.support.serving import nvidia_program, own_program
 from tools.benchmarks.stacks import _backends, write_models
 from tritonbind.config._protos import message_class
@@ -145,7 +146,12 @@ def main():
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         models = folder / "models"
         write_models(models, with_minilm=False)
-        own = own_program(models, "--python-backend=in_process", f"--frontend={arguments.frontend}")
+        own = own_program(
+            models,
+            "--python-backend=in_process",
+            f"--frontend={arguments.frontend}",
+            env=nvidia_frontend_env() if arguments.frontend == "nvidia" else None,
+        )
         nvidia = nvidia_program(
             f"--model-repository={models}",
             backends=_backends("subprocess"),
