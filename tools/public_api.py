@@ -22,8 +22,9 @@ MODULES = [
     "compat",
     "config",
     "ray",
+    "serve",
 ]
-COMMANDS = ["doctor", "drift", "infer", "models", "run", "runtime install"]
+COMMANDS = ["doctor", "drift", "infer", "models", "run", "runtime install", "serve"]
 
 _POSITIONAL = (griffe.ParameterKind.positional_only, griffe.ParameterKind.positional_or_keyword)
 _INCIDENTAL = {"__module__", "__slots__", "__post_init__", "__repr__"}

@@ -12,12 +12,17 @@ from ._protocol.errors import logger
 
 
 async def poll(server: Server, interval: float) -> None:
+    """A broken config fails every poll, and is logged once."""
+    last_problem = ""
     while True:
         await asyncio.sleep(interval)
         try:
-            await asyncio.to_thread(server.poll_model_repository)
+            await asyncio.to_thread(server.poll_model_repository, raise_on_error=True)
+            last_problem = ""
         except TritonError as error:
-            logger.error("polling the repository failed: %s", error)
+            if str(error) != last_problem:
+                logger.error("%s", error)
+            last_problem = str(error)
 
 
 class Reloader:
