@@ -160,6 +160,13 @@ def test_what_needs_one_thread_is_told_the_remedy(load, first, then):
     assert ask(load(body, {"parameters": settings(python_backend="worker")})) == [1]
 
 
+def test_what_can_be_registered_only_once_is_told_the_remedy(load, install):
+    add = "def add(x): assert x not in names, 'already registered'; names.add(x)"
+    install("registry", f"names = set()\n{add}")
+    with pytest.raises(tritonbind.TritonError, match=r"(?s)already registered.*'worker'"):
+        load("pass", {"instance_group": [{"count": 2}]}, top="import registry; registry.add('a')")
+
+
 def test_a_shared_library_calls_a_model_from_its_pool(load, install):
     install(
         "team",

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ...._server import raised
-from ..._api.errors import describe
-from ..._api.place import Place, running_in
+from ..._api.place import Place
 from ..._runner import Runner
 from .. import ModelSpec
 from . import spawning
+from .advice import describe_with_remedy
 from .imports import Scope
 from .model import SourceModel
-from .threads import ThreadState, advised
+from .threads import ThreadState
 
 if TYPE_CHECKING:
     from ...._aio.loop_thread import LoopThread
@@ -40,7 +40,7 @@ class InProcessModel(SourceModel["_Tenant"]):
         return _TenantRunner(model, config, scope)
 
     def _report(self, summary: str, error: BaseException) -> str:
-        message = advised(describe(summary, error), error)
+        message = describe_with_remedy(summary, error)
         raised.note(message, error)
         return message
 
@@ -50,7 +50,7 @@ class _Tenant(Scope):
 
     def __init__(self, directories: Sequence[Path], place: Place) -> None:
         super().__init__(directories, place)
-        self.threads = ThreadState()
+        self.threads = ThreadState(place)
         self.model: object = None
 
     def holders(self) -> list[object]:
@@ -68,7 +68,6 @@ class _TenantRunner(Runner):
 
     def _take_thread(self) -> None:
         self._threads.settle()
-        super()._take_thread()
 
     def _open_loop(self) -> LoopThread:
         loop = super()._open_loop()
@@ -76,11 +75,7 @@ class _TenantRunner(Runner):
         return loop
 
     def _describe(self, summary: str, error: BaseException) -> str:
-        return advised(describe(summary, error), error)
+        return describe_with_remedy(summary, error)
 
     def _finalize_model(self) -> None:
-        def finalize() -> None:
-            with running_in(self._place):
-                Runner._finalize_model(self)
-
-        self._threads.visit(finalize, tuple)
+        self._threads.visit(super()._finalize_model, tuple)

@@ -115,7 +115,7 @@ def _can_be_imported_twice(folder: str, spec: machinery.ModuleSpec) -> bool:
 def _is_real_module(name: str) -> bool:
     rival = machinery.PathFinder.find_spec(name)
     module = sys.modules.get(name)
-    is_imported = module is not None and vars(module).get("__file__") is not None
+    is_imported = getattr(module, "__dict__", {}).get("__file__") is not None
     return is_imported or bool(rival and rival.loader)
 
 

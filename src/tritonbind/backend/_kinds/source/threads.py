@@ -15,23 +15,11 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+from ..._api.place import Place, current_place
+
 _Result = TypeVar("_Result")
 
-_ADVICE = (
-    "In this process, `initialize` and `execute` run on different threads, and neither on the main "
-    "one. Run the model with python_backend='worker', where both run on the main thread."
-)
-_SYMPTOMS = ("main thread", "same thread", "_thread._local")
 _opening = threading.RLock()
-
-
-def advised(message: str, error: BaseException) -> str:
-    """`message`, and the remedy if the error comes of running on Triton's threads."""
-    is_local = isinstance(getattr(error, "obj", None), threading.local)
-    headline = message.partition("\n")[0]
-    if is_local or any(symptom in headline for symptom in _SYMPTOMS):
-        return f"{message}\n\n{_ADVICE}"
-    return message
 
 
 class _Loop(asyncio.SelectorEventLoop):
@@ -62,8 +50,9 @@ class _LazyLoop(_Loop):
 class ThreadState:
     """The event loop, context variables, `threading.local` objects and PyTorch's modes."""
 
-    def __init__(self) -> None:
+    def __init__(self, place: Place) -> None:
         self._context = contextvars.Context()
+        self._context.run(current_place.set, place)
         self._loop: asyncio.AbstractEventLoop | None = _LazyLoop()
         self._locals: list[tuple[threading.local, dict[str, Any]]] = []
         self._torch_gradients = True

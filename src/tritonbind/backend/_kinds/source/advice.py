@@ -1,0 +1,28 @@
+"""Names the remedy for errors that a model would not meet in a process of its own."""
+
+import re
+import threading
+
+from ..._api.errors import describe
+
+_OF_THREADS = re.compile("main thread|same thread|_thread._local")
+_OF_SECOND_IMPORT = re.compile(
+    "Duplicated timeseries|already (been )?registered|duplicate file name"
+)
+
+_THREADS = (
+    "In this process, `initialize` and `execute` run on different threads, and neither on the main "
+    "one. Run the model with python_backend='worker', where both run on the main thread."
+)
+_SECOND_IMPORT = (
+    "In this process, every instance and every reload runs the model's code anew, but they share "
+    "the installed packages that it registers things with. Run it with python_backend='worker'."
+)
+
+
+def describe_with_remedy(summary: str, error: BaseException) -> str:
+    message = describe(summary, error)
+    headline = message.partition("\n")[0]
+    if isinstance(getattr(error, "obj", None), threading.local) or _OF_THREADS.search(headline):
+        return f"{message}\n\n{_THREADS}"
+    return f"{message}\n\n{_SECOND_IMPORT}" if _OF_SECOND_IMPORT.search(headline) else message
