@@ -16,7 +16,7 @@ TEXTS = ["", "Zürich, 東京 🙂", "word " * 400, *(f"I have {n} cats" + "!" *
 EMBED = """
 import asyncio, json, sys
 import numpy, tritonbind
-from search import MODELS, embed
+from search import MODELS, download, embed
 
 async def main(backend, texts, result):
     async with tritonbind.Server(model_repository=MODELS, python_backend=backend) as server:
@@ -29,6 +29,7 @@ async def main(backend, texts, result):
         (statistics,) = server.model("encoder").statistics()["model_stats"]
         assert statistics["execution_count"] < len(singles), statistics
 
+download()
 asyncio.run(main(*sys.argv[1:]))
 """
 

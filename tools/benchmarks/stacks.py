@@ -69,7 +69,10 @@ def write_models(folder, with_minilm):
     source = (_HERE / "identity_model.py").read_text()
     write_model(folder, "python_identity", python_config(), files={"1/model.py": source})
     if with_minilm:
-        shutil.copytree(ROOT / "docs/examples/minilm/models", folder, dirs_exist_ok=True)
+        example, ignored = ROOT / "docs/examples/minilm/models", shutil.ignore_patterns("*.onnx")
+        shutil.copytree(example, folder, ignore=ignored, dirs_exist_ok=True)
+        (folder / "encoder/1").mkdir(exist_ok=True)
+        shutil.copy(ROOT / "tools/benchmarks/encoder_model.py", folder / "encoder/1/model.py")
 
 
 def _backends(python_backend):

@@ -1,13 +1,12 @@
 """Semantic search with MiniLM. Each text is a request of its own, and Triton batches them."""
 
 import asyncio
-from pathlib import Path
 
 import numpy
+from download import MODELS, download
 
 import tritonbind
 
-MODELS = Path(__file__).with_name("models")
 QUESTION = "What should I cook tonight?"
 DOCUMENTS = [
     "The train to Zürich leaves at noon.",
@@ -33,4 +32,5 @@ async def main():
 
 
 if __name__ == "__main__":
+    download()
     asyncio.run(main())

@@ -1,20 +1,16 @@
 """Tests of a model.py: first as a plain class with no server, then inside a real one."""
 
-import runpy
 from pathlib import Path
 
 import numpy
 import pytest
 
-import tritonbind.backend
-from tritonbind.backend import pb_utils
+from tritonbind.backend import load_model, pb_utils
 
 
 @pytest.fixture
 def model():
-    tritonbind.backend.install()
-    path = Path(__file__).parent / "models/normalize/1/model.py"
-    return runpy.run_path(str(path))["TritonPythonModel"]()
+    return load_model(Path(__file__).parent / "models/normalize")()
 
 
 def request_for(*values):
