@@ -252,7 +252,9 @@ def decode_bytes(tensor: TensorView, as_text: bool = False) -> list[Any]: ...
 def bare_server_options() -> ServerOptions:
     """As C makes them: no runtime directories, and retry count and peer access uninitialised."""
 
-def is_stopping(address: int, /) -> bool: ...
+def stop_timeout(address: int, /) -> int | None:
+    """The seconds that the stop of that server may take; None unless it has begun."""
+
 def server_at(address: int, /) -> Server | None: ...
 def start_server(
     options: ServerOptions, *, exit_timeout: int, has_strict_readiness: bool, is_fixed: bool

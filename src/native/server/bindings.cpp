@@ -71,8 +71,9 @@ void bind_server(nb::module_& module) {
     ServerRef core = ServerCore::find(reinterpret_cast<TRITONSERVER_Server*>(address));
     return core ? std::optional(Server(std::move(core), {true, false})) : std::nullopt;
   });
-  module.def("is_stopping", [](uintptr_t address) {
-    return ServerCore::is_ending(reinterpret_cast<TRITONSERVER_Server*>(address));
+  module.def("stop_timeout", [](uintptr_t address) {
+    const auto timeout = ServerCore::stop_timeout(reinterpret_cast<TRITONSERVER_Server*>(address));
+    return timeout ? std::optional(timeout->count()) : std::nullopt;
   });
   module.def("function_manager",
              [](const Server& server) { return Server(server.core(), {false, true}); });

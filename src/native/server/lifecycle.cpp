@@ -120,12 +120,14 @@ std::shared_ptr<WorkList> ServerCore::work_of(const TRITONSERVER_Server* server)
   return servers.starting ? servers.starting->work : std::make_shared<WorkList>();
 }
 
-bool ServerCore::is_ending(const TRITONSERVER_Server* server) {
+std::optional<std::chrono::seconds> ServerCore::stop_timeout(const TRITONSERVER_Server* server) {
   std::lock_guard lock(servers.mutex);
   for (const auto& core : servers.undeleted) {
-    if (core->server_ == server) return core->is_stopping();
+    if (core->server_ != server) continue;
+    return core->is_stopping() ? std::optional(core->settings.longest_wait()) : std::nullopt;
   }
-  return servers.is_exiting;
+  if (!servers.is_exiting || !servers.starting) return std::nullopt;
+  return servers.starting->settings.longest_wait();
 }
 
 void ServerCore::keep_forever() {

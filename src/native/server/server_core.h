@@ -55,8 +55,8 @@ class ServerCore {
   static ServerRef find(const TRITONSERVER_Server* server);
   // Also of a server that is still starting. One that others started gets a list of no effect.
   static std::shared_ptr<WorkList> work_of(const TRITONSERVER_Server* server);
-  // Whether that server has begun to stop. One that is still starting stops only at exit.
-  static bool is_ending(const TRITONSERVER_Server* server);
+  // How long its stop may take, once that has begun. One that is starting stops only at exit.
+  static std::optional<std::chrono::seconds> stop_timeout(const TRITONSERVER_Server* server);
   // With the GIL. False if some of Triton's threads may still be running.
   static bool stop_all();
   // After a stop_all() that succeeded, once Python is gone. False if a server has to stay.

@@ -20,7 +20,8 @@ def open_model(
 ) -> Kind:
     """Pick the kind of a model that Triton has begun to load. The configurations are JSON."""
     folders = os.fsdecode(directory), os.fsdecode(backend_directory)
-    spec = ModelSpec(config, json.loads(config), version, *folders, ServerHost(server))
+    host = ServerHost(server)
+    spec = ModelSpec(config, json.loads(config), version, *folders, host)
     settings = json.loads(backend).get("cmdline", {})
     if spec.config["backend"] == _ONNX:
         from .._kinds.onnx.model import OnnxModel
@@ -31,7 +32,7 @@ def open_model(
     if _runs_in_workers(spec, Path(settings["backend-directory"])):
         from .._kinds.worker.supervisor import WorkerModel
 
-        return WorkerModel(spec, function)
+        return WorkerModel(spec, host, function)
     if function:
         return FunctionKind(spec, function)
     from .._kinds.source.in_process import InProcessModel

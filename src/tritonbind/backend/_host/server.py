@@ -67,7 +67,10 @@ class ServerHost:
         return self._model(name, version).ready()
 
     def is_stopping(self) -> bool:
-        return _native.is_stopping(self._address)
+        return self.stop_timeout() is not None
+
+    def stop_timeout(self) -> int | None:
+        return _native.stop_timeout(self._address)
 
     def is_unloading(self, name: str, version: int) -> bool:
         try:

@@ -94,9 +94,6 @@ class RemoteHost:
     def is_stopping(self) -> bool:
         return bool(self.ask("is_stopping"))
 
-    def is_unloading(self, name: str, version: int) -> bool:
-        return bool(self.ask("is_unloading", name, version))
-
 
 class RemoteReplies(Handle):
     """The `Replies` of a call."""

@@ -39,7 +39,6 @@ class Services:
         self._loop: LoopThread | None = None
         self.load, self.unload = host.load, host.unload
         self.is_ready, self.is_stopping = host.is_ready, host.is_stopping
-        self.is_unloading = host.is_unloading
 
     def close(self) -> None:
         """Cancel the worker's calls, and withdraw its metrics."""

@@ -6,7 +6,7 @@ import collections
 import contextlib
 import dataclasses
 import json
-import math
+import os
 import threading
 import time
 from collections.abc import Iterable, Sequence
@@ -22,12 +22,9 @@ from .. import ModelSpec
 from .dispatch import Batch
 from .environment import Environment
 from .process import Process
-
-TIME_LIMIT_PARAMETER = "execute_timeout_seconds"
+from .watchdog import Limits, ServerState, Watchdog
 
 _SECONDS_FOR_IS_READY = 5
-_LEAST_PATIENCE = 5.0
-_PATIENCE_AFTER_CANCEL = 0.5
 _FIRST_DELAY, _LONGEST_DELAY = 0.1, 30.0
 _CRASHES_IN_A_LOOP = 5
 _SECONDS_TO_PROVE_ITSELF = 10.0
@@ -37,15 +34,15 @@ _REQUESTS_IN_A_TRIAL, _REQUESTS_BETWEEN_TRIALS = 2, 64
 
 
 class WorkerModel:
-    """The kind. It starts the workers of a model, and tells when one is stuck."""
+    """The kind. It starts the workers of a model."""
 
-    def __init__(self, spec: ModelSpec, function: object = None) -> None:
+    def __init__(self, spec: ModelSpec, server: ServerState, function: object = None) -> None:
         self.spec = spec
         self.instances: list[WorkerInstance] = []
-        self.is_abandoned = False
-        """Set when a worker had to be ended for an unload or a stop. None is started again."""
-        self._time_limit = _time_limit(spec)
-        self._longest_silence = 0.0
+        self.limits = Limits(spec, server)
+        self._fields = {name: value for name, value in vars(spec).items() if name != "host"}
+        # The program may have changed its working directory by the time of a restart.
+        self._fields["directory"] = os.path.abspath(spec.directory)
         # Its repository holds a function only for as long as a model does.
         self._original = function
         self._function = None if function is None else _pickled(spec, function)
@@ -76,54 +73,17 @@ class WorkerModel:
         except OSError as error:
             message = f"the worker of model {self.spec.name!r} cannot be started: {error}"
             raise capi.UnavailableError(message) from None
-        process.check = _Watchdog(self)
+        process.check = Watchdog(self.limits)
         return process
 
     def open(self, process: Process) -> Process:
         """Tell a new worker its model."""
-        fields = {name: value for name, value in vars(self.spec).items() if name != "host"}
         try:
-            process.ask("open", fields, self._function)
+            process.ask("open", self._fields, self._function)
         except BaseException:
             process.close(at_once=True)
             raise
         return process
-
-
-class _Watchdog:
-    """Ends a worker that is over its time limit, or that holds up an unload or a stop."""
-
-    def __init__(self, model: WorkerModel) -> None:
-        self._model = model
-        self._progress = 0
-        self._silent_since = time.monotonic()
-
-    def __call__(self, process: Process) -> None:
-        model, now, limit = self._model, time.monotonic(), self._model._time_limit
-        if limit and now - (process.executing_since or now) > limit:
-            reason = f"was ended, as execute ran for more than {limit:g} s"
-            return process.end(capi.UnavailableError, reason)
-        silence = now - self._silent_since
-        if process.progress != self._progress or not process.is_busy:
-            model._longest_silence = max(model._longest_silence, silence)
-            self._progress, self._silent_since = process.progress, now
-        elif silence > _PATIENCE_AFTER_CANCEL and (verdict := self._verdict(process, silence)):
-            model.is_abandoned = model.is_abandoned or not process.is_finalizing
-            process.end(verdict, f"was ended for an unload or a stop, after {silence:.1f} s")
-
-    def _verdict(self, process: Process, silence: float) -> type[capi.TritonError] | None:
-        model, spec = self._model, self._model.spec
-        # Slow is not stuck: a model may take twice as long as it ever has.
-        patience = max(_LEAST_PATIENCE, model._time_limit or 2 * model._longest_silence)
-        if process.is_finalizing:
-            return capi.UnavailableError if silence > patience else None
-        if spec.host.is_stopping():
-            if process.executing_since and all(each.is_cancelled() for each in process.requests()):
-                return capi.CancelledError
-            return capi.UnavailableError if silence > patience else None
-        if silence > patience and spec.host.is_unloading(spec.name, spec.version):
-            return capi.UnavailableError
-        return None
 
 
 @dataclasses.dataclass
@@ -265,7 +225,7 @@ class WorkerInstance(Instance):
             try:
                 with self._changed:
                     self._changed.wait_for(lambda: self._is_closing, self._delay())
-                    if self._is_closing or self._model.is_abandoned:
+                    if self._is_closing or self._model.limits.has_given_up:
                         return
                     process = self._process = self._model.spawn()
                 return self._start(self._model.open(process), {} if self.has_sequences else None)
@@ -282,7 +242,7 @@ class WorkerInstance(Instance):
                     return life
                 if all(served.is_cancelled() for batch in batches for served, _ in batch):
                     raise capi.CancelledError("the request was cancelled")
-                if self._crashes >= _CRASHES_IN_A_LOOP or self._model.is_abandoned:
+                if self._crashes >= _CRASHES_IN_A_LOOP or self._model.limits.has_given_up:
                     raise self._no_worker()
                 self._changed.wait(0.05)
 
@@ -314,17 +274,6 @@ class WorkerInstance(Instance):
             fail(lost, capi.ErrorCode.UNAVAILABLE, message)
         rest = [request for request in batch if request[0] not in lost]
         return batch if self._has_slots and rest else rest
-
-
-def _time_limit(spec: ModelSpec) -> float | None:
-    if (text := spec.parameter(TIME_LIMIT_PARAMETER)) is None:
-        return None
-    with contextlib.suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return float(text)
-    raise capi.InvalidArgumentError(
-        f"{TIME_LIMIT_PARAMETER} of model {spec.name!r} must be a positive number, not {text!r}"
-    )
 
 
 def _pickled(spec: ModelSpec, function: object) -> bytes:
