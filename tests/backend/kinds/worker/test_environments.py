@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import sys
 import tarfile
 import venv
@@ -13,7 +14,7 @@ import pytest
 import tritonbind
 from tests import support
 from tests.backend.kinds.worker.watching import IMPORTS, OBEYS, run
-from tests.backend.writing import settings
+from tests.backend.writing import settings, write_python_model
 from tests.support.environments import HAS_NUMPY_1
 
 LOOK = """if True:
@@ -91,7 +92,24 @@ def test_an_archive_is_activated_shared_and_removed(load, server, repository, en
     for model in (first, second):
         assert os.path.exists(seen["prefix"])
         server.unload(model, wait_until_unloaded=True, polling_interval=0.002, timeout=20)
-    assert not os.path.exists(seen["prefix"])
+    support.wait_until(lambda: not os.path.exists(seen["prefix"]), 60)
+
+
+def test_an_archive_is_removed_after_the_host_was_killed(tmp_path, environment):
+    (tmp_path / "env.tgz").write_bytes(archive_of(environment))
+    config = in_environment(tmp_path / "env.tgz")
+    write_python_model(tmp_path / "models", "model", OBEYS, config, top=IMPORTS)
+    script = """
+        import os, signal, tritonbind
+        from tests.backend.kinds.worker.watching import run
+
+        server = tritonbind.Server(model_repository="models", python_backend="worker").start()
+        print(run(server.model("model"), "result = sys.prefix"), end="", flush=True)
+        os.kill(os.getpid(), signal.SIGKILL)
+    """
+    prefix = support.run_script(script, cwd=tmp_path, returncode=-signal.SIGKILL).stdout
+    assert "tritonbind-environment-" in prefix
+    support.wait_until(lambda: not os.path.exists(prefix), 60)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-import shutil
+import socket
+import subprocess
 import sys
 import tarfile
 import tempfile
@@ -13,6 +14,7 @@ from pathlib import Path
 
 from .... import capi
 from .. import ModelSpec
+from .line import keep_from_children
 
 PARAMETER = "EXECUTION_ENV_PATH"
 
@@ -61,13 +63,25 @@ class Environment:
 
 
 class _Unpacked:
-    def __init__(self) -> None:
-        self._pid = os.getpid()
-        self.folder = Path(tempfile.mkdtemp(prefix="tritonbind-environment-"))
+    """A folder that a shell removes once this object has gone, also if the host was killed.
 
-    def __del__(self) -> None:
-        if self._pid == os.getpid():
-            shutil.rmtree(self.folder, ignore_errors=True)
+    So no unload has to wait for the many files of an environment to be deleted.
+    """
+
+    def __init__(self) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="tritonbind-environment-"))
+        ours, theirs = socket.socketpair()
+        weakref.finalize(self, keep_from_children(ours).close).atexit = False
+        with theirs:
+            theirs.setblocking(True)
+            subprocess.run(
+                ["/bin/sh", "-c", 'exec 3<&0; { read _ <&3; rm -rf "$1"; } &', "-", self.folder],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+                check=True,
+            )
 
 
 _unpacked: weakref.WeakValueDictionary[tuple[int, ...], _Unpacked] = weakref.WeakValueDictionary()

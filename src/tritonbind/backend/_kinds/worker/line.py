@@ -3,30 +3,33 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import socket
 import weakref
 from collections.abc import Iterator
+from typing import TypeVar
 
 _HEADER = 8
 _READ_SIZE = 2**16
 
-_sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+_End = TypeVar("_End", socket.socket, io.FileIO)
+_ends: weakref.WeakSet[socket.socket | io.FileIO] = weakref.WeakSet()
 
 
-def keep_from_children(end: socket.socket) -> socket.socket:
+def keep_from_children(end: _End) -> _End:
     """A child must neither speak for its parent, nor hide its parent's death."""
-    end.set_inheritable(False)
-    _sockets.add(end)
+    os.set_inheritable(end.fileno(), False)
+    _ends.add(end)
     return end
 
 
-def _close_sockets() -> None:
-    for each in _sockets:
-        each.close()
+def _close_ends() -> None:
+    for end in _ends:
+        end.close()
 
 
-os.register_at_fork(after_in_child=_close_sockets)
+os.register_at_fork(after_in_child=_close_ends)
 
 
 class Gone(Exception):

@@ -13,7 +13,6 @@ import socket
 import subprocess
 import threading
 import time
-import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,7 @@ from ..._port import Host, Served
 from ..._runner import fail
 from .dispatch import Batch, Dispatcher
 from .environment import Environment
-from .line import Gone, Line
+from .line import Gone, Line, keep_from_children
 from .services import Services
 from .wire import Peer
 
@@ -32,16 +31,6 @@ _BOOT = Path(__file__).with_name("boot.py")
 _SECONDS_BETWEEN_CHECKS = 0.1
 _SECONDS_TO_EXIT = 1.0
 _LONGEST_LAST_WORDS = 2**14
-
-_lifelines: weakref.WeakSet[io.FileIO] = weakref.WeakSet()
-
-
-def _close_lifelines() -> None:
-    for lifeline in _lifelines:
-        lifeline.close()
-
-
-os.register_at_fork(after_in_child=_close_lifelines)
 
 
 class Process:
@@ -143,7 +132,7 @@ class Process:
             self._last_words = opened(ours, os.memfd_create("tritonbind-traceback"), "r+")
             reader, writer = os.pipe()
             lifeline, self._lifeline = opened(theirs, reader, "r"), opened(ours, writer, "w")
-            _lifelines.add(self._lifeline)
+            keep_from_children(self._lifeline)
             control, far_control = pair(socket.SOCK_SEQPACKET)
             main, far_main = pair(socket.SOCK_STREAM)
             early, far_early = pair(socket.SOCK_STREAM)
