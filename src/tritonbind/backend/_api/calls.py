@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, TypeVar
 
@@ -31,12 +32,8 @@ class ResponseIterator:
         self._source = None if isinstance(source, InferenceResponse) else source
         self._responses = [source] if isinstance(source, InferenceResponse) else []
         self._position = 0
-        self._was_awaited = False
+        self._canceller: weakref.finalize[[], ResponseIterator] | None = None
         self._lock = threading.Lock()
-
-    def __del__(self) -> None:
-        if self._was_awaited or self._responses:
-            self.cancel()
 
     def __iter__(self) -> Self:
         if self._source is None and self._position == len(self._responses):
@@ -69,14 +66,23 @@ class ResponseIterator:
         reply, is_last = self._source.take() if self._source else (None, True)
         if is_last:
             self._source = None
+            if self._canceller:
+                self._canceller.detach()
+        else:
+            self._cancel_when_dropped()
         if reply is not None:
             self._responses.append(_to_response(reply))
         return reply is not None
 
+    def _cancel_when_dropped(self) -> None:
+        if self._canceller is None and self._source:
+            self._canceller = weakref.finalize(self, self._source.cancel)
+            self._canceller.atexit = False
+
     async def _started(self) -> Self:
         """Wait until `next` would not block."""
         if self._position == len(self._responses) and self._source:
-            self._was_awaited = True
+            self._cancel_when_dropped()
             await self._source.wait()
             self._fetch()
         return self
