@@ -11,7 +11,7 @@ import pytest
 
 import tritonbind
 from tests import support
-from tests.backend.writing import all_responses, ask, vector, write_python_model
+from tests.backend.writing import all_responses, ask, on_both_backends, vector, write_python_model
 from tritonbind.backend import pb_utils
 
 ONE_TO_ONE = {"inputs": {"IN": "FP32"}, "outputs": {"OUT": "FP32"}}
@@ -92,6 +92,7 @@ async def count_later(IN):
 
 
 @pytest.mark.parametrize("function", [count, count_later])
+@on_both_backends
 def test_a_generator_streams(add, function):
     model = add(function)
     assert all_responses(model, 10) == [[[10]], [[11]], [[12]], []]
@@ -104,6 +105,7 @@ def test_a_generator_streams(add, function):
     assert values == [[10, 11, 12], [20, 21, 22]]
 
 
+@on_both_backends
 def test_async_requests_overlap_and_are_counted(add):
     events = {}
 

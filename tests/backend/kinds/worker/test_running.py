@@ -1,6 +1,7 @@
 """What a model finds in a worker, beyond the scenarios that run on every backend."""
 
 import os
+import threading
 
 import ml_dtypes
 import numpy as np
@@ -208,6 +209,27 @@ def test_bad_parameters_are_named(load, parameters, message):
 def test_an_unknown_backend_is_named(load):
     with pytest.raises(tritonbind.TritonError, match="'in_process' or 'worker', not 'workers'"):
         load("pass", {"parameters": settings(python_backend="workers")})
+
+
+def test_functions(server):
+    def add(function, name="in_worker", **options):
+        specs = {"inputs": {"IN": "FP32"}, "outputs": {"OUT": "FP32"}}
+        return server.add_model(name, function, python_backend="worker", **specs, **options)
+
+    async def stream(x):
+        from tritonbind.backend import pb_utils
+
+        yield [pb_utils.is_model_ready("identity")]
+        raise tritonbind.NotFoundError("no more")
+
+    offset, host = np.float32(3), os.getpid()
+    assert ask(add(lambda x: [*(x + offset), os.getpid() == host]), 1, 2) == [4, 5, 0]
+    first, error = all_responses(add(stream))
+    assert (first, type(error)) == ([[1]], tritonbind.NotFoundError)
+    lock = threading.Lock()
+    with pytest.raises(tritonbind.TritonError, match=r"cannot be sent to a worker.*lock"):
+        add(lambda x: lock, "locked")
+    server.unload("in_worker", wait_until_unloaded=True, polling_interval=0.002, timeout=20)
 
 
 def test_a_script_without_a_guard_mixes_both_kinds(tmp_path):
