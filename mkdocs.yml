@@ -49,6 +49,7 @@ nav:
       - Streaming and asyncio: streaming.md
       - A data set through a model: bulk.md
       - Python models: python-models.md
+      - Worker processes: workers.md
       - Observability: observability.md
       - The shell: shell.md
       - Ray Serve: ray.md
