@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import ModuleType
-from typing import Any, Protocol, TypeAlias, TypeVar, final, type_check_only
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar, final, type_check_only
 
 import numpy
 import numpy.typing
@@ -15,11 +15,11 @@ from tritonbind.capi import (
     ResponseAllocator,
     Server,
     ServerOptions,
-    TritonError,
 )
 
 capi: ModuleType
 
+_Response = TypeVar("_Response")
 _View = TypeVar("_View", bound=TensorView)
 
 @type_check_only
@@ -36,17 +36,6 @@ class SupportsCudaArray(Protocol):
     def __cuda_array_interface__(self) -> dict[str, Any]: ...
 
 TensorSource: TypeAlias = Buffer | SupportsDLPack | SupportsCudaArray | CapsuleType
-
-# Version, request id, parameters, outputs, error, final, and the top classes of each output.
-ResponseFields: TypeAlias = tuple[
-    int,
-    str,
-    dict[str, str | int | float | bool],
-    dict[str, _View],
-    TritonError | None,
-    bool,
-    dict[str, list[list[tuple[int, float, str | None]]]] | None,
-]
 
 @disjoint_base
 class TensorView(metaclass=NativeType):
@@ -124,6 +113,17 @@ class Waker(metaclass=NativeType):
     def fileno(self) -> int: ...
     def take_tokens(self) -> list[int]: ...
 
+@final
+class ResponseFactory(Generic[_Response], metaclass=NativeType):
+    def __init__(
+        self,
+        response_type: type[_Response],
+        tensor_type: type[TensorView],
+        classification_type: Callable[[int, float, str | None], object],
+        model_at: Callable[[int], object],
+        /,
+    ) -> None: ...
+
 @disjoint_base
 class ChannelEnd(metaclass=NativeType):
     def watch(self, waker: Waker, token: int, /) -> bool:
@@ -132,7 +132,7 @@ class ChannelEnd(metaclass=NativeType):
 
 @final
 class Stream(ChannelEnd):
-    def take(self, tensor_type: type[_View], timeout: float | None) -> ResponseFields[_View] | None:
+    def take(self, factory: ResponseFactory[_Response], timeout: float | None) -> _Response | None:
         """The next response, or None if the time is up or the stream is finished."""
     @property
     def finished(self) -> bool: ...
@@ -164,8 +164,12 @@ class Window(ChannelEnd):
         """Submit the rows that wait for their burst."""
     def end(self) -> None: ...
     def take(
-        self, tensor_type: type[_View], next_row: Callable[[], object] | None, wait: bool, /
-    ) -> tuple[int, ResponseFields[_View]] | None:
+        self,
+        factory: ResponseFactory[_Response],
+        next_row: Callable[[], object] | None,
+        wait: bool,
+        /,
+    ) -> _Response | None:
         """Add rows until an answer is due. None if it is empty, or that would mean to `wait`."""
     def __len__(self) -> int: ...
     def close(self) -> None: ...

@@ -210,3 +210,8 @@ def test_the_keywords_are_the_fields_of_a_request():
     fields = {each.name for each in dataclasses.fields(InferenceRequest)}
     assert set(RequestOptions.__annotations__) == fields - {"model", "inputs"}
     assert fields - {"model"} <= set(inspect.signature(tritonbind.Model.infer).parameters)
+
+
+def test_a_response_has_all_that_its_constructor_would_give_it(server, inputs):
+    response = server.model("identity").infer(inputs=inputs).result(10)
+    assert list(vars(response).items()) == list(vars(dataclasses.replace(response)).items())

@@ -12,24 +12,6 @@ using Seconds = std::chrono::duration<double>;
 // A blocked reader wakes this often to let Python run its signal handlers.
 constexpr Seconds kSignalInterval{0.1};
 
-nb::object rankings_to_python(const std::vector<Ranking>& rankings) {
-  if (rankings.empty()) return nb::none();
-  nb::dict by_output;
-  for (const Ranking& ranking : rankings) {
-    nb::list rows;
-    for (const auto& row : ranking.rows) {
-      nb::list classes;
-      for (const RankedClass& each : row) {
-        const auto label = each.label ? std::optional(to_str(*each.label)) : std::nullopt;
-        classes.append(nb::make_tuple(each.index, each.score, label));
-      }
-      rows.append(classes);
-    }
-    by_output[to_str(ranking.output)] = rows;
-  }
-  return by_output;
-}
-
 // One reference for Python; the channels that it watches hold weak ones.
 struct LoopWaker {
   std::shared_ptr<Waker> waker = std::make_shared<Waker>();
@@ -38,17 +20,6 @@ struct LoopWaker {
 };
 
 }  // namespace
-
-nb::object to_fields(const Delivery& delivery, TensorType tensor_type) {
-  nb::dict parameters, outputs;
-  for (const auto& [name, value] : delivery.parameters) parameters[to_str(name)] = to_python(value);
-  for (const OutputData& output : delivery.outputs) {
-    outputs[to_str(output.name)] = make_instance<TensorView>(tensor_type, output.tensor.share());
-  }
-  const nb::object error = delivery.error ? delivery.error->to_python() : nb::object(nb::none());
-  return nb::make_tuple(delivery.model.version, to_str(delivery.request_id), parameters, outputs,
-                        error, delivery.is_final, rankings_to_python(delivery.rankings));
-}
 
 Channel& ChannelEnd::channel() const {
   if (!is_inherited()) return *channel_;
@@ -81,10 +52,10 @@ Stream::~Stream() {
   channel_->close(side_);
 }
 
-nb::object Stream::take(TensorType tensor_type, std::optional<double> timeout) {
+nb::object Stream::take(const ResponseFactory& factory, std::optional<double> timeout) {
   was_read_.store(true, std::memory_order_relaxed);
   const Channel::Item item = next(timeout);
-  return item ? to_fields(*item, tensor_type) : nb::object(nb::none());
+  return item ? factory.make(*item) : nb::object(nb::none());
 }
 
 void Stream::cancel() const {
@@ -102,6 +73,7 @@ void Stream::close() const {
 
 void bind_stream(nb::module_& module) {
   using namespace nb::literals;
+  bind_responses(module);
   nb::class_<LoopWaker>(module, "Waker", nb::is_final())
       .def(nb::init<>())
       .def("fileno", [](const LoopWaker& self) { return self.waker->descriptor(); })
@@ -119,7 +91,7 @@ void bind_stream(nb::module_& module) {
            })
       .def("unwatch", &ChannelEnd::unwatch);
   nb::class_<Stream, ChannelEnd>(module, "Stream", nb::is_final())
-      .def("take", &Stream::take, "tensor_type"_a, "timeout"_a.none())
+      .def("take", &Stream::take, "factory"_a, "timeout"_a.none())
       .def_prop_ro("finished", &Stream::is_finished)
       .def("cancel", &Stream::cancel)
       .def("close", &Stream::close);

@@ -2,15 +2,9 @@
 #pragma once
 
 #include "request/flight.h"
-#include "stream/channel.h"
-#include "tensor/tensor_view.h"
+#include "stream/responses.h"
 
 namespace tb {
-
-using TensorType = nb::type_object_t<TensorView>;
-
-// What Python makes an InferenceResponse of.
-nb::object to_fields(const Delivery& delivery, TensorType tensor_type);
 
 // What an event loop can wait for.
 class ChannelEnd {
@@ -47,8 +41,8 @@ class Stream : public ChannelEnd {
   // Cancels the request if the stream was being read.
   ~Stream();
 
-  // The fields of the next response, or None if the time is up or the stream is finished.
-  nb::object take(TensorType tensor_type, std::optional<double> timeout);
+  // The next response, or None if the time is up or the stream is finished.
+  nb::object take(const ResponseFactory& factory, std::optional<double> timeout);
   bool is_finished() const { return channel_->is_finished(side_); }
 
   void cancel() const;

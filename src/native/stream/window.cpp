@@ -92,9 +92,9 @@ class Window : public ChannelEnd {
     release_dropped_references();
   }
 
-  // Adds rows from `next_row`, if given, until an answer is due. Returns the number of its row and
-  // the fields of its response, or None if there is no row left or that would mean to `wait`.
-  nb::object take(TensorType tensor_type, nb::handle next_row, bool wait) {
+  // Adds rows from `next_row`, if given, until a response is due. None if there is no row left, or
+  // if that would mean to `wait`.
+  nb::object take(const ResponseFactory& factory, nb::handle next_row, bool wait) {
     if (!next_row.is_none()) add_until_due(next_row);
     if (size() == 0) {
       if (source_error_) std::rethrow_exception(std::exchange(source_error_, nullptr));
@@ -109,7 +109,7 @@ class Window : public ChannelEnd {
     }
     if (due_) --due_;
     Slot& slot = slots_[queue_.front()];
-    nb::object result = nb::make_tuple(slot.row, to_fields(*slot.answer, tensor_type));
+    nb::object result = factory.make(*slot.answer, slot.row);
     slot = {};
     free_.push_back(queue_.front());
     queue_.pop_front();

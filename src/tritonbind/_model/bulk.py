@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from .. import _native
 from .._arguments import to_integer, to_switch
-from .._tensor.tensor import Tensor, TensorLike
-from ..capi import InvalidArgumentError
+from .._tensor.tensor import TensorLike
+from ..capi import InvalidArgumentError, TritonError
 from .outputs import allocator_for
 from .request import InferenceRequest, MapOptions
-from .response import InferenceResponse, to_response
+from .response import InferenceResponse
 from .submit import settings_for
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Bulk:
     ) -> None:
         if unknown := sorted(options.keys() - MapOptions.__optional_keys__):
             raise TypeError(f"map() takes no {unknown[0]!r}")
-        self._model, signature = model, model._signature()
+        self._factory, signature = model._responses, model._signature()
         if signature.is_decoupled:
             raise InvalidArgumentError(
                 f"model {model.name!r} is decoupled, and map() needs one response for each row"
@@ -68,10 +68,10 @@ class Bulk:
         )
 
     def responses(self, rows: Iterator[Row]) -> Generator[InferenceResponse, None, None]:
-        take, next_row = self._window.take, rows.__next__
+        take, factory, next_row = self._window.take, self._factory, rows.__next__
         try:
-            while answer := take(Tensor, next_row, True):
-                yield self._response(answer)
+            while response := take(factory, next_row, True):
+                yield response if response.error is None else self._failed(response, response.error)
         finally:
             self._window.close()
 
@@ -80,14 +80,14 @@ class Bulk:
 
         from .._aio.wakeup import readable
 
-        window, take, next_row, unbroken = self._window, self._window.take, rows.__next__, 0
+        window, factory, next_row, unbroken = self._window, self._factory, rows.__next__, 0
         try:
-            while (answer := take(Tensor, next_row, False)) or len(window):
-                if answer is None:
+            while (response := window.take(factory, next_row, False)) or len(window):
+                if response is None:
                     if await readable(window):
                         unbroken = 0
                     continue
-                yield self._response(answer)
+                yield response if response.error is None else self._failed(response, response.error)
                 if (unbroken := unbroken + 1) >= _ROWS_BETWEEN_YIELDS:
                     unbroken = 0
                     await asyncio.sleep(0)
@@ -107,12 +107,11 @@ class Bulk:
         feeder.add_done_callback(lambda _: window.end())
         try:
             while len(window) or not feeder.done():
-                if (answer := window.take(Tensor, None, False)) is None:
+                if (response := window.take(self._factory, None, False)) is None:
                     await readable(window)
                     continue
-                response = self._response(answer)
                 has_room.set()
-                yield response
+                yield response if response.error is None else self._failed(response, response.error)
             feeder.result()
         finally:
             window.close()
@@ -142,14 +141,9 @@ class Bulk:
             elif unbroken >= _ROWS_BETWEEN_YIELDS:
                 await asyncio.sleep(0)
 
-    def _response(self, answer: tuple[int, _native.ResponseFields[Tensor]]) -> InferenceResponse:
-        row, fields = answer
-        response = to_response(self._model, fields, False)
-        response.row = row
-        if (error := response.error) is None:
-            return response
-        error.args = (f"row {row}: {error}",)
-        error.row = row  # type: ignore[attr-defined]
+    def _failed(self, response: InferenceResponse, error: TritonError) -> InferenceResponse:
+        error.args = (f"row {response.row}: {error}",)
+        error.row = response.row  # type: ignore[attr-defined]
         if self._raise_on_error:
             # A copy, since its traceback holds these frames and would form a cycle with them.
             raise copy.copy(error) from error.__cause__

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol, SupportsIndex, TypeVar, cast
 
 from .. import _native, capi
 from .._arguments import to_version
+from .._tensor.tensor import Tensor
 from ..config import FullModelConfig, ModelMetadata, ModelState, Statistics
 from .bulk import Bulk, iter_rows
 from .request import InferenceRequest, MapOptions, RequestOptions, shows_request_options
+from .response import Classification, InferenceResponse
 from .sequence import Sequence
 from .signature import Signature, signature_of
 from .streams import AsyncResponseIterator, ResponseIterator
@@ -21,7 +24,6 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from .._tensor.tensor import TensorLike
-    from .response import InferenceResponse
 
 _Iterator = TypeVar("_Iterator", ResponseIterator, AsyncResponseIterator)
 _Parsed = TypeVar("_Parsed")
@@ -53,15 +55,24 @@ class Model:
     ) -> None:
         if not isinstance(name, str):
             raise TypeError(f"the model name must be a str, not {type(name).__name__}")
-        self._describe(name, to_version(version), state, reason)
-        self._owner: _Owner | None = server
-        self._server: capi.Server | None = server._running()
+        self._describe(name, to_version(version), state, reason, server, server._running())
 
     def _describe(
-        self, name: str, version: int, state: ModelState | None, reason: str | None
+        self,
+        name: str,
+        version: int,
+        state: ModelState | None,
+        reason: str | None,
+        owner: _Owner | None = None,
+        server: capi.Server | None = None,
     ) -> None:
         self.name, self.version, self.state, self.reason = name, version, state, reason
-        self._versions: dict[int, Model] = {}
+        self._owner, self._server = owner, server
+        # Not a method, since a cycle would put off stopping a server that was dropped.
+        model_at = functools.partial(_described, name, state, reason, owner, server)
+        self._responses = _native.ResponseFactory(
+            InferenceResponse, Tensor, Classification, model_at
+        )
         self._known: Signature | None = None
 
     @shows_request_options
@@ -176,10 +187,11 @@ class Model:
 
     def __setstate__(self, state: tuple[str, int, ModelState | None, str | None]) -> None:
         self._describe(*state)
-        self._owner = self._server = None
 
     def __copy__(self) -> Model:
-        return self._at_version(self.version, remember=False)
+        return _described(
+            self.name, self.state, self.reason, self._owner, self._server, self.version
+        )
 
     def __deepcopy__(self, memo: object) -> Model:
         return self.__copy__()
@@ -243,13 +255,18 @@ class Model:
             self._known = signature_of(server, self.name, self.version)
         return self._known
 
-    def _at_version(self, version: int, *, remember: bool = True) -> Model:
-        model = object.__new__(Model)
-        model._describe(self.name, version, self.state, self.reason)
-        model._owner, model._server = self._owner, self._server
-        if remember:
-            self._versions[version] = model
-        return model
+
+def _described(
+    name: str,
+    state: ModelState | None,
+    reason: str | None,
+    owner: _Owner | None,
+    server: capi.Server | None,
+    version: int,
+) -> Model:
+    model = object.__new__(Model)
+    model._describe(name, version, state, reason, owner, server)
+    return model
 
 
 def _parse(kind: type[_Parsed], message: capi.Message) -> _Parsed:

@@ -9,7 +9,6 @@ from .._tensor.tensor import Tensor
 from ..capi import TritonError
 
 if TYPE_CHECKING:
-    from .._native import ResponseFields
     from .model import Model
 
 
@@ -21,6 +20,7 @@ class Classification(NamedTuple):
     label: str | None
 
 
+# The extension fills these fields without calling __init__: see stream/responses.cpp.
 @dataclass
 class InferenceResponse:
     """One response. It holds nothing of the server, so it stays valid after a stop.
@@ -44,26 +44,8 @@ class InferenceResponse:
     """Which of the rows given to `Model.map` this answers, counted from 0."""
 
 
-def to_response(
-    model: Model, fields: ResponseFields[Tensor], raise_on_error: bool
-) -> InferenceResponse:
-    """What the extension delivered for a request to `model`."""
-    version, request_id, parameters, outputs, error, final, rankings = fields
-    if error is not None and raise_on_error:
-        # A new exception, so that its traceback and these fields form no cycle.
-        raise _renewed(error)
-    model = model._versions.get(version) or model._at_version(version)
-    response = InferenceResponse(model, request_id, parameters, outputs, error, None, final, {})
-    if rankings:
-        for name, rows in rankings.items():
-            response.classifications[name] = [[Classification(*c) for c in row] for row in rows]
-        rows = [row for rows in rankings.values() for row in rows]
-        if len(rows) == 1 and rows[0]:
-            response.classification_label = rows[0][0][2]
-    return response
-
-
-def _renewed(error: TritonError) -> TritonError:
+def renewed(error: TritonError) -> TritonError:
+    """A copy to raise, so that its traceback and the response form no cycle."""
     fresh = type(error)(*error.args)
     # A model in this process has left its own exception there.
     if cause := vars(error).get("_cause"):

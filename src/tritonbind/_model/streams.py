@@ -6,14 +6,13 @@ import functools
 from collections.abc import Callable, Coroutine, Generator
 from typing import TYPE_CHECKING, NoReturn
 
-from .._tensor.tensor import Tensor
 from ..capi import InvalidArgumentError
-from .response import InferenceResponse, to_response
+from .response import InferenceResponse, renewed
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from .._native import ResponseFields, Stream
+    from .._native import Stream
     from .model import Model
 
 # A reader that never has to wait would otherwise starve the rest of its event loop.
@@ -36,7 +35,7 @@ class _Responses:
         self._stream = stream
         self._raise_on_error = raise_on_error
         self._is_decoupled = False
-        self._result: ResponseFields[Tensor] | None = None
+        self._result: InferenceResponse | None = None
         self._unbroken = 0
 
     def cancel(self) -> None:
@@ -64,7 +63,9 @@ class _Responses:
             if self._stream.finished:
                 raise InvalidArgumentError("the response was already read, or the stream closed")
             raise TimeoutError(f"model {self._model.name!r} did not answer within {timeout} s")
-        return to_response(self._model, self._result, self._raise_on_error)
+        if self._result.error is not None and self._raise_on_error:
+            raise renewed(self._result.error)
+        return self._result
 
 
 class ResponseIterator(_Responses):
@@ -79,10 +80,12 @@ class ResponseIterator(_Responses):
         return self
 
     def __next__(self) -> InferenceResponse:
-        fields = self._stream.take(Tensor, None)
-        if fields is None:
+        response = self._stream.take(self._model._responses, None)
+        if response is None:
             raise StopIteration
-        return to_response(self._model, fields, self._raise_on_error)
+        if response.error is not None and self._raise_on_error:
+            raise renewed(response.error)
+        return response
 
     def result(self, timeout: float | None = None) -> InferenceResponse:
         """The one response of a model that is not decoupled.
@@ -92,8 +95,8 @@ class ResponseIterator(_Responses):
         if self._result is None:
             if self._is_decoupled:
                 self._refuse_result()
-            if fields := self._stream.take(Tensor, timeout):
-                self._result = fields
+            if response := self._stream.take(self._model._responses, timeout):
+                self._result = response
         return self._only(timeout)
 
 
@@ -115,12 +118,14 @@ class AsyncResponseIterator(_Responses):
             if self._unbroken > _RESPONSES_BETWEEN_YIELDS:
                 self._unbroken = 0
                 await _yield_to_loop()
-            while (fields := self._stream.take(Tensor, 0.0)) is None:
+            while (response := self._stream.take(self._model._responses, 0.0)) is None:
                 if self._stream.finished:
                     raise StopAsyncIteration
                 self._unbroken = 0
                 await _readable()(self._stream)
-            return to_response(self._model, fields, self._raise_on_error)
+            if response.error is not None and self._raise_on_error:
+                raise renewed(response.error)
+            return response
         finally:
             # A traceback would keep this object, and so put off cancelling the request.
             del self
@@ -134,15 +139,15 @@ class AsyncResponseIterator(_Responses):
             if self._result is None:
                 if self._is_decoupled:
                     self._refuse_result()
-                if (fields := self._stream.take(Tensor, 0.0)) is None:
+                if (response := self._stream.take(self._model._responses, 0.0)) is None:
                     await (
                         _readable()(self._stream)
                         if timeout is None
                         else _readable_within(self._stream, timeout)
                     )
-                    fields = self._stream.take(Tensor, 0.0)
-                if fields:
-                    self._result = fields
+                    response = self._stream.take(self._model._responses, 0.0)
+                if response:
+                    self._result = response
             return self._only(timeout)
         finally:
             del self
