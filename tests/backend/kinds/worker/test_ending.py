@@ -35,7 +35,9 @@ def hang():
 def ends(folder, script, *arguments, body="", config=None, **options):
     """What the script printed, once its worker and that worker's child have gone."""
     write_python_model(folder / "models", "model", OBEYS + body, config, top=IMPORTS)
-    finished = run_script(PRELUDE + textwrap.dedent(script), *arguments, cwd=folder, timeout=100, **options)
+    finished = run_script(
+        PRELUDE + textwrap.dedent(script), *arguments, cwd=folder, timeout=100, **options
+    )
     pids, *lines = finished.stdout.splitlines()
     wait_until(lambda: not any(map(is_running, pids.split())))
     return lines
