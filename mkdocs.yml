@@ -50,6 +50,8 @@ nav:
       - A data set through a model: bulk.md
       - Python models: python-models.md
       - Worker processes: workers.md
+      - Serving over HTTP and gRPC: serving.md
+      - Deployment: deployment.md
       - Observability: observability.md
       - The shell: shell.md
       - Ray Serve: ray.md

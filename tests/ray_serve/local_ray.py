@@ -7,12 +7,19 @@ import socket
 import struct
 import tempfile
 from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
 from unittest import mock
 
 from tritonbind import _runtime
 
 _SIOCSIFFLAGS = 0x8914
 _IFF_UP = 1
+
+
+class LocalRay(NamedTuple):
+    serve: ModuleType
+    http_port: int
 
 
 @contextlib.contextmanager
@@ -51,8 +58,10 @@ def local_ray():
                 _temp_dir=home,
             )
             try:
-                serve.start(proxy_location="Disabled")
-                yield serve
+                with socket.create_server(("127.0.0.1", 0)) as probe:
+                    http_port = probe.getsockname()[1]
+                serve.start(http_options={"host": "127.0.0.1", "port": http_port})
+                yield LocalRay(serve, http_port)
             finally:
                 try:
                     serve.shutdown()

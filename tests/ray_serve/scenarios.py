@@ -16,15 +16,21 @@ import pytest
 import tritonbind
 from tests import support
 from tests.ray_serve.local_ray import local_ray
+from tests.serve.clients import ask
 from tests.support.paths import ROOT
 
 ONE = {"INPUT0": [1.0]}
 
 
 @pytest.fixture(scope="module")
-def serve():
-    with local_ray() as serve:
-        yield serve
+def cluster():
+    with local_ray() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def serve(cluster):
+    return cluster.serve
 
 
 @pytest.fixture(scope="module")
@@ -193,12 +199,32 @@ def test_shutdown_finishes_requests_and_unloads_the_models(serve, handle, record
     support.wait_until(lambda: not any(Path(f"/proc/{pid}").exists() for pid in replicas), 30)
 
 
-def test_the_manual(serve, tmp_path, monkeypatch):
+@pytest.fixture
+def run_page(tmp_path, monkeypatch):
+    """Runs the Python of a page of the manual, and gives its names."""
     (tmp_path / "models").symlink_to(ROOT / "tools/demo_models")
     monkeypatch.chdir(tmp_path)
-    manual = {"__name__": "manual"}
-    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs/ray.md").read_text(), re.DOTALL):
-        exec(block, manual)
+
+    def run(page):
+        names = {"__name__": "manual"}
+        for block in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+            exec(block, names)
+        return names
+
+    return run
+
+
+def test_kserve_behind_the_proxy(cluster, run_page):
+    cluster.serve.run(run_page("docs/deployment.md")["app"], name="kserve", route_prefix="/triton")
+    model, body = "/triton/v2/models/softmax", {"logits": [2, 2]}
+    assert ask(cluster, f"{model}/generate", body).json()["probabilities"] == [0.5, 0.5]
+    assert len(ask(cluster, f"{model}/generate_stream", body).events()) == 1
+    assert ask(cluster, "/triton/v2/models/absent").status == 404
+    cluster.serve.delete("kserve")
+
+
+def test_the_manual(serve, run_page):
+    manual = run_page("docs/ray.md")
     plain = serve.run(manual["app"], name="manual", route_prefix=None)
     assert asyncio.run(manual["classify"](plain, [2.0, 2.0])).tolist() == [0.5, 0.5]
     serve.delete("manual")
