@@ -48,6 +48,7 @@ nav:
       - Tensors: tensors.md
       - Streaming and asyncio: streaming.md
       - A data set through a model: bulk.md
+      - ONNX models: onnx.md
       - Python models: python-models.md
       - Worker processes: workers.md
       - Serving over HTTP and gRPC: serving.md
