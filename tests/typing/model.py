@@ -15,7 +15,6 @@ class TritonPythonModel:
 
     def initialize(self, args: dict[str, str]) -> None:
         output = pb_utils.get_output_config_by_name(json.loads(args["model_config"]), "y")
-        assert output is not None
         self.dtype = pb_utils.triton_string_to_numpy(output["data_type"])
         pb_utils.Logger.log_info("ready")
 
@@ -26,9 +25,12 @@ class TritonPythonModel:
 
     def answer(self, request: pb_utils.InferenceRequest) -> pb_utils.InferenceResponse:
         x = pb_utils.get_input_tensor_by_name(request, "x")
-        if x is None:
-            return pb_utils.InferenceResponse(error=pb_utils.TritonError("x is missing"))
+        if x.as_numpy().size == 0 or pb_utils.get_input_tensor_by_name(request, "mask") is None:
+            return pb_utils.InferenceResponse(error=pb_utils.TritonError("nothing to do"))
         call = pb_utils.InferenceRequest(model_name="m", requested_output_names=["y"], inputs=[x])
-        y = pb_utils.get_output_tensor_by_name(call.exec(), "y") or x
+        response = call.exec()
+        if response.has_error():
+            raise pb_utils.TritonModelException(response.error().message())
+        y = pb_utils.get_output_tensor_by_name(response, "y")
         values = numpy.asarray(y.as_numpy(), self.dtype)
         return pb_utils.InferenceResponse([pb_utils.Tensor("y", values)])

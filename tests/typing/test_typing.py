@@ -36,8 +36,11 @@ TYPOS = [
     'server.load("m", config={"instance_group": [{"kind": "CPU"}]})',
     "tritonbind.DataType.FLOAT32",
     "tritonbind.Tensr",
+    'pb_utils.get_output_tensor_by_name(pb_utils.InferenceResponse([]), "y").as_nmpy()',
 ]
-PRELUDE = "import tritonbind\nserver = tritonbind.Server()\n"
+PRELUDE = (
+    "import tritonbind, triton_python_backend_utils as pb_utils\nserver = tritonbind.Server()\n"
+)
 
 
 def mypy_errors(folder):

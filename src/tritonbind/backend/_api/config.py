@@ -4,6 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from . import MaybeNone
+
 
 class ModelConfig:
     """What `auto_complete_config` fills in. A conflict with `config.pbtxt` is a ValueError."""
@@ -78,12 +80,16 @@ def _by_name(model_config: Mapping[str, Any], kind: str, name: str) -> dict[str,
     return next((each for each in model_config.get(kind, ()) if each["name"] == name), None)
 
 
-def get_input_config_by_name(model_config: Mapping[str, Any], name: str) -> dict[str, Any] | None:
+def get_input_config_by_name(
+    model_config: Mapping[str, Any], name: str
+) -> dict[str, Any] | MaybeNone:
     """The configuration of that input, or None."""
     return _by_name(model_config, "input", name)
 
 
-def get_output_config_by_name(model_config: Mapping[str, Any], name: str) -> dict[str, Any] | None:
+def get_output_config_by_name(
+    model_config: Mapping[str, Any], name: str
+) -> dict[str, Any] | MaybeNone:
     """The configuration of that output, or None."""
     return _by_name(model_config, "output", name)
 

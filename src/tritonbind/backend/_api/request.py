@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Final, Literal, overload
 
 from .._platform import MemoryType, View
 from .._port import Call, Served
+from . import MaybeNone
 from .calls import ResponseIterator, start_call
 from .errors import TritonModelException
 from .place import Place, find_place
@@ -216,7 +217,7 @@ def to_request(served: Served, place: Place) -> InferenceRequest:
     return request
 
 
-def get_input_tensor_by_name(inference_request: InferenceRequest, name: str) -> Tensor | None:
+def get_input_tensor_by_name(inference_request: InferenceRequest, name: str) -> Tensor | MaybeNone:
     """The input of that name, or None."""
     for tensor in inference_request.inputs():
         if tensor.name() == name:

@@ -8,6 +8,7 @@ from typing import Final, TypeAlias
 
 from .._platform import Failure
 from .._port import ParameterValues, Reply, Served
+from . import MaybeNone
 from .errors import TritonError, TritonModelException
 from .tensor import Tensor, name_and_view, require_tensors
 
@@ -43,7 +44,7 @@ class InferenceResponse:
         """Whether the request failed."""
         return self._error is not None
 
-    def error(self) -> TritonError | None:
+    def error(self) -> TritonError | MaybeNone:
         """The error, or None."""
         return self._error
 
@@ -118,7 +119,9 @@ def checked_parameters(parameters: Parameters) -> ParameterValues:
     return dict(parameters)
 
 
-def get_output_tensor_by_name(inference_response: InferenceResponse, name: str) -> Tensor | None:
+def get_output_tensor_by_name(
+    inference_response: InferenceResponse, name: str
+) -> Tensor | MaybeNone:
     """The output of that name, or None."""
     for tensor in inference_response.output_tensors():
         if tensor.name() == name:
