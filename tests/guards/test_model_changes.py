@@ -80,6 +80,21 @@ def test_load_against_the_end_of_an_unload(tmp_path):
 
 
 @isolated(timeout=TIME_LIMIT)
+@pytest.mark.parametrize("ending", ["unload", "stop"])
+def test_a_load_waits_for_the_unloads_of_another_server(tmp_path, ending):
+    """The two models share their metrics, which the first would free under the second."""
+    write_python_model(tmp_path, "m", SLOW_TO_FINALIZE)
+    with start("m", repository=tmp_path) as first, start(repository=tmp_path) as second:
+        core = first._running()
+        end = first.stop if ending == "stop" else lambda: first.unload("m")
+        threading.Thread(target=end).start()
+        wait_until(lambda: "UNLOADING" in core.model_index().serialize_to_json())
+        second.load("m")
+        assert _native.guard_timeouts()["adopted_metrics"] == 1
+        (tmp_path / "go").touch()
+
+
+@isolated(timeout=TIME_LIMIT)
 def test_a_load_waits_for_an_unload_but_not_for_ever(tmp_path):
     write_python_model(tmp_path, "m", SLOW_TO_FINALIZE)
     with start("m", repository=tmp_path) as server:

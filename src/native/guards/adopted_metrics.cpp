@@ -1,5 +1,7 @@
 #include "guards/adopted_metrics.h"
 
+#include <condition_variable>
+
 namespace tb {
 namespace {
 
@@ -10,7 +12,34 @@ void keep_only(Set& set, const Set& kept) {
   }
 }
 
+struct Turns {
+  std::mutex mutex;
+  std::condition_variable one_ended;
+  std::set<const MetricsTurn*> held;
+};
+Turns& turns = *new Turns;
+
 }  // namespace
+
+MetricsTurn::MetricsTurn(const void* server, Purpose purpose) : server_(server), purpose_(purpose) {
+  const auto conflicts = [this](const MetricsTurn* other) {
+    return other->server_ != server_ && other->purpose_ != purpose_;
+  };
+  const auto is_free = [&] {
+    return std::none_of(turns.held.begin(), turns.held.end(), conflicts);
+  };
+  std::unique_lock lock(turns.mutex);
+  if (!turns.one_ended.wait_for(lock, PendingUnloads::patience.limit, is_free)) {
+    ++PendingUnloads::patience.times_run_out;
+  }
+  turns.held.insert(this);
+}
+
+MetricsTurn::~MetricsTurn() {
+  std::lock_guard lock(turns.mutex);
+  turns.held.erase(this);
+  turns.one_ended.notify_all();
+}
 
 void PendingUnloads::forget_stragglers() {
   std::lock_guard lock(mutex_);

@@ -30,4 +30,19 @@ class PendingUnloads {
   Versions stragglers_;
 };
 
+// All servers share the metrics of one name. So for as long as one holds this to load, others
+// wait a moment before they begin to unload, and the other way round.
+class MetricsTurn {
+ public:
+  enum Purpose { load, unload };
+
+  MetricsTurn(const void* server, Purpose purpose);
+  ~MetricsTurn();
+  MetricsTurn(const MetricsTurn&) = delete;
+
+ private:
+  const void* const server_;
+  const Purpose purpose_;
+};
+
 }  // namespace tb

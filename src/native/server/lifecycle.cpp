@@ -69,6 +69,8 @@ ServerRef ServerCore::start(TRITONSERVER_ServerOptions* options, ServerSettings 
   core->self_ = core;
   servers.set_starting(core);
   try {
+    const MetricsTurn turn(core.get(), MetricsTurn::load);
+    await_unloads_of_all();
     const NewThreads new_threads;
     {
       const ThreadName inherited(NewThreads::kTritonsOwn);
@@ -95,12 +97,20 @@ ServerRef ServerCore::start(TRITONSERVER_ServerOptions* options, ServerSettings 
   return reference;
 }
 
+// None is deleted meanwhile, since the caller's own server has not stopped.
+void ServerCore::await_unloads_of_all() {
+  for (const auto& core : servers.list()) {
+    if (!core->unloading_for_good_) core->unloads_.wait(core->server_, core->index_);
+  }
+}
+
 void ServerCore::restore_memory_pools() {
   const auto others = servers.list();
   const auto is_stopped = [](const auto& other) { return other->stopped_cleanly_.load(); };
   if (std::all_of(others.begin(), others.end(), is_stopped)) return;
   auto keeper = std::make_shared<ServerCore>(ServerSettings());
   keeper->server_ = start_pool_keeper();
+  keeper->unloading_for_good_ = true;
   keeper->stop_finished_ = keeper->stopped_cleanly_ = keeper->retired_ = true;
   servers.set_starting(nullptr, keeper);
 }

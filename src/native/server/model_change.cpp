@@ -19,6 +19,7 @@ ModelChange::ModelChange(ServerRef server, Change change, ChangeOrder::Name mode
     require_changeable();
     if (change == Change::load) prepare_load();
     if (change == Change::unload) {
+      turn_.emplace(server_.get(), MetricsTurn::unload);
       server_->unloads_.forget_stragglers();
       server_->unloads_.expect();
     }
@@ -55,7 +56,8 @@ void ModelChange::prepare_load() {
   ServerCore& core = *server_;
   // A frontend's changes pass us by.
   if (core.has_frontend_) core.unloads_.expect();
-  core.unloads_.wait(core.server_, core.index_);
+  turn_.emplace(&core, MetricsTurn::load);
+  ServerCore::await_unloads_of_all();
   closed_gate_.emplace(core.readiness_);
   // A poll may replace every model, and keeping all the old ones could exhaust memory.
   if (!model_) return;
@@ -102,6 +104,7 @@ ModelChange::~ModelChange() {
   new_threads_->wait_until_idle();
   if (escapes_ != Symbol::escapes()) server_->has_locked_models_ = true;
   note_outcome();
+  turn_.reset();
   ++server_->generation_;
   if (change_ == Change::load) cache_keys::forget_answers();
   server_->release_unloaded_models();

@@ -36,6 +36,7 @@ class ModelChange {
   const ChangeOrder::Name model_;
   const unsigned escapes_ = Symbol::escapes();
   mutable bool has_succeeded_ = false;
+  std::optional<MetricsTurn> turn_;
   std::optional<NewThreads> new_threads_;
   std::optional<ReadinessGate::Closed> closed_gate_;
   std::list<Pin> serving_;

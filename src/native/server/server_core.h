@@ -96,6 +96,7 @@ class ServerCore {
   static void delete_retired();  // Needs the lifecycle lock.
   static void delete_retired_soon();
   static void restore_memory_pools();
+  static void await_unloads_of_all();
   void retire();
 
   void evict_pins(const std::function<bool(const ModelId&)>& predicate);

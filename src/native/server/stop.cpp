@@ -76,6 +76,7 @@ void ServerCore::finish_stop() {
     time_out((name ? "model '" + *name + "'" : "a model") + " is still loading");
   }
   drain(deadline);
+  const MetricsTurn turn(this, MetricsTurn::unload);
   unloading_for_good_ = true;
 
   std::optional<std::vector<IndexRow>> rows;
