@@ -19,13 +19,22 @@ endif()
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/native/*.cpp)
 file(GLOB generated_sources CONFIGURE_DEPENDS generated/native/*.cpp)
 
-nanobind_add_module(_native STABLE_ABI NB_DOMAIN tritonbind NB_SUPPRESS_WARNINGS NOMINSIZE ${keep_symbols}
-                    ${sources} ${generated_sources})
+# Each interpreter takes the one of STABLE_ABI and FREE_THREADED that it has.
+nanobind_add_module(_native STABLE_ABI FREE_THREADED NB_DOMAIN tritonbind NB_SUPPRESS_WARNINGS NOMINSIZE
+                    ${keep_symbols} ${sources} ${generated_sources})
 target_include_directories(_native PRIVATE src/native generated/native generated/include)
 target_compile_options(_native PRIVATE -Wall -Wextra -O2)
 # Glue gains nothing from speed, and compiles faster for size.
 set_source_files_properties(${generated_sources} PROPERTIES COMPILE_OPTIONS -Os)
 target_link_libraries(_native PRIVATE Python::NumPy Threads::Threads ${CMAKE_DL_LIBS})
+
+if(TRITONBIND_SANITIZE STREQUAL "thread" AND NB_FREE_THREADED)
+  set(locks tools/tsan/cpython_locks.cpp)
+  target_sources(_native PRIVATE ${locks})
+  file(STRINGS ${locks} wrapped REGEX "^WRAP")
+  list(TRANSFORM wrapped REPLACE "^[^,]*, ([A-Za-z_]+).*" "LINKER:--wrap=\\1")
+  target_link_options(_native PRIVATE ${wrapped})
+endif()
 
 install(TARGETS _native LIBRARY DESTINATION tritonbind)
 

@@ -51,6 +51,7 @@ nav:
       - ONNX models: onnx.md
       - Python models: python-models.md
       - Worker processes: workers.md
+      - Free-threaded Python: free-threading.md
       - Serving over HTTP and gRPC: serving.md
       - Deployment: deployment.md
       - Observability: observability.md

@@ -123,6 +123,8 @@ def _explain(error: Exception) -> str | None:
     """Word an error that the user can put right; anything else is a bug."""
     if isinstance(error, ModuleNotFoundError):
         package = _OPTIONAL_MODULES.get((error.name or "").partition(".")[0])
+        if package == "grpcio-tools" and "t" in sys.abiflags:
+            return f"{package} has no wheel for free-threaded Python: use a Python with the GIL"
         return package and f"{package} is missing: pip install 'tritonbind[codegen]'"
     return str(error) if isinstance(error, CodegenError | OSError) else None
 

@@ -5,7 +5,16 @@ import signal
 import pytest
 
 from tests import support
-from tests.support.environments import HAS_NUMPY_1, HAS_NVIDIA_FRONTEND, core_version, has_plugins
+from tests.support.environments import (
+    HAS_NUMPY_1,
+    HAS_NVIDIA_FRONTEND,
+    IS_FREE_THREADED,
+    core_version,
+    has_plugins,
+)
+
+# They import tritonclient, and so cannot even be collected to be deselected as `needs_gil`.
+collect_ignore = ["serve"] if IS_FREE_THREADED else []
 
 
 def pytest_addoption(parser):
@@ -23,6 +32,7 @@ def pytest_collection_modifyitems(config, items):
     runs["integration"] = config.getoption("--integration")
     runs["nvidia_frontend"] = HAS_NVIDIA_FRONTEND
     runs["local_cache"] = has_plugins()
+    runs |= {"free_threaded": IS_FREE_THREADED, "needs_gil": not IS_FREE_THREADED}
 
     def allows(marker):
         if marker.name == "core_since":

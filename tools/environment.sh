@@ -45,7 +45,7 @@ PYTHON
 
 build() {
   echo "Compiling tritonbind; the first time takes a few minutes."
-  python -m pip install --quiet --no-build-isolation --editable '.[codegen]' \
+  python -m pip install --quiet --no-build-isolation --editable . \
     --config-settings "cmake.define.TRITONBIND_SANITIZE=${sanitizers:-}" \
     --config-settings "build-dir=build/${venv##*/.}"
 }
@@ -56,6 +56,8 @@ if command -v ccache >/dev/null; then
   export CMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER:-ccache}
 fi
 install_group dev
+free_threaded=$(python -c 'import sys; print("yes" * ("t" in sys.abiflags))')
+[[ -n $free_threaded ]] || install_group needs-gil
 # An editable install sees edits to Python files, but not new files.
 step build "$(
   contents_key pyproject.toml CMakeLists.txt src/native generated

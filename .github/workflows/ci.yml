@@ -29,3 +29,14 @@ jobs:
       # The Ray test runs in a network namespace, which Ubuntu denies to ordinary users.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
+
+  free-threaded:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 40
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.14t"
+      - run: tools/test
+      - run: tools/sanitize --thread

@@ -1301,32 +1301,32 @@ auto GetMetricKind(
 void bind_members(nb::class_<BufferAttributes> type) {
   bind_closing(type);
   type.def(
-      "__init__", wrappers::BufferAttributesNew,
+      "__init__", wrappers::BufferAttributesNew, kInTurn,
       nb::sig("def __init__(self) -> None"),
       "Create the attributes of an empty CPU buffer.\n\n"
       "Calls ``TRITONSERVER_BufferAttributesNew``, added in r22.04.\n\n"
       "Raises:\n    TritonError: Triton reported a failure.");
   type.def_prop_rw(
       "memory_type_id", wrappers::BufferAttributesMemoryTypeId, wrappers::BufferAttributesSetMemoryTypeId,
-      nb::rv_policy::move,
+      nb::rv_policy::move, kInTurn,
       "The number of the device that the buffer is on.\n\n"
       "Calls ``TRITONSERVER_BufferAttributesMemoryTypeId``, added in r22.04.\nAssigning calls ``TRITONSERVER_BufferAttributesSetMemoryTypeId``.\n\n"
       "Raises:\n    InvalidArgumentError: This BufferAttributes is closed.\n    TritonError: Triton reported any other failure.");
   type.def_prop_rw(
       "memory_type", wrappers::BufferAttributesMemoryType, wrappers::BufferAttributesSetMemoryType,
-      nb::rv_policy::move,
+      nb::rv_policy::move, kInTurn,
       "The kind of memory that the buffer is in.\n\n"
       "Calls ``TRITONSERVER_BufferAttributesMemoryType``, added in r22.04.\nAssigning calls ``TRITONSERVER_BufferAttributesSetMemoryType``.\n\n"
       "Raises:\n    InvalidArgumentError: This BufferAttributes is closed.\n    TritonError: Triton reported any other failure.");
   type.def_prop_rw(
       "cuda_ipc_handle", wrappers::BufferAttributesCudaIpcHandle, wrappers::BufferAttributesSetCudaIpcHandle,
-      nb::rv_policy::move,
+      nb::rv_policy::move, kInTurn,
       "The address of the 64-byte CUDA IPC handle, or 0.\n\n"
       "Calls ``TRITONSERVER_BufferAttributesCudaIpcHandle``, added in r22.04.\nAssigning calls ``TRITONSERVER_BufferAttributesSetCudaIpcHandle``.\nAssigning copies from a raw address. The address read is valid until the next assignment.\n\n"
       "Raises:\n    InvalidArgumentError: This BufferAttributes is closed.\n    TritonError: Triton reported any other failure.");
   type.def_prop_rw(
       "byte_size", wrappers::BufferAttributesByteSize, wrappers::BufferAttributesSetByteSize,
-      nb::rv_policy::move,
+      nb::rv_policy::move, kInTurn,
       "The size of the buffer in bytes.\n\n"
       "Calls ``TRITONSERVER_BufferAttributesByteSize``, added in r22.04.\nAssigning calls ``TRITONSERVER_BufferAttributesSetByteSize``.\n\n"
       "Raises:\n    InvalidArgumentError: This BufferAttributes is closed.\n    TritonError: Triton reported any other failure.");
@@ -1335,7 +1335,7 @@ void bind_members(nb::class_<BufferAttributes> type) {
 void bind_members(nb::class_<InferenceRequest> type) {
   bind_closing(type);
   type.def(
-      "__init__", &InferenceRequest::construct,
+      "__init__", &InferenceRequest::construct, kInTurn,
       nb::arg("server"),
       nb::arg("model_name"),
       nb::arg("model_version") = -1,
@@ -1346,36 +1346,36 @@ void bind_members(nb::class_<InferenceRequest> type) {
       "Raises:\n    NotFoundError: No such model or version is loaded.\n    UnavailableError: The server was stopped.\n    TritonError: Triton reported any other failure.");
   type.def_prop_rw(
       "id", wrappers::InferenceRequestId, wrappers::InferenceRequestSetId,
-      nb::rv_policy::move,
+      nb::rv_policy::move, kInTurn,
       "The id that the responses will carry.\n\n"
       "Calls ``TRITONSERVER_InferenceRequestId``, added in r21.02.\nAssigning calls ``TRITONSERVER_InferenceRequestSetId``.\n\n"
       "Raises:\n    InvalidArgumentError: This InferenceRequest is closed.\n    TritonError: Triton reported any other failure.");
   type.def_prop_rw(
       "flags", wrappers::InferenceRequestFlags, wrappers::InferenceRequestSetFlags,
-      nb::rv_policy::move,
+      nb::rv_policy::move, kInTurn,
       "The request's place in its sequence.\n\n"
       "Calls ``TRITONSERVER_InferenceRequestFlags``, added in r21.02.\nAssigning calls ``TRITONSERVER_InferenceRequestSetFlags``.\n\n"
       "Raises:\n    InvalidArgumentError: This InferenceRequest is closed.\n    TritonError: Triton reported any other failure.");
   type.def_prop_rw(
       "correlation_id", wrappers::InferenceRequestCorrelationId, wrappers::InferenceRequestSetCorrelationId,
-      nb::rv_policy::move,
+      nb::rv_policy::move, kInTurn,
       "The sequence's id, as an integer.\n\n"
       "Calls ``TRITONSERVER_InferenceRequestCorrelationId``, added in r21.02.\nAssigning calls ``TRITONSERVER_InferenceRequestSetCorrelationId``.\n\n"
       "Raises:\n    InvalidArgumentError: It was set as a string. This InferenceRequest is closed.\n    TritonError: Triton reported any other failure.");
   type.def_prop_rw(
       "correlation_id_string", wrappers::InferenceRequestCorrelationIdString, wrappers::InferenceRequestSetCorrelationIdString,
-      nb::rv_policy::move,
+      nb::rv_policy::move, kInTurn,
       "The sequence's id, as a string.\n\n"
       "Calls ``TRITONSERVER_InferenceRequestCorrelationIdString``, added in r21.10.\nAssigning calls ``TRITONSERVER_InferenceRequestSetCorrelationIdString``.\n\n"
       "Raises:\n    InvalidArgumentError: It was set as an integer. This InferenceRequest is closed.\n    UnsupportedError: The id assigned is longer than 128 bytes.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "cancel", &InferenceRequest::cancel,
+      "cancel", &InferenceRequest::cancel, kInTurn,
       nb::sig("def cancel(self) -> None"),
       "Ask Triton to cancel the latest submission, if it has not ended.\n\n"
       "Calls ``TRITONSERVER_InferenceRequestCancel``, added in r23.10.\n\n"
       "Raises:\n    InvalidArgumentError: This InferenceRequest is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "is_cancelled", &InferenceRequest::is_cancelled,
+      "is_cancelled", &InferenceRequest::is_cancelled, kInTurn,
       nb::sig("def is_cancelled(self) -> bool"),
       "Whether the latest submission was cancelled.\n\n"
       "Calls ``TRITONSERVER_InferenceRequestIsCancelled``, added in r23.10.\n\n"
@@ -1383,24 +1383,24 @@ void bind_members(nb::class_<InferenceRequest> type) {
       "Raises:\n    InvalidArgumentError: This InferenceRequest is closed.\n    TritonError: Triton reported any other failure.");
   type.def_prop_rw(
       "priority", wrappers::InferenceRequestPriority, wrappers::InferenceRequestSetPriority,
-      nb::rv_policy::move,
+      nb::rv_policy::move, kInTurn,
       "The priority, in 32 bits. Triton replaces one out of range with the default.\n\n"
       "Calls ``TRITONSERVER_InferenceRequestPriority``, added in r21.02.\nAssigning calls ``TRITONSERVER_InferenceRequestSetPriority``.\n\n"
       "Raises:\n    InvalidArgumentError: This InferenceRequest is closed.\n    TritonError: Triton reported any other failure.");
   type.def_prop_rw(
       "priority_uint64", wrappers::InferenceRequestPriorityUInt64, wrappers::InferenceRequestSetPriorityUInt64,
-      nb::rv_policy::move,
+      nb::rv_policy::move, kInTurn,
       "The priority. Triton replaces one out of range with the default.\n\n"
       "Calls ``TRITONSERVER_InferenceRequestPriorityUInt64``, added in r23.07.\nAssigning calls ``TRITONSERVER_InferenceRequestSetPriorityUInt64``.\n\n"
       "Raises:\n    InvalidArgumentError: This InferenceRequest is closed.\n    TritonError: Triton reported any other failure.");
   type.def_prop_rw(
       "timeout_microseconds", wrappers::InferenceRequestTimeoutMicroseconds, wrappers::InferenceRequestSetTimeoutMicroseconds,
-      nb::rv_policy::move,
+      nb::rv_policy::move, kInTurn,
       "How long the request may wait in a queue that allows it.\n\n"
       "Calls ``TRITONSERVER_InferenceRequestTimeoutMicroseconds``, added in r21.02.\nAssigning calls ``TRITONSERVER_InferenceRequestSetTimeoutMicroseconds``.\n\n"
       "Raises:\n    InvalidArgumentError: This InferenceRequest is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "add_input", wrappers::InferenceRequestAddInput,
+      "add_input", wrappers::InferenceRequestAddInput, kInTurn,
       nb::arg("name"),
       nb::arg("datatype"),
       nb::arg("shape"),
@@ -1410,7 +1410,7 @@ void bind_members(nb::class_<InferenceRequest> type) {
       "Args:\n    name: The input's name.\n    datatype: Its element type.\n    shape: Its dimensions, with the batch first if the model batches.\n\n"
       "Raises:\n    InvalidArgumentError: The request has this input already, or a dimension is\n        negative. This InferenceRequest is closed. `name` has a NUL character. The\n        request is in flight.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "add_raw_input", wrappers::InferenceRequestAddRawInput,
+      "add_raw_input", wrappers::InferenceRequestAddRawInput, kInTurn,
       nb::arg("name"),
       nb::sig("def add_raw_input(self, name: str) -> None"),
       "Add the model's only input, whose type and shape Triton deduces.\n\n"
@@ -1418,7 +1418,7 @@ void bind_members(nb::class_<InferenceRequest> type) {
       "Args:\n    name: The name under which to append its data.\n\n"
       "Raises:\n    InvalidArgumentError: The request has another input. This InferenceRequest is\n        closed. `name` has a NUL character. The request is in flight.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "remove_input", wrappers::InferenceRequestRemoveInput,
+      "remove_input", wrappers::InferenceRequestRemoveInput, kInTurn,
       nb::arg("name"),
       nb::sig("def remove_input(self, name: str) -> None"),
       "Remove an input and let go of its data.\n\n"
@@ -1426,13 +1426,13 @@ void bind_members(nb::class_<InferenceRequest> type) {
       "Args:\n    name: The input's name.\n\n"
       "Raises:\n    InvalidArgumentError: The request has no such input. This InferenceRequest is\n        closed. `name` has a NUL character. The request is in flight.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "remove_all_inputs", wrappers::InferenceRequestRemoveAllInputs,
+      "remove_all_inputs", wrappers::InferenceRequestRemoveAllInputs, kInTurn,
       nb::sig("def remove_all_inputs(self) -> None"),
       "Remove all inputs and let go of their data.\n\n"
       "Calls ``TRITONSERVER_InferenceRequestRemoveAllInputs``, added in r21.02.\n\n"
       "Raises:\n    InvalidArgumentError: This InferenceRequest is closed. The request is in flight.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "append_input_data", wrappers::InferenceRequestAppendInputData,
+      "append_input_data", wrappers::InferenceRequestAppendInputData, kInTurn,
       nb::arg("name"),
       nb::arg("base"),
       nb::arg("byte_size") = nb::none(),
@@ -1444,7 +1444,7 @@ void bind_members(nb::class_<InferenceRequest> type) {
       "Args:\n    name: The input's name.\n    base: An object with the buffer protocol or DLPack, or an address.\n    byte_size: How many bytes to use. None means all of the object; an address needs a\n        size.\n    memory_type: Where the data lies. None means where the object says, or CPU for an\n        address.\n    memory_type_id: The number of that device. None means the object's, or 0.\n\n"
       "Raises:\n    InvalidArgumentError: The request has no such input. This InferenceRequest is\n        closed. `name` has a NUL character. `base` does not fit its description. The\n        request is in flight.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "append_input_data_with_host_policy", wrappers::InferenceRequestAppendInputDataWithHostPolicy,
+      "append_input_data_with_host_policy", wrappers::InferenceRequestAppendInputDataWithHostPolicy, kInTurn,
       nb::arg("name"),
       nb::arg("base"),
       nb::arg("byte_size").none(),
@@ -1457,7 +1457,7 @@ void bind_members(nb::class_<InferenceRequest> type) {
       "Args:\n    name: The input's name.\n    base: An object with the buffer protocol or DLPack, or an address.\n    byte_size: How many bytes to use. None means all of the object; an address needs a\n        size.\n    memory_type: Where the data lies. None means where the object says, or CPU for an\n        address.\n    memory_type_id: The number of that device. None means the object's, or 0.\n    host_policy_name: The policy of the instances that get this data.\n\n"
       "Raises:\n    InvalidArgumentError: The request has no such input. This InferenceRequest is\n        closed. `name` has a NUL character. `base` does not fit its description.\n        `host_policy_name` has a NUL character. The request is in flight.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "append_input_data_with_buffer_attributes", wrappers::InferenceRequestAppendInputDataWithBufferAttributes,
+      "append_input_data_with_buffer_attributes", wrappers::InferenceRequestAppendInputDataWithBufferAttributes, kInTurn,
       nb::arg("name"),
       nb::arg("base"),
       nb::arg("buffer_attributes"),
@@ -1467,7 +1467,7 @@ void bind_members(nb::class_<InferenceRequest> type) {
       "Args:\n    name: The input's name.\n    base: An object with the buffer protocol or DLPack, or an address.\n    buffer_attributes: The size and place of the data. They are copied.\n\n"
       "Raises:\n    InvalidArgumentError: The request has no such input. This InferenceRequest is\n        closed. `name` has a NUL character. `base` does not fit its description. The\n        request is in flight.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "remove_all_input_data", wrappers::InferenceRequestRemoveAllInputData,
+      "remove_all_input_data", wrappers::InferenceRequestRemoveAllInputData, kInTurn,
       nb::arg("name"),
       nb::sig("def remove_all_input_data(self, name: str) -> None"),
       "Let go of an input's data, keeping the input.\n\n"
@@ -1475,7 +1475,7 @@ void bind_members(nb::class_<InferenceRequest> type) {
       "Args:\n    name: The input's name.\n\n"
       "Raises:\n    InvalidArgumentError: The request has no such input. This InferenceRequest is\n        closed. `name` has a NUL character. The request is in flight.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "add_requested_output", wrappers::InferenceRequestAddRequestedOutput,
+      "add_requested_output", wrappers::InferenceRequestAddRequestedOutput, kInTurn,
       nb::arg("name"),
       nb::sig("def add_requested_output(self, name: str) -> None"),
       "Ask for an output. With none asked for, all are returned.\n\n"
@@ -1483,7 +1483,7 @@ void bind_members(nb::class_<InferenceRequest> type) {
       "Args:\n    name: The output's name. It is checked at submit.\n\n"
       "Raises:\n    InvalidArgumentError: This InferenceRequest is closed. `name` has a NUL character.\n        The request is in flight.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "remove_requested_output", wrappers::InferenceRequestRemoveRequestedOutput,
+      "remove_requested_output", wrappers::InferenceRequestRemoveRequestedOutput, kInTurn,
       nb::arg("name"),
       nb::sig("def remove_requested_output(self, name: str) -> None"),
       "Stop asking for an output.\n\n"
@@ -1491,13 +1491,13 @@ void bind_members(nb::class_<InferenceRequest> type) {
       "Args:\n    name: The output's name. One that was not asked for is ignored.\n\n"
       "Raises:\n    InvalidArgumentError: This InferenceRequest is closed. `name` has a NUL character.\n        The request is in flight.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "remove_all_requested_outputs", wrappers::InferenceRequestRemoveAllRequestedOutputs,
+      "remove_all_requested_outputs", wrappers::InferenceRequestRemoveAllRequestedOutputs, kInTurn,
       nb::sig("def remove_all_requested_outputs(self) -> None"),
       "Go back to receiving all outputs.\n\n"
       "Calls ``TRITONSERVER_InferenceRequestRemoveAllRequestedOutputs``, added in r21.02.\n\n"
       "Raises:\n    InvalidArgumentError: This InferenceRequest is closed. The request is in flight.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_release_callback", &InferenceRequest::set_release_callback,
+      "set_release_callback", &InferenceRequest::set_release_callback, kInTurn,
       nb::arg("request_release_fn").none(),
       nb::arg("request_release_userp") = nb::none(),
       nb::sig("def set_release_callback(self, request_release_fn: InferenceRequestReleaseFn | None, request_release_userp: object = None) -> None"),
@@ -1506,7 +1506,7 @@ void bind_members(nb::class_<InferenceRequest> type) {
       "Args:\n    request_release_fn: Runs once for each submit. The request can then be changed\n        again. Called as ``(request, flags, userp)``.\n    request_release_userp: Any object, for request_release_fn.\n\n"
       "Raises:\n    InvalidArgumentError: The request is in flight. This InferenceRequest is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_response_callback", &InferenceRequest::set_response_callback,
+      "set_response_callback", &InferenceRequest::set_response_callback, kInTurn,
       nb::arg("response_allocator").none(),
       nb::arg("response_allocator_userp").none(),
       nb::arg("response_fn").none(),
@@ -1517,7 +1517,7 @@ void bind_members(nb::class_<InferenceRequest> type) {
       "Args:\n    response_allocator: Provides the memory of outputs.\n    response_allocator_userp: Any object, for the allocator's callbacks.\n    response_fn: Gets each response; the last call has FINAL. With None, use\n        get_next_response. Called as ``(response, flags, userp)``.\n    response_userp: Any object, for response_fn.\n\n"
       "Raises:\n    InvalidArgumentError: The request is in flight. This InferenceRequest is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_string_parameter", wrappers::InferenceRequestSetStringParameter,
+      "set_string_parameter", wrappers::InferenceRequestSetStringParameter, kInTurn,
       nb::arg("key"),
       nb::arg("value"),
       nb::sig("def set_string_parameter(self, key: str, value: str) -> None"),
@@ -1526,7 +1526,7 @@ void bind_members(nb::class_<InferenceRequest> type) {
       "Args:\n    key: The parameter's name.\n    value: Its value.\n\n"
       "Raises:\n    InvalidArgumentError: This InferenceRequest is closed. `key` has a NUL character.\n        `value` has a NUL character. The request is in flight.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_int_parameter", wrappers::InferenceRequestSetIntParameter,
+      "set_int_parameter", wrappers::InferenceRequestSetIntParameter, kInTurn,
       nb::arg("key"),
       nb::arg("value"),
       nb::sig("def set_int_parameter(self, key: str, value: int) -> None"),
@@ -1535,7 +1535,7 @@ void bind_members(nb::class_<InferenceRequest> type) {
       "Args:\n    key: The parameter's name.\n    value: Its value.\n\n"
       "Raises:\n    InvalidArgumentError: This InferenceRequest is closed. `key` has a NUL character.\n        The request is in flight.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_bool_parameter", wrappers::InferenceRequestSetBoolParameter,
+      "set_bool_parameter", wrappers::InferenceRequestSetBoolParameter, kInTurn,
       nb::arg("key"),
       nb::arg("value"),
       nb::sig("def set_bool_parameter(self, key: str, value: bool) -> None"),
@@ -1544,7 +1544,7 @@ void bind_members(nb::class_<InferenceRequest> type) {
       "Args:\n    key: The parameter's name.\n    value: Its value.\n\n"
       "Raises:\n    InvalidArgumentError: This InferenceRequest is closed. `key` has a NUL character.\n        The request is in flight.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_double_parameter", wrappers::InferenceRequestSetDoubleParameter,
+      "set_double_parameter", wrappers::InferenceRequestSetDoubleParameter, kInTurn,
       nb::arg("key"),
       nb::arg("value"),
       nb::sig("def set_double_parameter(self, key: str, value: float) -> None"),
@@ -1553,7 +1553,7 @@ void bind_members(nb::class_<InferenceRequest> type) {
       "Args:\n    key: The parameter's name.\n    value: Its value.\n\n"
       "Raises:\n    UnsupportedError: The Triton library predates r24.02.\n    InvalidArgumentError: This InferenceRequest is closed. `key` has a NUL character.\n        The request is in flight.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "get_next_response", &InferenceRequest::get_next_response,
+      "get_next_response", &InferenceRequest::get_next_response, kInTurn,
       nb::arg("future").none(),
       nb::sig("def get_next_response(self, future: Future[tuple[InferenceResponse | None, ResponseCompleteFlag]]) -> None"),
       "Resolve a future with the next response and its flags, if there is no response_fn.\n\n"
@@ -1564,28 +1564,28 @@ void bind_members(nb::class_<InferenceRequest> type) {
 void bind_members(nb::class_<InferenceResponse> type) {
   bind_closing(type);
   type.def(
-      "throw_if_response_error", wrappers::InferenceResponseError,
+      "throw_if_response_error", wrappers::InferenceResponseError, kInTurn,
       nb::sig("def throw_if_response_error(self) -> None"),
       "Raise the response's error, if it has one.\n\n"
       "Calls ``TRITONSERVER_InferenceResponseError``, added in r21.02.\n\n"
       "Raises:\n    TritonError: The response is an error. The subclass is that of its code.\n    InvalidArgumentError: This InferenceResponse is closed.");
   type.def_prop_ro(
-      "model", wrappers::InferenceResponseModel, nb::rv_policy::move,
+      "model", wrappers::InferenceResponseModel, nb::rv_policy::move, kInTurn,
       "The name and version of the model that responded.\n\n"
       "Calls ``TRITONSERVER_InferenceResponseModel``, added in r21.02.\n\n"
       "Raises:\n    InvalidArgumentError: This InferenceResponse is closed.");
   type.def_prop_ro(
-      "id", wrappers::InferenceResponseId, nb::rv_policy::move,
+      "id", wrappers::InferenceResponseId, nb::rv_policy::move, kInTurn,
       "The id of the request.\n\n"
       "Calls ``TRITONSERVER_InferenceResponseId``, added in r21.02.\n\n"
       "Raises:\n    InvalidArgumentError: This InferenceResponse is closed.");
   type.def_prop_ro(
-      "parameter_count", wrappers::InferenceResponseParameterCount, nb::rv_policy::move,
+      "parameter_count", wrappers::InferenceResponseParameterCount, nb::rv_policy::move, kInTurn,
       "The number of parameters.\n\n"
       "Calls ``TRITONSERVER_InferenceResponseParameterCount``, added in r21.02.\n\n"
       "Raises:\n    InvalidArgumentError: This InferenceResponse is closed.");
   type.def(
-      "parameter", &InferenceResponse::parameter,
+      "parameter", &InferenceResponse::parameter, kInTurn,
       nb::arg("index"),
       nb::sig("def parameter(self, index: int) -> tuple[str, ParameterType, str | int | float | bool]"),
       "The name, type and value of a parameter.\n\n"
@@ -1594,12 +1594,12 @@ void bind_members(nb::class_<InferenceResponse> type) {
       "Returns:\n    The name, the type, and a value of that type.\n\n"
       "Raises:\n    InvalidArgumentError: The index is out of bounds. This InferenceResponse is closed.\n    TritonError: Triton reported any other failure.");
   type.def_prop_ro(
-      "output_count", wrappers::InferenceResponseOutputCount, nb::rv_policy::move,
+      "output_count", wrappers::InferenceResponseOutputCount, nb::rv_policy::move, kInTurn,
       "The number of outputs; 0 if the response is an error.\n\n"
       "Calls ``TRITONSERVER_InferenceResponseOutputCount``, added in r21.02.\n\n"
       "Raises:\n    InvalidArgumentError: This InferenceResponse is closed.");
   type.def(
-      "output", &InferenceResponse::output,
+      "output", &InferenceResponse::output, kInTurn,
       nb::arg("index"),
       nb::sig("def output(self, index: int) -> Output"),
       "One output, which exports the buffer protocol and DLPack.\n\n"
@@ -1608,7 +1608,7 @@ void bind_members(nb::class_<InferenceResponse> type) {
       "Returns:\n    The output, without a copy. It also unpacks into the results of the C function.\n\n"
       "Raises:\n    InvalidArgumentError: The index is out of bounds. This InferenceResponse is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "output_classification_label", &InferenceResponse::label,
+      "output_classification_label", &InferenceResponse::label, kInTurn,
       nb::arg("index"),
       nb::arg("class_index"),
       nb::sig("def output_classification_label(self, index: int, class_index: int) -> str"),
@@ -1622,7 +1622,7 @@ void bind_members(nb::class_<InferenceResponse> type) {
 void bind_members(nb::class_<InferenceTrace> type) {
   bind_closing(type);
   type.def(
-      "__init__", wrappers::InferenceTraceNew,
+      "__init__", wrappers::InferenceTraceNew, kInTurn,
       nb::arg("level"),
       nb::arg("parent_id"),
       nb::arg("activity_fn").none(),
@@ -1634,7 +1634,7 @@ void bind_members(nb::class_<InferenceTrace> type) {
       "Args:\n    level: What to record.\n    parent_id: The id of the trace that this one belongs under, or 0.\n    activity_fn: Told of each timestamp. Called as ``(trace, activity, timestamp_ns,\n        userp)``. An exception goes to sys.unraisablehook.\n    release_fn: Runs when Triton is done with the trace. Called as ``(trace, userp)``.\n    trace_userp: Any object. The callbacks get it as their last argument.\n\n"
       "Raises:\n    InvalidArgumentError: The level has TENSORS. `level` has an unknown bit.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "__init__", wrappers::InferenceTraceTensorNew,
+      "__init__", wrappers::InferenceTraceTensorNew, kInTurn,
       nb::arg("level"),
       nb::arg("parent_id"),
       nb::arg("activity_fn").none(),
@@ -1647,7 +1647,7 @@ void bind_members(nb::class_<InferenceTrace> type) {
       "Args:\n    level: What to record.\n    parent_id: The id of the trace that this one belongs under, or 0.\n    activity_fn: Told of each timestamp. Called as ``(trace, activity, timestamp_ns,\n        userp)``. An exception goes to sys.unraisablehook.\n    tensor_activity_fn: Told of each input and output. Called as ``(trace, activity,\n        name, datatype, base, byte_size, shape, memory_type, memory_type_id, userp)``.\n        An exception goes to sys.unraisablehook.\n    release_fn: Runs when Triton is done with the trace. Called as ``(trace, userp)``.\n    trace_userp: Any object. The callbacks get it as their last argument.\n\n"
       "Raises:\n    InvalidArgumentError: The level has TENSORS, and tensor_activity_fn is None. `level`\n        has an unknown bit.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "report_activity", wrappers::InferenceTraceReportActivity,
+      "report_activity", wrappers::InferenceTraceReportActivity, kInTurn,
       nb::arg("timestamp"),
       nb::arg("activity_name"),
       nb::sig("def report_activity(self, timestamp: int, activity_name: str) -> None"),
@@ -1656,32 +1656,32 @@ void bind_members(nb::class_<InferenceTrace> type) {
       "Args:\n    timestamp: When it happened, on the clock of `time.monotonic_ns`.\n    activity_name: What happened.\n\n"
       "Raises:\n    UnsupportedError: The Triton library predates r24.07.\n    InvalidArgumentError: This InferenceTrace is closed. `activity_name` has a NUL\n        character.\n    TritonError: Triton reported any other failure.");
   type.def_prop_ro(
-      "id", wrappers::InferenceTraceId, nb::rv_policy::move,
+      "id", wrappers::InferenceTraceId, nb::rv_policy::move, kInTurn,
       "The trace's id, unique in this process.\n\n"
       "Calls ``TRITONSERVER_InferenceTraceId``, added in r21.02.\n\n"
       "Raises:\n    InvalidArgumentError: This InferenceTrace is closed.\n    TritonError: Triton reported any other failure.");
   type.def_prop_ro(
-      "parent_id", wrappers::InferenceTraceParentId, nb::rv_policy::move,
+      "parent_id", wrappers::InferenceTraceParentId, nb::rv_policy::move, kInTurn,
       "The id of the parent trace, or 0.\n\n"
       "Calls ``TRITONSERVER_InferenceTraceParentId``, added in r21.02.\n\n"
       "Raises:\n    InvalidArgumentError: This InferenceTrace is closed.\n    TritonError: Triton reported any other failure.");
   type.def_prop_ro(
-      "model_name", wrappers::InferenceTraceModelName, nb::rv_policy::move,
+      "model_name", wrappers::InferenceTraceModelName, nb::rv_policy::move, kInTurn,
       "The name of the traced model, empty before submit.\n\n"
       "Calls ``TRITONSERVER_InferenceTraceModelName``, added in r21.02.\n\n"
       "Raises:\n    InvalidArgumentError: This InferenceTrace is closed.\n    TritonError: Triton reported any other failure.");
   type.def_prop_ro(
-      "model_version", wrappers::InferenceTraceModelVersion, nb::rv_policy::move,
+      "model_version", wrappers::InferenceTraceModelVersion, nb::rv_policy::move, kInTurn,
       "The version of the traced model.\n\n"
       "Calls ``TRITONSERVER_InferenceTraceModelVersion``, added in r21.02.\n\n"
       "Raises:\n    InvalidArgumentError: The trace has not been submitted. This InferenceTrace is\n        closed.\n    TritonError: Triton reported any other failure.");
   type.def_prop_ro(
-      "request_id", wrappers::InferenceTraceRequestId, nb::rv_policy::move,
+      "request_id", wrappers::InferenceTraceRequestId, nb::rv_policy::move, kInTurn,
       "The id of the traced request.\n\n"
       "Calls ``TRITONSERVER_InferenceTraceRequestId``, added in r23.03.\n\n"
       "Raises:\n    InvalidArgumentError: This InferenceTrace is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "spawn_child_trace", wrappers::InferenceTraceSpawnChildTrace,
+      "spawn_child_trace", wrappers::InferenceTraceSpawnChildTrace, kInTurn,
       nb::sig("def spawn_child_trace(self) -> InferenceTrace"),
       "Create a child that shares this trace's callbacks.\n\n"
       "Calls ``TRITONSERVER_InferenceTraceSpawnChildTrace``, added in r23.08.\n\n"
@@ -1689,7 +1689,7 @@ void bind_members(nb::class_<InferenceTrace> type) {
       "Raises:\n    InvalidArgumentError: This InferenceTrace is closed.\n    TritonError: Triton reported any other failure.");
   type.def_prop_rw(
       "context", wrappers::InferenceTraceContext, wrappers::InferenceTraceSetContext,
-      nb::rv_policy::move,
+      nb::rv_policy::move, kInTurn,
       "Text that travels with the trace, to Python models among others.\n\n"
       "Calls ``TRITONSERVER_InferenceTraceContext``, added in r24.03.\nAssigning calls ``TRITONSERVER_InferenceTraceSetContext``.\n\n"
       "Raises:\n    UnsupportedError: The Triton library predates r24.03.\n    InvalidArgumentError: This InferenceTrace is closed.\n    TritonError: Triton reported any other failure.");
@@ -1698,7 +1698,7 @@ void bind_members(nb::class_<InferenceTrace> type) {
 void bind_members(nb::class_<Message> type) {
   bind_closing(type);
   type.def(
-      "__init__", wrappers::MessageNewFromSerializedJson,
+      "__init__", wrappers::MessageNewFromSerializedJson, kInTurn,
       nb::arg("base"),
       nb::sig("def __init__(self, base: str) -> None"),
       "Create a message from JSON text, which is not parsed.\n\n"
@@ -1706,7 +1706,7 @@ void bind_members(nb::class_<Message> type) {
       "Args:\n    base: The JSON text.\n\n"
       "Raises:\n    TritonError: Triton reported a failure.");
   type.def(
-      "serialize_to_json", wrappers::MessageSerializeToJson,
+      "serialize_to_json", wrappers::MessageSerializeToJson, kInTurn,
       nb::sig("def serialize_to_json(self) -> str"),
       "The message as JSON text.\n\n"
       "Calls ``TRITONSERVER_MessageSerializeToJson``, added in r21.02.\n\n"
@@ -1717,7 +1717,7 @@ void bind_members(nb::class_<Message> type) {
 void bind_members(nb::class_<Metrics> type) {
   bind_closing(type);
   type.def(
-      "formatted", wrappers::MetricsFormatted,
+      "formatted", wrappers::MetricsFormatted, kInTurn,
       nb::arg("format"),
       nb::sig("def formatted(self, format: MetricFormat) -> str"),
       "The current metrics as text.\n\n"
@@ -1730,7 +1730,7 @@ void bind_members(nb::class_<Metrics> type) {
 void bind_members(nb::class_<Parameter> type) {
   bind_closing(type);
   type.def(
-      "__init__", &construct_parameter,
+      "__init__", &construct_parameter, kInTurn,
       nb::arg("name"),
       nb::arg("value"),
       nb::sig("def __init__(self, name: str, value: str | int | float | bool | bytes | bytearray | memoryview | numpy.generic) -> None"),
@@ -1743,7 +1743,7 @@ void bind_members(nb::class_<Parameter> type) {
 void bind_members(nb::class_<ResponseAllocator> type) {
   bind_closing(type);
   type.def(
-      "__init__", wrappers::ResponseAllocatorNew,
+      "__init__", wrappers::ResponseAllocatorNew, kInTurn,
       nb::arg("alloc_fn"),
       nb::arg("release_fn") = nb::none(),
       nb::arg("start_fn") = nb::none(),
@@ -1753,7 +1753,7 @@ void bind_members(nb::class_<ResponseAllocator> type) {
       "Args:\n    alloc_fn: Provides the memory of one output: a writable buffer, a DLPack object or\n        an address. Called as ``(allocator, tensor_name, byte_size, memory_type,\n        memory_type_id, userp) -> buffer, buffer_userp, memory_type, memory_type_id``.\n    release_fn: Runs when the last view of a buffer goes. Called as ``(allocator,\n        buffer, buffer_userp, byte_size, memory_type, memory_type_id)``.\n    start_fn: Runs before the outputs of each response are allocated. Called as\n        ``(allocator, userp)``. An exception becomes a Triton error.\n\n"
       "Raises:\n    TritonError: Triton reported a failure.");
   type.def(
-      "set_buffer_attributes_function", wrappers::ResponseAllocatorSetBufferAttributesFunction,
+      "set_buffer_attributes_function", wrappers::ResponseAllocatorSetBufferAttributesFunction, kInTurn,
       nb::arg("buffer_attributes_fn"),
       nb::sig("def set_buffer_attributes_function(self, buffer_attributes_fn: ResponseAllocatorBufferAttributesFn) -> None"),
       "Set the callback that gives a new buffer its CUDA IPC handle.\n\n"
@@ -1761,7 +1761,7 @@ void bind_members(nb::class_<ResponseAllocator> type) {
       "Args:\n    buffer_attributes_fn: Runs after alloc_fn. Of what it sets, Triton keeps only the\n        IPC handle. Called as ``(allocator, tensor_name, buffer_attributes, userp,\n        buffer_userp)``.\n\n"
       "Raises:\n    InvalidArgumentError: This ResponseAllocator is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_query_function", wrappers::ResponseAllocatorSetQueryFunction,
+      "set_query_function", wrappers::ResponseAllocatorSetQueryFunction, kInTurn,
       nb::arg("query_fn"),
       nb::sig("def set_query_function(self, query_fn: ResponseAllocatorQueryFn) -> None"),
       "Set the callback that says where an output would be allocated.\n\n"
@@ -1773,7 +1773,7 @@ void bind_members(nb::class_<ResponseAllocator> type) {
 void bind_members(nb::class_<Server> type) {
   bind_closing(type);
   type.def(
-      "__init__", &Server::construct,
+      "__init__", &Server::construct, kInTurn,
       nb::arg("options"),
       nb::sig("def __init__(self, options: ServerOptions) -> None"),
       "Start a server and load its models.\n\n"
@@ -1781,7 +1781,7 @@ void bind_members(nb::class_<Server> type) {
       "Args:\n    options: The settings. They are copied.\n\n"
       "Raises:\n    TritonError: Triton reported a failure.");
   type.def(
-      "stop", &Server::stop,
+      "stop", &Server::stop, kInTurn,
       nb::kw_only(),
       nb::arg("cancel") = false,
       nb::sig("def stop(self, *, cancel: bool = False) -> None"),
@@ -1790,7 +1790,7 @@ void bind_members(nb::class_<Server> type) {
       "Args:\n    cancel: Cancel the requests in flight instead of waiting for them.\n\n"
       "Raises:\n    InvalidArgumentError: This Server is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_exit_timeout", wrappers::ServerSetExitTimeout,
+      "set_exit_timeout", wrappers::ServerSetExitTimeout, kInTurn,
       nb::arg("timeout"),
       nb::sig("def set_exit_timeout(self, timeout: int) -> None"),
       "Set how many seconds a stop waits for work and models.\n\n"
@@ -1798,7 +1798,7 @@ void bind_members(nb::class_<Server> type) {
       "Args:\n    timeout: The limit, in seconds.\n\n"
       "Raises:\n    UnsupportedError: The Triton library predates r24.04.\n    InvalidArgumentError: This Server is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "register_model_repository", wrappers::ServerRegisterModelRepository,
+      "register_model_repository", wrappers::ServerRegisterModelRepository, kInTurn,
       nb::arg("repository_path"),
       nb::arg("name_mapping") = nb::tuple(),
       nb::sig("def register_model_repository(self, repository_path: str | PathLike[str], name_mapping: Sequence[Parameter] = ()) -> None"),
@@ -1807,7 +1807,7 @@ void bind_members(nb::class_<Server> type) {
       "Args:\n    repository_path: The folder that holds the models.\n    name_mapping: Parameters whose name is a model's folder and whose value is the name\n        to serve it under.\n\n"
       "Raises:\n    AlreadyExistsError: It is registered already.\n    InvalidArgumentError: The folder does not exist. This Server is closed.\n        `repository_path` has a NUL character. One of `name_mapping` is closed.\n    UnsupportedError: The control mode is not EXPLICIT.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "unregister_model_repository", wrappers::ServerUnregisterModelRepository,
+      "unregister_model_repository", wrappers::ServerUnregisterModelRepository, kInTurn,
       nb::arg("repository_path"),
       nb::sig("def unregister_model_repository(self, repository_path: str | PathLike[str]) -> None"),
       "Remove a repository. Its loaded models stay.\n\n"
@@ -1815,27 +1815,27 @@ void bind_members(nb::class_<Server> type) {
       "Args:\n    repository_path: The folder that holds the models.\n\n"
       "Raises:\n    InvalidArgumentError: It is not registered. This Server is closed. `repository_path`\n        has a NUL character.\n    UnsupportedError: The control mode is not EXPLICIT.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "poll_model_repository", wrappers::ServerPollModelRepository,
+      "poll_model_repository", wrappers::ServerPollModelRepository, kInTurn,
       nb::sig("def poll_model_repository(self) -> None"),
       "Load, reload and unload models to match the repositories.\n\n"
       "Calls ``TRITONSERVER_ServerPollModelRepository``, added in r21.02.\nMay block, and releases the GIL.\n\n"
       "Raises:\n    UnavailableError: The control mode is not POLL.\n    InvalidArgumentError: This Server is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "is_live", wrappers::ServerIsLive,
+      "is_live", wrappers::ServerIsLive, kInTurn,
       nb::sig("def is_live(self) -> bool"),
       "Whether the server has initialised.\n\n"
       "Calls ``TRITONSERVER_ServerIsLive``, added in r21.02.\nMay block, and releases the GIL.\n\n"
       "Returns:\n    False if it failed to start.\n\n"
       "Raises:\n    InvalidArgumentError: This Server is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "is_ready", wrappers::ServerIsReady,
+      "is_ready", wrappers::ServerIsReady, kInTurn,
       nb::sig("def is_ready(self) -> bool"),
       "Whether the server, and with strict readiness every model, is ready.\n\n"
       "Calls ``TRITONSERVER_ServerIsReady``, added in r21.02.\nMay block, and releases the GIL.\n\n"
       "Returns:\n    True if it can be given requests.\n\n"
       "Raises:\n    InvalidArgumentError: This Server is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "model_is_ready", wrappers::ServerModelIsReady,
+      "model_is_ready", wrappers::ServerModelIsReady, kInTurn,
       nb::arg("model_name"),
       nb::arg("model_version") = -1,
       nb::sig("def model_is_ready(self, model_name: str, model_version: int = -1) -> bool"),
@@ -1845,7 +1845,7 @@ void bind_members(nb::class_<Server> type) {
       "Returns:\n    False too if there is no such model.\n\n"
       "Raises:\n    InvalidArgumentError: This Server is closed. `model_name` has a NUL character.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "model_batch_properties", wrappers::ServerModelBatchProperties,
+      "model_batch_properties", wrappers::ServerModelBatchProperties, kInTurn,
       nb::arg("model_name"),
       nb::arg("model_version") = -1,
       nb::sig("def model_batch_properties(self, model_name: str, model_version: int = -1) -> tuple[ModelBatchFlag, int]"),
@@ -1855,7 +1855,7 @@ void bind_members(nb::class_<Server> type) {
       "Returns:\n    flags: FIRST_DIM if the first dimension of its tensors is a batch.\n    voidp: Always 0.\n\n"
       "Raises:\n    NotFoundError: No such model or version is loaded.\n    InvalidArgumentError: This Server is closed. `model_name` has a NUL character.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "model_transaction_properties", wrappers::ServerModelTransactionProperties,
+      "model_transaction_properties", wrappers::ServerModelTransactionProperties, kInTurn,
       nb::arg("model_name"),
       nb::arg("model_version") = -1,
       nb::sig("def model_transaction_properties(self, model_name: str, model_version: int = -1) -> tuple[ModelTxnPropertyFlag, int]"),
@@ -1865,14 +1865,14 @@ void bind_members(nb::class_<Server> type) {
       "Returns:\n    txn_flags: DECOUPLED if a request may get any number of responses.\n    voidp: Always 0.\n\n"
       "Raises:\n    NotFoundError: No such model or version is loaded.\n    InvalidArgumentError: This Server is closed. `model_name` has a NUL character.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "metadata", wrappers::ServerMetadata,
+      "metadata", wrappers::ServerMetadata, kInTurn,
       nb::sig("def metadata(self) -> Message"),
       "The server's name, version and extensions.\n\n"
       "Calls ``TRITONSERVER_ServerMetadata``, added in r21.02.\nMay block, and releases the GIL.\n\n"
       "Returns:\n    JSON in the shape of `tritonbind.config.ServerMetadata`.\n\n"
       "Raises:\n    InvalidArgumentError: This Server is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "model_metadata", wrappers::ServerModelMetadata,
+      "model_metadata", wrappers::ServerModelMetadata, kInTurn,
       nb::arg("model_name"),
       nb::arg("model_version") = -1,
       nb::sig("def model_metadata(self, model_name: str, model_version: int = -1) -> Message"),
@@ -1882,7 +1882,7 @@ void bind_members(nb::class_<Server> type) {
       "Returns:\n    JSON in the shape of `tritonbind.config.ModelMetadata`.\n\n"
       "Raises:\n    NotFoundError: No such model or version is loaded.\n    InvalidArgumentError: This Server is closed. `model_name` has a NUL character.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "model_statistics", wrappers::ServerModelStatistics,
+      "model_statistics", wrappers::ServerModelStatistics, kInTurn,
       nb::arg("model_name"),
       nb::arg("model_version") = -1,
       nb::sig("def model_statistics(self, model_name: str, model_version: int = -1) -> Message"),
@@ -1892,7 +1892,7 @@ void bind_members(nb::class_<Server> type) {
       "Returns:\n    JSON in the shape of `tritonbind.config.Statistics`.\n\n"
       "Raises:\n    InvalidArgumentError: No such model or version is loaded. This Server is closed.\n        `model_name` has a NUL character.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "model_config", wrappers::ServerModelConfig,
+      "model_config", wrappers::ServerModelConfig, kInTurn,
       nb::arg("model_name"),
       nb::arg("model_version") = -1,
       nb::arg("config_version") = 1,
@@ -1903,7 +1903,7 @@ void bind_members(nb::class_<Server> type) {
       "Returns:\n    JSON in the shape of `tritonbind.config.FullModelConfig`.\n\n"
       "Raises:\n    NotFoundError: No such model or version is loaded.\n    InvalidArgumentError: This Server is closed. `model_name` has a NUL character.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "model_index", wrappers::ServerModelIndex,
+      "model_index", wrappers::ServerModelIndex, kInTurn,
       nb::arg("flags") = 0,
       nb::sig("def model_index(self, flags: ModelIndexFlag | int = 0) -> Message"),
       "The models of all repositories, with their states.\n\n"
@@ -1912,7 +1912,7 @@ void bind_members(nb::class_<Server> type) {
       "Returns:\n    A JSON list of `tritonbind.config.ModelIndexEntry`.\n\n"
       "Raises:\n    InvalidArgumentError: This Server is closed. `flags` has an unknown bit.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "load_model", wrappers::ServerLoadModel,
+      "load_model", wrappers::ServerLoadModel, kInTurn,
       nb::arg("model_name"),
       nb::sig("def load_model(self, model_name: str) -> None"),
       "Load or reload a model.\n\n"
@@ -1920,7 +1920,7 @@ void bind_members(nb::class_<Server> type) {
       "Args:\n    model_name: The model's name.\n\n"
       "Raises:\n    UnavailableError: The control mode is not EXPLICIT.\n    TritonError: The model is in no repository, or fails to load.\n    InvalidArgumentError: This Server is closed. `model_name` has a NUL character.");
   type.def(
-      "load_model_with_parameters", wrappers::ServerLoadModelWithParameters,
+      "load_model_with_parameters", wrappers::ServerLoadModelWithParameters, kInTurn,
       nb::arg("model_name"),
       nb::arg("parameters"),
       nb::sig("def load_model_with_parameters(self, model_name: str, parameters: Sequence[Parameter]) -> None"),
@@ -1929,7 +1929,7 @@ void bind_members(nb::class_<Server> type) {
       "Args:\n    model_name: The model's name.\n    parameters: \"config\" is JSON text that replaces config.pbtxt; each \"file:PATH\" has\n        the bytes of a file of the model.\n\n"
       "Raises:\n    UnavailableError: The control mode is not EXPLICIT.\n    TritonError: The model is in no repository, or fails to load.\n    InvalidArgumentError: This Server is closed. `model_name` has a NUL character. One\n        of `parameters` is closed.");
   type.def(
-      "unload_model", wrappers::ServerUnloadModel,
+      "unload_model", wrappers::ServerUnloadModel, kInTurn,
       nb::arg("model_name"),
       nb::sig("def unload_model(self, model_name: str) -> None"),
       "Begin to unload a model. Requests and responses that are only held do not delay it.\n\n"
@@ -1937,7 +1937,7 @@ void bind_members(nb::class_<Server> type) {
       "Args:\n    model_name: The model's name. One that is not loaded is ignored.\n\n"
       "Raises:\n    UnavailableError: The control mode is not EXPLICIT.\n    InvalidArgumentError: This Server is closed. `model_name` has a NUL character.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "unload_model_and_dependents", wrappers::ServerUnloadModelAndDependents,
+      "unload_model_and_dependents", wrappers::ServerUnloadModelAndDependents, kInTurn,
       nb::arg("model_name"),
       nb::sig("def unload_model_and_dependents(self, model_name: str) -> None"),
       "Begin to unload a model and those that were loaded for it.\n\n"
@@ -1945,14 +1945,14 @@ void bind_members(nb::class_<Server> type) {
       "Args:\n    model_name: The model's name. One that is not loaded is ignored.\n\n"
       "Raises:\n    UnavailableError: The control mode is not EXPLICIT.\n    InvalidArgumentError: This Server is closed. `model_name` has a NUL character.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "metrics", wrappers::ServerMetrics,
+      "metrics", wrappers::ServerMetrics, kInTurn,
       nb::sig("def metrics(self) -> Metrics"),
       "The metrics of this process.\n\n"
       "Calls ``TRITONSERVER_ServerMetrics``, added in r21.02.\nMay block, and releases the GIL.\n\n"
       "Returns:\n    A view; `formatted` gives its text.\n\n"
       "Raises:\n    InvalidArgumentError: This Server is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "infer_async", &Server::infer_async,
+      "infer_async", &Server::infer_async, kInTurn,
       nb::arg("inference_request"),
       nb::arg("trace") = nb::none(),
       nb::sig("def infer_async(self, inference_request: InferenceRequest, trace: InferenceTrace | None = None) -> None"),
@@ -1961,26 +1961,26 @@ void bind_members(nb::class_<Server> type) {
       "Args:\n    inference_request: An idle request that was created for this server.\n    trace: A trace that has not been submitted.\n\n"
       "Raises:\n    InvalidArgumentError: The request does not fit the model, or is in flight. This\n        Server is closed.\n    UnavailableError: The server was stopped, or the model's queue is full.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "_ptr", &Server::address,
+      "_ptr", &Server::address, kInTurn,
       nb::sig("def _ptr(self) -> int"),
       "The address of the C server, for native frontends.\n\n"
       "The server is never deleted after this call.\n\n"
       "Returns:\n    A `TRITONSERVER_Server*`.");
   type.def_prop_ro(
-      "_generation", &Server::generation, nb::rv_policy::move,
+      "_generation", &Server::generation, nb::rv_policy::move, kInTurn,
       "A number that changes whenever the set of loaded models may have.");
 }
 
 void bind_members(nb::class_<ServerOptions> type) {
   bind_closing(type);
   type.def(
-      "__init__", wrappers::ServerOptionsNew,
+      "__init__", wrappers::ServerOptionsNew, kInTurn,
       nb::sig("def __init__(self) -> None"),
       "Create options that use the directories of the runtime.\n\n"
       "Calls ``TRITONSERVER_ServerOptionsNew``, added in r21.02.\n\n"
       "Raises:\n    TritonError: Triton reported a failure.");
   type.def(
-      "set_server_id", wrappers::ServerOptionsSetServerId,
+      "set_server_id", wrappers::ServerOptionsSetServerId, kInTurn,
       nb::arg("server_id"),
       nb::sig("def set_server_id(self, server_id: str) -> None"),
       "Set the name that the server's metadata reports.\n\n"
@@ -1988,7 +1988,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    server_id: The name.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed. `server_id` has a NUL character.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_model_repository_path", wrappers::ServerOptionsSetModelRepositoryPath,
+      "set_model_repository_path", wrappers::ServerOptionsSetModelRepositoryPath, kInTurn,
       nb::arg("model_repository_path"),
       nb::sig("def set_model_repository_path(self, model_repository_path: str | PathLike[str]) -> None"),
       "Add a model repository.\n\n"
@@ -1996,7 +1996,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    model_repository_path: The folder that holds the models.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed. `model_repository_path` has a\n        NUL character.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_model_control_mode", wrappers::ServerOptionsSetModelControlMode,
+      "set_model_control_mode", wrappers::ServerOptionsSetModelControlMode, kInTurn,
       nb::arg("mode"),
       nb::sig("def set_model_control_mode(self, mode: ModelControlMode) -> None"),
       "Choose when models are loaded and unloaded.\n\n"
@@ -2004,7 +2004,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    mode: NONE loads all at start, POLL also follows each poll, and EXPLICIT loads on\n        request.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_startup_model", wrappers::ServerOptionsSetStartupModel,
+      "set_startup_model", wrappers::ServerOptionsSetStartupModel, kInTurn,
       nb::arg("model_name"),
       nb::sig("def set_startup_model(self, model_name: str) -> None"),
       "Add a model to load at start in explicit mode, or \"*\" for all.\n\n"
@@ -2012,7 +2012,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    model_name: The model's name.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed. `model_name` has a NUL\n        character.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_strict_model_config", wrappers::ServerOptionsSetStrictModelConfig,
+      "set_strict_model_config", wrappers::ServerOptionsSetStrictModelConfig, kInTurn,
       nb::arg("strict"),
       nb::sig("def set_strict_model_config(self, strict: bool) -> None"),
       "Choose whether a model's configuration has to be complete.\n\n"
@@ -2020,7 +2020,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    strict: With False, backends fill in what they can.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_model_config_name", wrappers::ServerOptionsSetModelConfigName,
+      "set_model_config_name", wrappers::ServerOptionsSetModelConfigName, kInTurn,
       nb::arg("model_config_name"),
       nb::sig("def set_model_config_name(self, model_config_name: str) -> None"),
       "Prefer each model's `configs/NAME.pbtxt` to its `config.pbtxt`.\n\n"
@@ -2028,7 +2028,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    model_config_name: NAME, or an empty string for no preference.\n\n"
       "Raises:\n    UnsupportedError: The Triton library predates r24.05.\n    InvalidArgumentError: This ServerOptions is closed. `model_config_name` has a NUL\n        character.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_rate_limiter_mode", wrappers::ServerOptionsSetRateLimiterMode,
+      "set_rate_limiter_mode", wrappers::ServerOptionsSetRateLimiterMode, kInTurn,
       nb::arg("mode"),
       nb::sig("def set_rate_limiter_mode(self, mode: RateLimitMode) -> None"),
       "Choose whether instances wait for the resources that their configs name.\n\n"
@@ -2036,7 +2036,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    mode: With OFF, an instance runs as soon as it is free.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "add_rate_limiter_resource", wrappers::ServerOptionsAddRateLimiterResource,
+      "add_rate_limiter_resource", wrappers::ServerOptionsAddRateLimiterResource, kInTurn,
       nb::arg("resource_name"),
       nb::arg("resource_count"),
       nb::arg("device"),
@@ -2046,7 +2046,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    resource_name: The name that instance groups know it by.\n    resource_count: How many units there are.\n    device: The device that has them, or -1 for each device.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed. `resource_name` has a NUL\n        character.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_pinned_memory_pool_byte_size", wrappers::ServerOptionsSetPinnedMemoryPoolByteSize,
+      "set_pinned_memory_pool_byte_size", wrappers::ServerOptionsSetPinnedMemoryPoolByteSize, kInTurn,
       nb::arg("size"),
       nb::sig("def set_pinned_memory_pool_byte_size(self, size: int) -> None"),
       "Set the size of the process's pool of page-locked host memory.\n\n"
@@ -2054,7 +2054,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    size: The size in bytes; 0 for no pool.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_cuda_memory_pool_byte_size", wrappers::ServerOptionsSetCudaMemoryPoolByteSize,
+      "set_cuda_memory_pool_byte_size", wrappers::ServerOptionsSetCudaMemoryPoolByteSize, kInTurn,
       nb::arg("gpu_device"),
       nb::arg("size"),
       nb::sig("def set_cuda_memory_pool_byte_size(self, gpu_device: int, size: int) -> None"),
@@ -2063,7 +2063,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    gpu_device: The number of the GPU.\n    size: The size in bytes.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_cuda_virtual_address_size", wrappers::ServerOptionsSetCudaVirtualAddressSize,
+      "set_cuda_virtual_address_size", wrappers::ServerOptionsSetCudaVirtualAddressSize, kInTurn,
       nb::arg("gpu_device"),
       nb::arg("cuda_virtual_address_size"),
       nb::sig("def set_cuda_virtual_address_size(self, gpu_device: int, cuda_virtual_address_size: int) -> None"),
@@ -2072,7 +2072,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    gpu_device: The number of the GPU.\n    cuda_virtual_address_size: The size in bytes.\n\n"
       "Raises:\n    UnsupportedError: The Triton library predates r23.11.\n    InvalidArgumentError: This ServerOptions is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_response_cache_byte_size", wrappers::ServerOptionsSetResponseCacheByteSize,
+      "set_response_cache_byte_size", wrappers::ServerOptionsSetResponseCacheByteSize, kInTurn,
       nb::arg("size"),
       nb::sig("def set_response_cache_byte_size(self, size: int) -> None"),
       "Use the local response cache. Deprecated for set_cache_config.\n\n"
@@ -2080,7 +2080,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    size: Its size in bytes; 0 changes nothing.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_cache_config", wrappers::ServerOptionsSetCacheConfig,
+      "set_cache_config", wrappers::ServerOptionsSetCacheConfig, kInTurn,
       nb::arg("cache_name"),
       nb::arg("config_json"),
       nb::sig("def set_cache_config(self, cache_name: str, config_json: str) -> None"),
@@ -2089,7 +2089,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    cache_name: The implementation's folder in the cache directory, such as \"local\".\n    config_json: JSON text that is passed to the implementation.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed. `cache_name` has a NUL\n        character. `config_json` has a NUL character.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_cache_directory", wrappers::ServerOptionsSetCacheDirectory,
+      "set_cache_directory", wrappers::ServerOptionsSetCacheDirectory, kInTurn,
       nb::arg("cache_dir"),
       nb::sig("def set_cache_directory(self, cache_dir: str | PathLike[str]) -> None"),
       "Set where cache implementations are found.\n\n"
@@ -2097,7 +2097,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    cache_dir: A folder with one folder for each implementation.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed. `cache_dir` has a NUL character.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_min_supported_compute_capability", wrappers::ServerOptionsSetMinSupportedComputeCapability,
+      "set_min_supported_compute_capability", wrappers::ServerOptionsSetMinSupportedComputeCapability, kInTurn,
       nb::arg("cc"),
       nb::sig("def set_min_supported_compute_capability(self, cc: float) -> None"),
       "Leave older GPUs unused.\n\n"
@@ -2105,7 +2105,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    cc: The lowest CUDA compute capability to use, such as 7.5.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_exit_on_error", wrappers::ServerOptionsSetExitOnError,
+      "set_exit_on_error", wrappers::ServerOptionsSetExitOnError, kInTurn,
       nb::arg("exit"),
       nb::sig("def set_exit_on_error(self, exit: bool) -> None"),
       "Choose whether an error at start, such as a model that fails, ends the server.\n\n"
@@ -2113,7 +2113,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    exit: With True, creating the Server raises.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_strict_readiness", wrappers::ServerOptionsSetStrictReadiness,
+      "set_strict_readiness", wrappers::ServerOptionsSetStrictReadiness, kInTurn,
       nb::arg("strict"),
       nb::sig("def set_strict_readiness(self, strict: bool) -> None"),
       "Choose what Server.is_ready asks.\n\n"
@@ -2121,7 +2121,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    strict: With True, every model has to be ready too.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_exit_timeout", wrappers::ServerOptionsSetExitTimeout,
+      "set_exit_timeout", wrappers::ServerOptionsSetExitTimeout, kInTurn,
       nb::arg("timeout"),
       nb::sig("def set_exit_timeout(self, timeout: int) -> None"),
       "Set how many seconds a stop waits for work and models.\n\n"
@@ -2129,7 +2129,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    timeout: The limit, in seconds.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_buffer_manager_thread_count", wrappers::ServerOptionsSetBufferManagerThreadCount,
+      "set_buffer_manager_thread_count", wrappers::ServerOptionsSetBufferManagerThreadCount, kInTurn,
       nb::arg("thread_count"),
       nb::sig("def set_buffer_manager_thread_count(self, thread_count: int) -> None"),
       "Set how many threads copy inputs and outputs for backends.\n\n"
@@ -2137,7 +2137,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    thread_count: How many threads.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_model_load_thread_count", wrappers::ServerOptionsSetModelLoadThreadCount,
+      "set_model_load_thread_count", wrappers::ServerOptionsSetModelLoadThreadCount, kInTurn,
       nb::arg("thread_count"),
       nb::sig("def set_model_load_thread_count(self, thread_count: int) -> None"),
       "Set how many models can load at once.\n\n"
@@ -2145,7 +2145,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    thread_count: How many threads.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_model_load_retry_count", wrappers::ServerOptionsSetModelLoadRetryCount,
+      "set_model_load_retry_count", wrappers::ServerOptionsSetModelLoadRetryCount, kInTurn,
       nb::arg("retry_count"),
       nb::sig("def set_model_load_retry_count(self, retry_count: int) -> None"),
       "Try again to load a model that fails.\n\n"
@@ -2153,7 +2153,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    retry_count: How many further tries.\n\n"
       "Raises:\n    UnsupportedError: The Triton library predates r24.01.\n    InvalidArgumentError: This ServerOptions is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_model_namespacing", wrappers::ServerOptionsSetModelNamespacing,
+      "set_model_namespacing", wrappers::ServerOptionsSetModelNamespacing, kInTurn,
       nb::arg("enable_namespace"),
       nb::sig("def set_model_namespacing(self, enable_namespace: bool) -> None"),
       "Choose whether two repositories may have models of one name.\n\n"
@@ -2161,7 +2161,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    enable_namespace: With True, each repository is a namespace.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_enable_peer_access", wrappers::ServerOptionsSetEnablePeerAccess,
+      "set_enable_peer_access", wrappers::ServerOptionsSetEnablePeerAccess, kInTurn,
       nb::arg("enable_peer_access"),
       nb::sig("def set_enable_peer_access(self, enable_peer_access: bool) -> None"),
       "Choose whether GPUs may read each other's memory.\n\n"
@@ -2169,7 +2169,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    enable_peer_access: With True, Triton turns it on where the hardware can.\n\n"
       "Raises:\n    UnsupportedError: The Triton library predates r24.06.\n    InvalidArgumentError: This ServerOptions is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_log_file", wrappers::ServerOptionsSetLogFile,
+      "set_log_file", wrappers::ServerOptionsSetLogFile, kInTurn,
       nb::arg("file"),
       nb::sig("def set_log_file(self, file: str | PathLike[str]) -> None"),
       "Send the whole process's log to a file, or with \"\" to the standard streams.\n\n"
@@ -2177,7 +2177,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    file: The file to append to.\n\n"
       "Raises:\n    InternalError: The file cannot be opened.\n    InvalidArgumentError: This ServerOptions is closed. `file` has a NUL character.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_log_info", wrappers::ServerOptionsSetLogInfo,
+      "set_log_info", wrappers::ServerOptionsSetLogInfo, kInTurn,
       nb::arg("log"),
       nb::sig("def set_log_info(self, log: bool) -> None"),
       "Choose whether the whole process logs information.\n\n"
@@ -2185,7 +2185,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    log: True to write it.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_log_warn", wrappers::ServerOptionsSetLogWarn,
+      "set_log_warn", wrappers::ServerOptionsSetLogWarn, kInTurn,
       nb::arg("log"),
       nb::sig("def set_log_warn(self, log: bool) -> None"),
       "Choose whether the whole process logs warnings.\n\n"
@@ -2193,7 +2193,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    log: True to write them.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_log_error", wrappers::ServerOptionsSetLogError,
+      "set_log_error", wrappers::ServerOptionsSetLogError, kInTurn,
       nb::arg("log"),
       nb::sig("def set_log_error(self, log: bool) -> None"),
       "Choose whether the whole process logs errors.\n\n"
@@ -2201,7 +2201,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    log: True to write them.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_log_format", wrappers::ServerOptionsSetLogFormat,
+      "set_log_format", wrappers::ServerOptionsSetLogFormat, kInTurn,
       nb::arg("format"),
       nb::sig("def set_log_format(self, format: LogFormat) -> None"),
       "Set the style of timestamps in the whole process's log.\n\n"
@@ -2209,7 +2209,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    format: The style.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_log_verbose", wrappers::ServerOptionsSetLogVerbose,
+      "set_log_verbose", wrappers::ServerOptionsSetLogVerbose, kInTurn,
       nb::arg("level"),
       nb::sig("def set_log_verbose(self, level: int) -> None"),
       "Set how much detail the whole process logs.\n\n"
@@ -2217,7 +2217,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    level: 0 for none; higher for more.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_metrics", wrappers::ServerOptionsSetMetrics,
+      "set_metrics", wrappers::ServerOptionsSetMetrics, kInTurn,
       nb::arg("metrics"),
       nb::sig("def set_metrics(self, metrics: bool) -> None"),
       "Choose whether metrics are collected.\n\n"
@@ -2225,7 +2225,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    metrics: False turns off those of the CPU and GPUs too.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_gpu_metrics", wrappers::ServerOptionsSetGpuMetrics,
+      "set_gpu_metrics", wrappers::ServerOptionsSetGpuMetrics, kInTurn,
       nb::arg("gpu_metrics"),
       nb::sig("def set_gpu_metrics(self, gpu_metrics: bool) -> None"),
       "Choose whether the metrics cover GPUs.\n\n"
@@ -2233,7 +2233,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    gpu_metrics: True to sample their load, memory and power.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_cpu_metrics", wrappers::ServerOptionsSetCpuMetrics,
+      "set_cpu_metrics", wrappers::ServerOptionsSetCpuMetrics, kInTurn,
       nb::arg("cpu_metrics"),
       nb::sig("def set_cpu_metrics(self, cpu_metrics: bool) -> None"),
       "Choose whether the metrics cover the host.\n\n"
@@ -2241,7 +2241,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    cpu_metrics: True to sample its load and memory.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_metrics_interval", wrappers::ServerOptionsSetMetricsInterval,
+      "set_metrics_interval", wrappers::ServerOptionsSetMetricsInterval, kInTurn,
       nb::arg("metrics_interval_ms"),
       nb::sig("def set_metrics_interval(self, metrics_interval_ms: int) -> None"),
       "Set how often the host and the GPUs are sampled.\n\n"
@@ -2249,7 +2249,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    metrics_interval_ms: The interval in milliseconds.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_backend_directory", wrappers::ServerOptionsSetBackendDirectory,
+      "set_backend_directory", wrappers::ServerOptionsSetBackendDirectory, kInTurn,
       nb::arg("backend_dir"),
       nb::sig("def set_backend_directory(self, backend_dir: str | PathLike[str]) -> None"),
       "Set where backends are found.\n\n"
@@ -2257,7 +2257,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    backend_dir: A folder that has NAME/libtriton_NAME.so for each backend.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed. `backend_dir` has a NUL\n        character.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_repo_agent_directory", wrappers::ServerOptionsSetRepoAgentDirectory,
+      "set_repo_agent_directory", wrappers::ServerOptionsSetRepoAgentDirectory, kInTurn,
       nb::arg("repoagent_dir"),
       nb::sig("def set_repo_agent_directory(self, repoagent_dir: str | PathLike[str]) -> None"),
       "Set where repository agents are found.\n\n"
@@ -2265,7 +2265,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    repoagent_dir: A folder that has NAME/libtritonrepoagent_NAME.so for each agent.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed. `repoagent_dir` has a NUL\n        character.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_model_load_device_limit", wrappers::ServerOptionsSetModelLoadDeviceLimit,
+      "set_model_load_device_limit", wrappers::ServerOptionsSetModelLoadDeviceLimit, kInTurn,
       nb::arg("kind"),
       nb::arg("device_id"),
       nb::arg("fraction"),
@@ -2275,7 +2275,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    kind: Only GPU is supported.\n    device_id: The number of the device.\n    fraction: The share of its memory that may be in use, from 0 to 1.\n\n"
       "Raises:\n    InvalidArgumentError: The kind is not GPU, or the fraction is out of range. This\n        ServerOptions is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_backend_config", wrappers::ServerOptionsSetBackendConfig,
+      "set_backend_config", wrappers::ServerOptionsSetBackendConfig, kInTurn,
       nb::arg("backend_name"),
       nb::arg("setting"),
       nb::arg("value"),
@@ -2285,7 +2285,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    backend_name: The backend, or an empty string for all.\n    setting: The setting's name.\n    value: Its value.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed. `backend_name` has a NUL\n        character. `setting` has a NUL character. `value` has a NUL character.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_host_policy", wrappers::ServerOptionsSetHostPolicy,
+      "set_host_policy", wrappers::ServerOptionsSetHostPolicy, kInTurn,
       nb::arg("policy_name"),
       nb::arg("setting"),
       nb::arg("value"),
@@ -2295,7 +2295,7 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Args:\n    policy_name: The name that instance groups know the policy by.\n    setting: \"numa-node\" or \"cpu-cores\".\n    value: Its value.\n\n"
       "Raises:\n    UnsupportedError: The setting is neither of these.\n    InvalidArgumentError: This ServerOptions is closed. `policy_name` has a NUL\n        character. `setting` has a NUL character. `value` has a NUL character.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_metrics_config", wrappers::ServerOptionsSetMetricsConfig,
+      "set_metrics_config", wrappers::ServerOptionsSetMetricsConfig, kInTurn,
       nb::arg("name"),
       nb::arg("setting"),
       nb::arg("value"),
@@ -2309,7 +2309,7 @@ void bind_members(nb::class_<ServerOptions> type) {
 void bind_members(nb::class_<Metric> type) {
   bind_closing(type);
   type.def(
-      "__init__", wrappers::MetricNew,
+      "__init__", wrappers::MetricNew, kInTurn,
       nb::arg("family"),
       nb::arg("labels") = nb::tuple(),
       nb::sig("def __init__(self, family: MetricFamily, labels: Sequence[Parameter] = ()) -> None"),
@@ -2318,7 +2318,7 @@ void bind_members(nb::class_<Metric> type) {
       "Args:\n    family: The family that the series belongs to.\n    labels: String parameters that tell this series from the family's others.\n\n"
       "Raises:\n    InvalidArgumentError: A label is not a string, or the family is a histogram.\n        `family` is closed. One of `labels` is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "__init__", wrappers::MetricNewWithArgs,
+      "__init__", wrappers::MetricNewWithArgs, kInTurn,
       nb::arg("family"),
       nb::arg("labels"),
       nb::arg("args"),
@@ -2328,12 +2328,12 @@ void bind_members(nb::class_<Metric> type) {
       "Args:\n    family: The family that the series belongs to.\n    labels: String parameters that tell this series from the family's others.\n    args: The settings. They are copied.\n\n"
       "Raises:\n    InvalidArgumentError: A label is not a string, or a histogram has no buckets.\n        `family` is closed. One of `labels` is closed. `args` is closed.\n    UnsupportedError: The Triton library predates r24.08.\n    TritonError: Triton reported any other failure.");
   type.def_prop_ro(
-      "value", wrappers::MetricValue, nb::rv_policy::move,
+      "value", wrappers::MetricValue, nb::rv_policy::move, kInTurn,
       "The value of a counter or a gauge.\n\n"
       "Calls ``TRITONSERVER_MetricValue``, added in r22.04.\n\n"
       "Raises:\n    UnsupportedError: It is a histogram.\n    InvalidArgumentError: This Metric is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "increment", wrappers::MetricIncrement,
+      "increment", wrappers::MetricIncrement, kInTurn,
       nb::arg("value"),
       nb::sig("def increment(self, value: float) -> None"),
       "Add to a counter or a gauge.\n\n"
@@ -2341,7 +2341,7 @@ void bind_members(nb::class_<Metric> type) {
       "Args:\n    value: The amount, which may be negative for a gauge.\n\n"
       "Raises:\n    InvalidArgumentError: It is a counter, and the amount is negative. This Metric is\n        closed.\n    UnsupportedError: It is a histogram.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_value", wrappers::MetricSet,
+      "set_value", wrappers::MetricSet, kInTurn,
       nb::arg("value"),
       nb::sig("def set_value(self, value: float) -> None"),
       "Set a gauge.\n\n"
@@ -2349,7 +2349,7 @@ void bind_members(nb::class_<Metric> type) {
       "Args:\n    value: The new value.\n\n"
       "Raises:\n    UnsupportedError: It is not a gauge.\n    InvalidArgumentError: This Metric is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "observe", wrappers::MetricObserve,
+      "observe", wrappers::MetricObserve, kInTurn,
       nb::arg("value"),
       nb::sig("def observe(self, value: float) -> None"),
       "Record a sample in a histogram.\n\n"
@@ -2357,7 +2357,7 @@ void bind_members(nb::class_<Metric> type) {
       "Args:\n    value: The sample.\n\n"
       "Raises:\n    UnsupportedError: It is not a histogram. The Triton library predates r24.08.\n    InvalidArgumentError: This Metric is closed.\n    TritonError: Triton reported any other failure.");
   type.def_prop_ro(
-      "kind", wrappers::GetMetricKind, nb::rv_policy::move,
+      "kind", wrappers::GetMetricKind, nb::rv_policy::move, kInTurn,
       "The kind of the metric.\n\n"
       "Calls ``TRITONSERVER_GetMetricKind``, added in r22.04.\n\n"
       "Raises:\n    InvalidArgumentError: This Metric is closed.\n    TritonError: Triton reported any other failure.");
@@ -2366,7 +2366,7 @@ void bind_members(nb::class_<Metric> type) {
 void bind_members(nb::class_<MetricFamily> type) {
   bind_closing(type);
   type.def(
-      "__init__", wrappers::MetricFamilyNew,
+      "__init__", wrappers::MetricFamilyNew, kInTurn,
       nb::arg("kind"),
       nb::arg("name"),
       nb::arg("description"),
@@ -2376,7 +2376,7 @@ void bind_members(nb::class_<MetricFamily> type) {
       "Args:\n    kind: How its metrics change.\n    name: A valid Prometheus name.\n    description: Its help text.\n\n"
       "Raises:\n    InvalidArgumentError: The name is not valid, or belongs to a family of another kind.\n        `name` has a NUL character. `description` has a NUL character.\n    TritonError: Triton reported any other failure.");
   type.def_prop_ro(
-      "kind", wrappers::GetMetricFamilyKind, nb::rv_policy::move,
+      "kind", wrappers::GetMetricFamilyKind, nb::rv_policy::move, kInTurn,
       "The kind of the family's metrics.\n\n"
       "Calls ``TRITONSERVER_GetMetricFamilyKind``, added in r24.08.\n\n"
       "Raises:\n    UnsupportedError: The Triton library predates r24.08.\n    InvalidArgumentError: This MetricFamily is closed.\n    TritonError: Triton reported any other failure.");
@@ -2385,13 +2385,13 @@ void bind_members(nb::class_<MetricFamily> type) {
 void bind_members(nb::class_<MetricArgs> type) {
   bind_closing(type);
   type.def(
-      "__init__", wrappers::MetricArgsNew,
+      "__init__", wrappers::MetricArgsNew, kInTurn,
       nb::sig("def __init__(self) -> None"),
       "Create empty settings.\n\n"
       "Calls ``TRITONSERVER_MetricArgsNew``, added in r24.08.\n\n"
       "Raises:\n    UnsupportedError: The Triton library predates r24.08.\n    TritonError: Triton reported any other failure.");
   type.def(
-      "set_histogram", wrappers::MetricArgsSetHistogram,
+      "set_histogram", wrappers::MetricArgsSetHistogram, kInTurn,
       nb::arg("buckets"),
       nb::sig("def set_histogram(self, buckets: Sequence[float]) -> None"),
       "Set the upper bounds of a histogram's buckets.\n\n"
@@ -2601,14 +2601,14 @@ void bind_tritonserver_handles(nb::module_& module) {
       "The settings of a metric that needs some."));
 
   module.def(
-      "api_version", wrappers::ApiVersion,
+      "api_version", wrappers::ApiVersion, kInTurn,
       nb::sig("def api_version() -> tuple[int, int]"),
       "The major and minor API version of the library in use.\n\n"
       "Calls ``TRITONSERVER_ApiVersion``, added in r21.02.\n\n"
       "Returns:\n    major: Changes when old programs break.\n    minor: Rises when something is added.\n\n"
       "Raises:\n    TritonError: Triton reported a failure.");
   module.def(
-      "data_type_string", wrappers::DataTypeString,
+      "data_type_string", wrappers::DataTypeString, kInTurn,
       nb::arg("datatype"),
       nb::sig("def data_type_string(datatype: DataType) -> str"),
       "Triton's name for a data type.\n\n"
@@ -2616,7 +2616,7 @@ void bind_tritonserver_handles(nb::module_& module) {
       "Args:\n    datatype: An element type.\n\n"
       "Returns:\n    Such as \"FP32\".");
   module.def(
-      "string_to_data_type", wrappers::StringToDataType,
+      "string_to_data_type", wrappers::StringToDataType, kInTurn,
       nb::arg("dtype"),
       nb::sig("def string_to_data_type(dtype: str) -> DataType"),
       "The data type with this name, or INVALID.\n\n"
@@ -2625,7 +2625,7 @@ void bind_tritonserver_handles(nb::module_& module) {
       "Returns:\n    INVALID if there is none of that name.\n\n"
       "Raises:\n    InvalidArgumentError: `dtype` has a NUL character.");
   module.def(
-      "data_type_byte_size", wrappers::DataTypeByteSize,
+      "data_type_byte_size", wrappers::DataTypeByteSize, kInTurn,
       nb::arg("datatype"),
       nb::sig("def data_type_byte_size(datatype: DataType) -> int"),
       "The size of one element, or 0 for BYTES.\n\n"
@@ -2633,7 +2633,7 @@ void bind_tritonserver_handles(nb::module_& module) {
       "Args:\n    datatype: An element type.\n\n"
       "Returns:\n    The size in bytes.");
   module.def(
-      "memory_type_string", wrappers::MemoryTypeString,
+      "memory_type_string", wrappers::MemoryTypeString, kInTurn,
       nb::arg("memtype"),
       nb::sig("def memory_type_string(memtype: MemoryType) -> str"),
       "Triton's name for a memory type.\n\n"
@@ -2641,7 +2641,7 @@ void bind_tritonserver_handles(nb::module_& module) {
       "Args:\n    memtype: A memory type.\n\n"
       "Returns:\n    Such as \"CPU_PINNED\".");
   module.def(
-      "parameter_type_string", wrappers::ParameterTypeString,
+      "parameter_type_string", wrappers::ParameterTypeString, kInTurn,
       nb::arg("paramtype"),
       nb::sig("def parameter_type_string(paramtype: ParameterType) -> str"),
       "Triton's name for a parameter type.\n\n"
@@ -2649,7 +2649,7 @@ void bind_tritonserver_handles(nb::module_& module) {
       "Args:\n    paramtype: A parameter type.\n\n"
       "Returns:\n    Such as \"STRING\".");
   module.def(
-      "instance_group_kind_string", wrappers::InstanceGroupKindString,
+      "instance_group_kind_string", wrappers::InstanceGroupKindString, kInTurn,
       nb::arg("kind"),
       nb::sig("def instance_group_kind_string(kind: InstanceGroupKind) -> str"),
       "Triton's name for a kind of instance.\n\n"
@@ -2657,7 +2657,7 @@ void bind_tritonserver_handles(nb::module_& module) {
       "Args:\n    kind: A kind of instance.\n\n"
       "Returns:\n    Such as \"CPU\".");
   module.def(
-      "log_is_enabled", wrappers::LogIsEnabled,
+      "log_is_enabled", wrappers::LogIsEnabled, kInTurn,
       nb::arg("level"),
       nb::sig("def log_is_enabled(level: LogLevel) -> bool"),
       "Whether messages of this level are written.\n\n"
@@ -2665,7 +2665,7 @@ void bind_tritonserver_handles(nb::module_& module) {
       "Args:\n    level: A severity.\n\n"
       "Returns:\n    False if the log options filter it out.");
   module.def(
-      "log_message", wrappers::LogMessage,
+      "log_message", wrappers::LogMessage, kInTurn,
       nb::arg("level"),
       nb::arg("filename"),
       nb::arg("line"),
@@ -2676,7 +2676,7 @@ void bind_tritonserver_handles(nb::module_& module) {
       "Args:\n    level: Its severity.\n    filename: The source file to name in the record.\n    line: The line to name in the record.\n    msg: The text.\n\n"
       "Raises:\n    InvalidArgumentError: `filename` has a NUL character. `msg` has a NUL character.\n    TritonError: Triton reported any other failure.");
   module.def(
-      "inference_trace_level_string", wrappers::InferenceTraceLevelString,
+      "inference_trace_level_string", wrappers::InferenceTraceLevelString, kInTurn,
       nb::arg("level"),
       nb::sig("def inference_trace_level_string(level: InferenceTraceLevel | int) -> str"),
       "Triton's name for a trace level.\n\n"
@@ -2685,7 +2685,7 @@ void bind_tritonserver_handles(nb::module_& module) {
       "Returns:\n    Such as \"TIMESTAMPS\".\n\n"
       "Raises:\n    InvalidArgumentError: `level` has an unknown bit.");
   module.def(
-      "inference_trace_activity_string", wrappers::InferenceTraceActivityString,
+      "inference_trace_activity_string", wrappers::InferenceTraceActivityString, kInTurn,
       nb::arg("activity"),
       nb::sig("def inference_trace_activity_string(activity: InferenceTraceActivity) -> str"),
       "Triton's name for a trace activity.\n\n"

@@ -9,15 +9,14 @@ from collections.abc import AsyncIterator, Mapping
 from typing_extensions import Unpack
 
 from . import AsyncResponseIterator, InferenceResponse, Options, Server, UnavailableError
+from ._extras import missing
 from ._model.request import RequestOptions
 from ._tensor.tensor import TensorLike
 
 try:
     from ray import serve
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        f"tritonbind.ray needs Ray Serve: pip install 'tritonbind[ray]' ({error})", name=error.name
-    ) from error
+    raise missing(error, "tritonbind.ray needs Ray Serve", "ray") from error
 
 __all__ = ["TritonDeployment", "TritonReplica"]
 

@@ -11,6 +11,7 @@ import pytest
 
 from tests import support
 from tests.support import ROOT, inference
+from tests.support.environments import IS_FREE_THREADED
 from tests.support.paths import built_once
 
 if sys.version_info >= (3, 11):
@@ -20,7 +21,7 @@ else:
 
 pytestmark = pytest.mark.packaging
 
-STABLE_ABI = sys.version_info >= (3, 12)
+STABLE_ABI = sys.version_info >= (3, 12) and not IS_FREE_THREADED
 
 
 def run(*command, env=None, cwd=None):
@@ -118,7 +119,7 @@ def test_an_installed_package_runs_inference_and_drift(origin, request, tmp_path
     arguments = [repository, "identity", tmp_path / "backends"]
     assert json.loads(run(python, "-c", inference.SCRIPT, *arguments, cwd=tmp_path)) == [1, 2, 3]
 
-    pip(python, "install", "--no-compile", f"{wheel}[codegen]")
+    pip(python, "install", "--no-compile", "libclang" if IS_FREE_THREADED else f"{wheel}[codegen]")
     run(command, "drift", ROOT / "generated/include/triton/core/tritonserver.h", cwd=tmp_path)
 
 

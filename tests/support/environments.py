@@ -16,6 +16,7 @@ HAS_NVIDIA_FRONTEND = (sys.implementation.cache_tag, os.uname().machine) == (
     "cpython-312",
     "x86_64",
 )
+IS_FREE_THREADED = "t" in sys.abiflags
 
 _NUMPY_1 = ["numpy==1.26.4", "ml_dtypes==0.5.4"]
 _API_1_25_HASHES = {

@@ -59,6 +59,12 @@ def ask(model, count, length=16):
     return time.perf_counter() - start
 
 
+def write_busy_models(folder):
+    for count in (1, 2):
+        config = python_config(instances=count)
+        write_model(folder, f"busy_{count}", config, files={"1/model.py": _BUSY})
+
+
 def two_instances(server, rounds):
     one, two = server.load("busy_1"), server.load("busy_2")
     ratio = statistics.median(ask(one, 200) / ask(two, 200) for _ in range(rounds))
@@ -122,10 +128,9 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_models(folder, with_minilm=False)
-        sources = {"python_spare": _IDENTITY, "busy_1": _BUSY, "busy_2": _BUSY, "mortal": _MORTAL}
-        for model, source in sources.items():
-            config = python_config(instances=2 if model == "busy_2" else 1)
-            write_model(folder, model, config, files={"1/model.py": source})
+        write_busy_models(folder)
+        for model, source in {"python_spare": _IDENTITY, "mortal": _MORTAL}.items():
+            write_model(folder, model, python_config(), files={"1/model.py": source})
         if cases := [case for case in CASES if case.key in arguments.only]:
             for line in beside_nvidia(folder, cases, arguments.rounds):
                 print(line)

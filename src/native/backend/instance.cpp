@@ -105,7 +105,11 @@ void Instance::finish(const std::shared_ptr<Exchange>* batch, size_t count, cons
 
 TRITONSERVER_Error* Instance::check_ready() noexcept {
   return run_fallible_callback([this] {
-    if (const PyRef runner = runner_.share()) call(runner.get().attr("require_ready"));
+    const PyRef runner = [this] {
+      const Exclusive reading(runner_lock_);
+      return runner_.share();
+    }();
+    if (runner) call(runner.get().attr("require_ready"));
   });
 }
 
@@ -114,7 +118,10 @@ TRITONSERVER_Error* Instance::finalize() noexcept {
   std::lock_guard turn(turn_);
   if (!handle_) return nullptr;
   TRITONSERVER_Error* error = run_fallible_callback([this] {
-    const PyRef runner = std::move(runner_);
+    const PyRef runner = [this] {
+      const Exclusive writing(runner_lock_);
+      return std::move(runner_);
+    }();
     execute_ = {};
     call(runner.get().attr("finalize"));
   });

@@ -9,6 +9,7 @@
 #include "backend/outputs.h"
 #include "binding/values.h"
 #include "guards/failed_warm_up.h"
+#include "python/state_lock.h"
 #include "server/server_core.h"
 #include "tritonbackend_symbols.h"
 
@@ -69,6 +70,7 @@ class Instance : public Work, public std::enable_shared_from_this<Instance> {
   const std::shared_ptr<WorkList> work_;
   WorkList::Ticket ticket_;
   std::shared_ptr<Instance> kept_forever_;
+  StateLock runner_lock_;  // A question about readiness may meet finalize.
   PyRef runner_;
   PyRef execute_;
   Backlog backlog_{[this](auto... arguments) { return run(arguments...); }};

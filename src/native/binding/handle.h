@@ -6,8 +6,17 @@
 #include <vector>
 
 #include "binding/errors.h"
+#include "python/state_lock.h"
 
 namespace tb {
+
+// Held by every function of `capi`, except while it waits. One lock serves all handles, since
+// Triton shares state among them: deleting a metric, for one, races with creating its equal.
+struct CapiTurn : Exclusive {
+  CapiTurn() : Exclusive(lock) {}
+  static inline StateLock lock;
+};
+inline constexpr nb::call_guard<CapiTurn> kInTurn{};
 
 // Generated for each C handle type: its Python `name` and `destroy`.
 template <class C>
@@ -17,6 +26,7 @@ struct HandleTraits;
 template <class C>
 std::shared_ptr<C> own(C* pointer, std::shared_ptr<const void> parent = nullptr) {
   return {pointer, [parent = std::move(parent), forks = fork_count()](C* owned) mutable {
+            const CapiTurn turn;
             if (owned && forks == fork_count()) HandleTraits<C>::destroy(owned);
             parent.reset();
           }};
@@ -56,7 +66,8 @@ class Handle {
   explicit Handle(std::shared_ptr<C> pointer) : pointer_(std::move(pointer)) {}
   Handle(Handle&& other) : pointer_(std::move(other.pointer_)) {}
 
-  const std::shared_ptr<C>& shared() const {
+  std::shared_ptr<C> shared() const {
+    const CapiTurn turn;
     if (!pointer_) refuse_closed<C>();
     return pointer_;
   }
@@ -69,7 +80,10 @@ class Handle {
   }
 
   bool closed() const { return !pointer_; }
-  void close() { std::exchange(pointer_, nullptr); }
+  void close() {
+    const CapiTurn turn;
+    std::exchange(pointer_, nullptr);
+  }
 
  private:
   std::shared_ptr<C> pointer_;
@@ -97,10 +111,10 @@ class HandleArray {
 // Adds close(), closed and the context manager protocol.
 template <class T>
 void bind_closing(nb::class_<T>& type) {
-  type.def("close", &T::close, "Release the C object. Closing again does nothing.")
-      .def_prop_ro("closed", &T::closed, "Whether the handle has been closed.")
+  type.def("close", &T::close, kInTurn, "Release the C object. Closing again does nothing.")
+      .def_prop_ro("closed", &T::closed, kInTurn, "Whether the handle has been closed.")
       .def("__enter__", [](nb::handle self) { return nb::borrow(self); })
-      .def("__exit__", [](T& self, const nb::args&) { self.close(); });
+      .def("__exit__", [](T& self, const nb::args&) { self.close(); }, kInTurn);
 }
 
 }  // namespace tb

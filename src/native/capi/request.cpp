@@ -35,18 +35,34 @@ void require_whole_elements(const std::vector<InferenceRequest::Edit>& edits,
   if (unread > 0) refuse("input '" + input + "': a BYTES element runs past the end of the data");
 }
 
+// Triton's threads and the user's share the deques of responses and futures.
+void put(nb::handle deque, const char* method, nb::handle item) {
+  const nb::object add = deque.attr(method);
+  const CapiTurn turn;
+  add(item);
+}
+
+// The first future and the first response, or nulls unless there are both.
+std::pair<nb::object, nb::object> take_pair(nb::handle futures, nb::handle responses) {
+  if (nb::len(responses) == 0 || nb::len(futures) == 0) return {};
+  const nb::object take_future = futures.attr("popleft"), take_response = responses.attr("popleft");
+  const CapiTurn turn;
+  if (nb::len(responses) == 0 || nb::len(futures) == 0) return {};
+  return {take_future(), take_response()};
+}
+
 // Pairs responses with futures. A cancelled future takes no response.
 void match_futures(const InferenceRequest::Callbacks& callbacks) {
   const auto responses = nb::borrow(callbacks.unread_responses.get());
   const auto futures = nb::borrow(callbacks.waiting_futures.get());
-  while (nb::len(responses) > 0 && nb::len(futures) > 0) {
-    const nb::object future = futures.attr("popleft")();
-    const nb::object response = responses.attr("popleft")();
+  for (;;) {
+    const auto [future, response] = take_pair(futures, responses);
+    if (!future) return;
     if (!nb::cast<bool>(future.attr("done")()) &&
         nb::cast<bool>(future.attr("set_running_or_notify_cancel")())) {
       call(future.attr("set_result"), response);
     } else {
-      responses.attr("appendleft")(response);
+      put(responses, "appendleft", response);
     }
   }
 }
@@ -88,7 +104,7 @@ class CallbackFlight : public Flight {
              callbacks_.response_userp.get());
         return;
       }
-      callbacks_.unread_responses.get().attr("append")(nb::make_tuple(wrap(owned), complete_flags));
+      put(callbacks_.unread_responses.get(), "append", nb::make_tuple(wrap(owned), complete_flags));
       match_futures(callbacks_);
     });
   }
@@ -223,17 +239,23 @@ void InferenceRequest::get_next_response(nb::handle future) {
   }
   require_open();
   if (callbacks_.response_fn) refuse("the responses of this request go to its response_fn");
-  callbacks_.waiting_futures.get().attr("append")(future);
-  match_futures(callbacks_.share());
+  const Callbacks callbacks = callbacks_.share();
+  put(callbacks.waiting_futures.get(), "append", future);
+  match_futures(callbacks);
 }
 
 void InferenceRequest::submit(nb::handle self, const ServerRef& server, InferenceTrace* trace) {
   const auto draft = use();
   require_idle();
   if (server != server_) refuse("the request was created for another server");
+  // These two may wait for a lock of nanobind's, and let another thread at this request.
+  AllocatorBinding allocator =
+      ResponseAllocator::bind(allocator_.share().get(), allocator_userp_.share().get());
+  InferenceTrace::Loan loan(trace);
+  require_idle();
   const auto flight =
       std::make_shared<CallbackFlight>(server, model_, self, callbacks_.share(), draft.pointer);
-  flight->allocator = ResponseAllocator::bind(allocator_.get(), allocator_userp_.get());
+  flight->allocator = std::move(allocator);
   flight->is_traced = trace != nullptr;
   std::vector<Step> steps;
   for (const Edit& edit : edits_) {
@@ -241,7 +263,6 @@ void InferenceRequest::submit(nb::handle self, const ServerRef& server, Inferenc
     steps.push_back(edit.step);
     if (edit.memory.data) flight->inputs.push_back(edit.memory.share());
   }
-  InferenceTrace::Loan loan(trace);
   last_flight_ = flight;
   cancelled_ = false;
   const uint64_t generation = server->generation();
@@ -287,7 +308,7 @@ void InferenceRequest::clear() {
 
 void Server::infer_async(nb::pointer_and_handle<InferenceRequest> request,
                          InferenceTrace* trace) const {
-  request.p->submit(request.h, ServerRef(core()), trace);
+  request.p->submit(request.h, core(), trace);
 }
 
 }  // namespace tb

@@ -19,6 +19,7 @@ struct Output : TensorView {
   // The results of the C function, in its order. Only a Python allocator has a `userp`.
   nb::list results() const {
     const Memory& memory = tensor.memory;
+    const Exclusive reading(lock);
     nb::list values(nb::make_tuple(to_str(name), tensor.data_type, to_tuple(tensor.shape),
                                    reinterpret_cast<uintptr_t>(memory.data), memory.size,
                                    memory.type, memory.type_id));
@@ -83,7 +84,8 @@ Lease<TRITONSERVER_InferenceResponse> InferenceResponse::use() const {
 }
 
 nb::tuple InferenceResponse::parameter(uint32_t index) const {
-  const auto& [name, value] = at(data().parameters, index, "parameters");
+  // A copy, for the reason given in output().
+  const auto [name, value] = at(data().parameters, index, "parameters");
   return nb::make_tuple(to_str(name), parameter_type_of(value), to_python(value));
 }
 

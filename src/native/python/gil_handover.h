@@ -12,6 +12,8 @@
 #include <atomic>
 #include <chrono>
 
+#include "python/state_lock.h"
+
 namespace tb::gil_handover {
 
 using Clock = std::chrono::steady_clock;
@@ -26,6 +28,7 @@ struct alignas(64) Turn {
 inline Turn turn;
 
 inline void before_taking() noexcept {
+  if (kIsFreeThreaded) return;
   const pthread_t self = pthread_self();
   const int cpu = sched_getcpu();
   const Clock::time_point start = Clock::now();
@@ -45,6 +48,7 @@ inline void before_taking() noexcept {
 
 // Also for a thread that is about to wait in an event loop, which releases the GIL unseen.
 inline void after_releasing() noexcept {
+  if (kIsFreeThreaded) return;
   // Another's turn stands: that thread may be asleep on the GIL, and would lose it to us again.
   if (turn.owner == pthread_self()) turn.ends_at = Clock::time_point{};
 }

@@ -57,7 +57,7 @@ void close_interpreter();
 class PyRef {
  public:
   PyRef() = default;
-  explicit PyRef(nb::handle object) : object_(object.inc_ref().ptr()) {}
+  explicit PyRef(nb::handle object) : object_(take(object.ptr())) {}
   PyRef(PyRef&& other) noexcept : object_(std::exchange(other.object_, nullptr)) {}
   PyRef& operator=(PyRef other) noexcept {
     std::swap(object_, other.object_);
@@ -73,6 +73,17 @@ class PyRef {
   PyRef share() const { return PyRef(get()); }
 
  private:
+  static PyObject* take(PyObject* object) noexcept {
+#ifdef Py_GIL_DISABLED
+    // Counted as another thread's reference. If one of its maker's went last on another thread, the
+    // object would live until its maker next ran Python, which for Triton's threads may be never.
+    if (object && _Py_IsOwnedByCurrentThread(object) && !_Py_IsImmortal(object)) {
+      _Py_atomic_add_ssize(&object->ob_ref_shared, 1 << _Py_REF_SHARED_SHIFT);
+      return object;
+    }
+#endif
+    return nb::handle(object).inc_ref().ptr();
+  }
   static void drop(PyObject* object) noexcept;
   PyObject* object_ = nullptr;
 };

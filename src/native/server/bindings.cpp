@@ -78,7 +78,7 @@ void bind_server(nb::module_& module) {
   module.def("function_manager",
              [](const Server& server) { return Server(server.core(), {false, true}); });
   module.def("is_fixed", [](const Server& server) { return server.core()->settings.is_fixed; });
-  module.def("swap_servers", [](Server& one, Server& other) { std::swap(one, other); });
+  module.def("swap_servers", [](Server& one, Server& other) { std::swap(one, other); }, kInTurn);
   module.def("model_index", model_index);
   module.def("flights_in_progress", flights_in_progress);
   module.def("guard_timeouts", guard_timeouts);

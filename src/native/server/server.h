@@ -17,17 +17,17 @@ class Server {
   }
   explicit Server(ServerRef core, Author author = {}) : core_(std::move(core)), author_(author) {}
 
-  const ServerRef& core() const {
-    if (!core_ && stopped_) refuse_stopped();
-    if (!core_) refuse_closed<TRITONSERVER_Server>();
-    return core_;
+  ServerRef core() const {
+    const CapiTurn turn;
+    return open_core();
   }
   // A model has a handle of its own, and so can call others while the server finishes its work.
-  const ServerRef& core_for_new_work() const {
+  ServerRef core_for_new_work() const {
+    const CapiTurn turn;
     if (stopped_) refuse_stopped();
-    return core();
+    return open_core();
   }
-  Lease<TRITONSERVER_Server> use() const { return {{core(), core()->get()}}; }
+  Lease<TRITONSERVER_Server> use() const { return {{open_core(), open_core()->get()}}; }
   ModelChange change_models(Change change, std::optional<std::string> model) const {
     return {core(),
             change,
@@ -49,7 +49,7 @@ class Server {
     core()->keep_forever();
     return reinterpret_cast<uintptr_t>(core()->get());
   }
-  uint64_t generation() const { return core()->generation(); }
+  uint64_t generation() const { return open_core()->generation(); }
 
   bool closed() const { return !core_; }
   void close() { Server(std::move(core_)).stop(false); }
@@ -57,6 +57,12 @@ class Server {
  private:
   [[noreturn]] static void refuse_stopped() {
     throw Failure(TRITONSERVER_ERROR_UNAVAILABLE, "the server was stopped");
+  }
+  // With a CapiTurn.
+  const ServerRef& open_core() const {
+    if (!core_ && stopped_) refuse_stopped();
+    if (!core_) refuse_closed<TRITONSERVER_Server>();
+    return core_;
   }
 
   ServerRef core_;

@@ -54,8 +54,18 @@ std::string_view element_bytes(PyObject* element, size_t index) {
   return {data, static_cast<size_t>(size)};
 }
 
-// No Python code runs between the two passes, so the elements cannot change.
+// A list that no other thread can change, of elements that none can.
+nb::list frozen(const nb::list& elements) {
+  nb::list copy;
+  for (nb::handle each : elements) {
+    copy.append(PyByteArray_Check(each.ptr()) ? nb::object(nb::bytes(each)) : nb::borrow(each));
+  }
+  return copy;
+}
+
+// No Python code runs between the two passes, so under a GIL the elements cannot change.
 nb::object encode(nb::type_object_t<TensorView> type, nb::list elements, Shape shape) {
+  if (kIsFreeThreaded) elements = frozen(elements);
   std::vector<std::string_view> views(elements.size());
   size_t size = 0;
   for (size_t i = 0; i < views.size(); ++i) {
@@ -85,6 +95,7 @@ nb::list decode(const TensorView& view, bool as_text) {
     if (!element) throw nb::python_error();
     elements.append(nb::steal(element));
   });
+  const Exclusive reading(view.lock);
   if (tensor.data_type == TRITONSERVER_TYPE_BYTES) require_count(count, tensor.element_count());
   return elements;
 }

@@ -26,6 +26,17 @@ TRITONSERVER_DataType data_type_of_array(PyArrayObject* array) {
   return PyArray_ISBOOL(array) ? TRITONSERVER_TYPE_BOOL : TRITONSERVER_TYPE_INVALID;
 }
 
+bool has_one_reference(nb::handle object) {
+#ifdef Py_GIL_DISABLED
+  // Until its maker lets go, the count has two parts, which only that thread can read at one
+  // moment. PyUnstable_Object_IsUniquelyReferenced says no for ever once there has been a weak
+  // reference.
+  const bool has_maker = _Py_atomic_load_uintptr(&object.ptr()->ob_tid) != 0;
+  if (has_maker && !_Py_IsOwnedByCurrentThread(object.ptr())) return false;
+#endif
+  return Py_REFCNT(object.ptr()) == 1;
+}
+
 }  // namespace
 
 void import_numpy() {
@@ -69,7 +80,9 @@ std::optional<TensorData> lend_array(nb::handle object) {
 }
 
 nb::object array_over(nb::handle view) {
-  const TensorData& tensor = nb::cast<const TensorView&>(view).tensor;
+  const TensorView& self = nb::cast<const TensorView&>(view);
+  const Exclusive reading(self.lock);
+  const TensorData& tensor = self.tensor;
   const ElementType* type = element_type(tensor.data_type);
   if (!type || !type->buffer_format || !tensor.memory.on_host()) return nb::none();
   tensor.require_consistent();
@@ -89,7 +102,7 @@ void hold_by_base(Memory& memory) {
     if (!holder) return;
     std::optional<TensorData> base = lend_array(holder);
     if (!base && nb::isinstance<TensorView>(holder)) {
-      base = nb::cast<const TensorView&>(holder).tensor.share();
+      base = nb::cast<const TensorView&>(holder).share();
     }
     if (!base || base->memory.data != memory.data || base->memory.size != memory.size) return;
     memory = std::move(base->memory);
@@ -98,13 +111,15 @@ void hold_by_base(Memory& memory) {
 
 bool is_unshared_array(Memory& memory) {
   PyArrayObject* array = as_array(memory.owner.get());
-  if (!array || PyArray_DATA(array) != memory.data || Py_REFCNT(memory.owner.get().ptr()) != 1 ||
+  if (!array || PyArray_DATA(array) != memory.data || !has_one_reference(memory.owner.get()) ||
       !PyArray_CHKFLAGS(array, NPY_ARRAY_OWNDATA) || PyArray_BASE(array)) {
     return false;
   }
   // Our own weak reference does not count.
   memory.resize_lock = {};
-  if (!reinterpret_cast<PyArrayObject_fields*>(array)->weakreflist) return true;
+  // Counted again, since another thread may have just traded a weak reference for a strong one.
+  const bool is_watched = reinterpret_cast<PyArrayObject_fields*>(array)->weakreflist;
+  if (!is_watched && has_one_reference(memory.owner.get())) return true;
   memory.resize_lock = prevent_resize(memory.owner.get());
   return false;
 }

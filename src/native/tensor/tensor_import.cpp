@@ -180,6 +180,7 @@ TensorData consume_capsule(nb::handle capsule, bool in_place) {
 }
 
 TensorData import_capsule(nb::handle capsule, bool in_place) {
+  const nb::ft_object_guard only_consumer(capsule);
   if (PyCapsule_IsValid(capsule.ptr(), dlpack::Versioned::kName)) {
     return consume_capsule<dlpack::Versioned>(capsule, in_place);
   }
@@ -207,9 +208,9 @@ bool is_tensor_source(nb::handle object) {
 TensorData import_tensor(nb::handle object, bool in_place) {
   if (std::optional<TensorData> tensor = lend_array(object)) return std::move(*tensor);
   if (nb::isinstance<TensorView>(object)) {
-    const TensorData& tensor = nb::cast<const TensorView&>(object).tensor;
+    TensorData tensor = nb::cast<const TensorView&>(object).share();
     tensor.require_consistent();
-    return tensor.share();
+    return tensor;
   }
   if (is_array(object)) return BufferExport(object).to_tensor(object, in_place);
   if (PyCapsule_CheckExact(object.ptr()) || is_producer(object)) {

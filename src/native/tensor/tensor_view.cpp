@@ -31,6 +31,7 @@ struct Geometry {
 };
 
 void fill_buffer(const TensorView& self, Py_buffer& view, int flags) {
+  const Exclusive reading(self.lock);
   const TensorData& tensor = self.tensor;
   if (!tensor.memory.on_host()) throw std::runtime_error("the tensor is in GPU memory");
   if ((flags & PyBUF_WRITABLE) && tensor.memory.read_only) {
@@ -145,6 +146,7 @@ Memory copy_to(Device device, const Memory& source) {
 nb::object to_dlpack(nb::pointer_and_handle<TensorView> self, nb::handle /* stream */,
                      std::optional<std::pair<int, int>> max_version, std::optional<Device> device,
                      std::optional<bool> copy) {
+  const Exclusive reading(self.p->lock);
   const TensorData& tensor = self.p->tensor;
   tensor.require_consistent();
   const ElementType* type = element_type(tensor.data_type);
@@ -200,12 +202,24 @@ void bind_tensor_view(nb::module_& module) {
            "memory_type"_a = nb::none(), "memory_type_id"_a = nb::none(), "owner"_a = nb::none(),
            "read_only"_a = false)
       .def_prop_rw(
-          "data_type", [](const View& self) { return self.tensor.data_type; },
-          [](View& self, TRITONSERVER_DataType type) { self.tensor.data_type = type; })
+          "data_type",
+          [](const View& self) {
+            const Exclusive reading(self.lock);
+            return self.tensor.data_type;
+          },
+          [](View& self, TRITONSERVER_DataType type) {
+            const Exclusive writing(self.lock);
+            self.tensor.data_type = type;
+          })
       .def_prop_rw(
-          "shape", [](const View& self) { return to_tuple(self.tensor.shape); },
+          "shape",
+          [](const View& self) {
+            const Exclusive reading(self.lock);
+            return to_tuple(self.tensor.shape);
+          },
           [](View& self, Shape shape) {
             require_shape(shape, "shape");
+            const Exclusive writing(self.lock);
             self.tensor.shape = std::move(shape);
           })
       .def_prop_ro("data_ptr", [](const View& self) { return uintptr_t(self.tensor.memory.data); })

@@ -74,8 +74,8 @@ def _read(server: Server, name: str, version: int, generation: int) -> Signature
             server.model_config(name, version, 1).serialize_to_json()
         )
     except TritonError:
-        # A stopped server would only say that it does not know the model.
-        server.is_live()
+        # A server that stops would only say that it does not know the model. This call says why.
+        server.model_is_ready(name, version)
         raise
     is_batched = config["max_batch_size"] > 0
     levels = int(config.get("dynamic_batching", {}).get("priority_levels", 0))

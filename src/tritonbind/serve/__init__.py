@@ -1,14 +1,13 @@
 """KServe v2 over HTTP and gRPC, for a `Server` in your own program. Needs `tritonbind[serve]`."""
 
+from .._extras import missing
 from .._public import adopt_classes
 
 try:
     from ._endpoints import Endpoints
     from ._http.app import http_app
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        f"serving needs more packages: pip install 'tritonbind[serve]' ({error})", name=error.name
-    ) from error
+    raise missing(error, "serving needs more packages", "serve") from error
 
 __all__ = ["Endpoints", "http_app"]
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal
 from typing_extensions import Self
 
 from .. import InvalidArgumentError, Server
+from .._extras import missing
 from ._http.app import MAX_BODY_SIZE, MAX_REQUESTS, HttpApp, metrics_app, require_positive
 from ._http.listener import HttpListener
 from ._protocol.headers import HeaderRules, Restrictions
@@ -157,8 +158,11 @@ class Endpoints:
             listeners["metrics"] = HttpListener(metrics, socket, self.idle_timeout, None)
         if place := places.get("gRPC"):
             # A program that serves only HTTP needs no grpcio.
-            from ._grpc.listener import GrpcListener
-            from ._grpc.service import GrpcService
+            try:
+                from ._grpc.listener import GrpcListener
+                from ._grpc.service import GrpcService
+            except ModuleNotFoundError as error:
+                raise missing(error, "the gRPC endpoint needs grpcio", "serve") from error
 
             listeners["gRPC"] = GrpcListener(
                 GrpcService(run.inference, run.control, grpc_rules),

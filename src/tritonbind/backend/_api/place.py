@@ -12,6 +12,8 @@ from .._port import Host
 
 # Each model's code has builtins of its own, which hold its place under this key.
 PLACE_KEY = "__tritonbind_place__"
+# As in free-threaded CPython. A shared pool's thread then has the place of whoever started it.
+_THREADS_INHERIT_CONTEXT = getattr(sys.flags, "thread_inherit_context", False)
 
 
 @dataclasses.dataclass(eq=False)
@@ -48,12 +50,13 @@ def running_in(place: Place) -> Iterator[None]:
 
 def find_place() -> Place | None:
     """The instance that was called, or on a model's own thread the one whose code is running."""
-    place = current_place.get()
+    called = current_place.get()
+    place = None if _THREADS_INHERIT_CONTEXT else called
     frame: FrameType | None = sys._getframe()
     while place is None and frame is not None:
         place = frame.f_builtins.get(PLACE_KEY)
         frame = frame.f_back
-    return place
+    return place or called
 
 
 def possible_places() -> list[Place]:

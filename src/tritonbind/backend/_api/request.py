@@ -110,8 +110,9 @@ class InferenceRequest:
             assert self._served is not None and self._place is not None
             details = self._served.details()
             name, version = self._place.model_name, self._place.model_version
-            self._known_call = Call(name, version, *details[:5], set(details[5]))
+            # First, since another thread that finds the call expects the trace.
             self._trace = InferenceTrace(self._served, details[6])
+            self._known_call = Call(name, version, *details[:5], set(details[5]))
         return self._known_call
 
     def inputs(self) -> list[Tensor]:
