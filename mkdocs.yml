@@ -42,23 +42,27 @@ plugins:
 
 nav:
   - Quick start: index.md
-  - Guide:
+  - Sending requests:
       - Servers and models: server.md
-      - Model configurations: configs.md
       - Tensors: tensors.md
       - Streaming and asyncio: streaming.md
       - A data set through a model: bulk.md
-      - ONNX models: onnx.md
+      - The shell: shell.md
+      - Moving from tritonserver: compatibility.md
+  - Writing models:
+      - Functions: functions.md
       - Python models: python-models.md
+      - ONNX models: onnx.md
+      - Model configurations: configs.md
       - Worker processes: workers.md
       - Free-threaded Python: free-threading.md
+  - Running a service:
       - Serving over HTTP and gRPC: serving.md
       - Deployment: deployment.md
       - Observability: observability.md
-      - The shell: shell.md
+      - The response cache: cache.md
       - Ray Serve: ray.md
-      - Examples: examples/index.md
-      - Moving from tritonserver: compatibility.md
+  - Examples: examples/index.md
   - In depth:
       - The runtime: runtime.md
       - The C API: c-api.md
