@@ -110,6 +110,47 @@ def test_pipelined_requests_are_answered_in_order(endpoints):
     assert b'"pair"' in answers[2]
 
 
+def test_pipelined_requests_wait_unread(endpoints, gate):
+    """Each answer would let more in, though the gate keeps what is queued from being served."""
+    quick = b"GET /v2/health/live HTTP/1.1\r\n\r\n"
+    body = json.dumps(json_request(parameters={"gate": gate.name})).encode()
+    held = HEAD + b"Content-Length: %d\r\n\r\n%b" % (len(body), body)
+    padded = b"GET /v2 HTTP/1.1\r\nX-Padding: %b\r\n\r\n" % (b"a" * 8000)
+    with raw(endpoints, b"") as connection, pytest.raises(TimeoutError):
+        connection.settimeout(1)
+        connection.sendall(quick * 1000 + held + padded * 4000)
+
+
+def test_a_client_that_leaves_cancels_the_first_of_its_pipelined_requests(endpoints, gate):
+    name = uuid.uuid4().hex
+    body = json.dumps(json_request(id=name, parameters={"gate": gate.name})).encode()
+    with raw(endpoints, (HEAD + b"Content-Length: %d\r\n\r\n%b" % (len(body), body)) * 2):
+        wait_for_event("started", "identity", name)
+    wait_for_event("cancelled", "identity", name)
+
+
+def test_an_offer_to_upgrade_is_passed_over(endpoints, caplog):
+    body = json.dumps(json_request()).encode()
+    offer = HEAD + b"Upgrade: h2c\r\nContent-Length: %d\r\nConnection: Upgrade" % len(body)
+    requests = offer + b"\r\n\r\n" + body + offer + b", close\r\n\r\n" + body
+    assert until_closed(raw(endpoints, requests)).count(infer(endpoints).body) == 2
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("start", [b"CONNECT /v2 HTTP/1.1", b"GET /\xff HTTP/1.1", b"hello"])
+def test_what_is_no_request_ends_the_connection(endpoints, start):
+    assert until_closed(raw(endpoints, start + b"\r\n\r\n")).startswith(b"HTTP/1.1 400")
+
+
+def test_idle_grpc_connections_are_closed(serving):
+    port = serving(idle_timeout=0.3).grpc_port
+    silent, idle = (socket.create_connection(("127.0.0.1", port), PATIENCE) for _ in range(2))
+    # HTTP/2's preface, empty settings, and the acknowledgement of the server's.
+    settings = b"\0\0\0\4%c\0\0\0\0"
+    idle.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + settings % 0 + settings % 1)
+    assert all([until_closed(silent), until_closed(idle)])
+
+
 def test_idle_connections_are_closed_but_not_those_that_wait_for_us(serving, gate):
     endpoints = serving(idle_timeout=0.3)
     waiting = begin(endpoints.http_port, INFER, json_request(parameters={"gate": gate.name}))

@@ -31,10 +31,12 @@ class GrpcListener:
         credentials = None if tls is None else _credentials(tls)
         # grpcio would log a paragraph about a busy port, and raise an error without the cause.
         place.listen().close()
+        idle_ms = min(int(idle_timeout * 1000), 2**31 - 1)
         settings = {
             "grpc.so_reuseport": int(place.is_shared),
             "grpc.max_receive_message_length": min(max_message_size, 2**31 - 1),
-            "grpc.max_connection_idle_ms": min(int(idle_timeout * 1000), 2**31 - 1),
+            "grpc.max_connection_idle_ms": idle_ms,
+            "grpc.server_handshake_timeout_ms": idle_ms,
             "grpc.enable_channelz": 0,
             **options,
         }

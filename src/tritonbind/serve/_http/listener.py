@@ -4,42 +4,70 @@ import asyncio
 import socket
 import ssl
 import time
-from typing import cast
+from collections.abc import Sized
+from typing import Any, cast
 
+import httptools
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.flow_control import FlowControl
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from .exchange import App
 
 MAX_HEADER_SIZE = 1 << 20
 # A body that trickles in more slowly than this in each idle timeout counts as idle.
 _MIN_PROGRESS = 1 << 12
+_MAX_CORKED = 1 << 16
+_MAX_PIPELINED = 16
 
 
-class _WholeAnswers:
-    """A transport that sends the head of a success with its body, which our apps send at once.
+class _Corked:
+    """A transport that sends small writes at the next turn of the event loop.
 
-    uvicorn writes the two apart, and the second packet is a tenth of a small request's cost.
+    uvicorn writes a head and a body apart, and a packet is a tenth of a small request's cost.
+    The answers of one turn also leave in a row, which wakes their reader once and not for each.
     """
 
-    __slots__ = ("_head", "_transport", "is_closing")
+    __slots__ = ("_loop", "_parts", "_size", "_transport", "is_closing")
 
-    def __init__(self, transport: asyncio.Transport) -> None:
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
         self._transport = transport
-        self._head = b""
+        self._loop = loop
+        self._parts: list[bytes] = []
+        self._size = 0
         self.is_closing = transport.is_closing
 
     def __getattr__(self, name: str) -> object:
         return getattr(self._transport, name)
 
     def write(self, data: bytes) -> None:
-        if head := self._head:
-            self._head = b""
-            self._transport.writelines((head, data))
-        elif data.startswith(b"HTTP/1.1 200"):
-            self._head = data
-        else:
-            self._transport.write(data)
+        if not self._parts:
+            self._loop.call_soon(self._flush)
+        self._parts.append(data)
+        self._size += len(data)
+        if self._size > _MAX_CORKED:
+            self._flush()
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self) -> None:
+        parts, self._parts, self._size = self._parts, [], 0
+        if parts and not self.is_closing():
+            self._transport.writelines(parts)
+
+
+class _Flow(FlowControl):
+    """uvicorn reads on after each answer, however many pipelined requests it has queued."""
+
+    def __init__(self, transport: asyncio.Transport, pipeline: Sized) -> None:
+        super().__init__(transport)
+        self._pipeline = pipeline
+
+    def resume_reading(self) -> None:
+        if self.read_paused and len(self._pipeline) < _MAX_PIPELINED:
+            super().resume_reading()
 
 
 class _Connection(HttpToolsProtocol):
@@ -49,19 +77,54 @@ class _Connection(HttpToolsProtocol):
     _requests = 0
     _body_size = 0
     _last_progress: tuple[object, float] = (None, 0.0)
+    _running: RequestResponseCycle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(cast(asyncio.Transport, _WholeAnswers(transport)))
+        super().connection_made(cast(asyncio.Transport, _Corked(transport, self.loop)))
+        self.flow = _Flow(transport, self.pipeline)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        # uvicorn tells only the last of several pipelined requests.
+        if (running := self._running) is not None and not running.response_complete:
+            running.disconnected = True
+            running.message_event.set()
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._running = cycle
+        super()._start_asgi_task(cycle, app)
 
     def data_received(self, data: bytes) -> None:
         self._header_size += len(data)
         cycle = self.cycle
-        super().data_received(data)
+        try:
+            self._parse(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self.send_400_response("Invalid HTTP request received.")
+            return
         if self.cycle is not cycle:
             self._header_size = 0
             self._requests += 1
         elif self._header_size > MAX_HEADER_SIZE:
             self.send_400_response(f"The headers are larger than {MAX_HEADER_SIZE} bytes.")
+
+    def _parse(self, data: bytes | memoryview) -> None:
+        """The parser skips the body after an `Upgrade` header, so it gets that head again without.
+
+        Java's HTTP client and `curl --http2` offer an upgrade to HTTP/2 unasked.
+        """
+        while True:
+            try:
+                return self.parser.feed_data(data)
+            except httptools.HttpParserUpgrade as offer:
+                data = memoryview(data)[offer.args[0] :]
+            start = "{method} %b HTTP/{http_version}".format_map(self.scope).encode() % self.url
+            fields = [b": ".join(each) for each in self.headers if each[0] != b"upgrade"]
+            self.parser = httptools.HttpRequestParser(self)
+            self.parser.feed_data(b"\r\n".join([start, *fields, b"\r\n"]))
+
+    def _should_upgrade(self) -> bool:
+        return True  # So that uvicorn starts no request from a head that is parsed again.
 
     def on_body(self, body: bytes) -> None:
         self._header_size = 0
