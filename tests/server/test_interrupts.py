@@ -103,3 +103,21 @@ def test_a_native_crash_shows_the_model(tmp_path):
     """
     stderr = run_script(program, tmp_path, returncode=-signal.SIGSEGV).stderr
     assert f'{tmp_path}/m/1/model.py", line' in stderr.partition("Current thread")[2]
+
+
+def test_a_finalizer_can_use_a_server_while_the_interpreter_exits():
+    finished = run_script("""
+        import tritonbind
+
+        class Owner:
+            def __del__(self):
+                try:
+                    self.server.load("any")
+                except tritonbind.TritonError:
+                    self.server.stop()
+                    print("stopped")
+
+        owner = Owner()
+        owner.server = tritonbind.Server().start()
+    """)
+    assert finished.stdout == "stopped\n"

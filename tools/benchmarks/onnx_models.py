@@ -109,7 +109,9 @@ def minilm(server, repository, rounds):
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m tools.benchmarks.onnx_models", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="python -m tools.benchmarks.onnx_models", description=__doc__
+    )
     parser.add_argument("--rounds", type=int, default=9)
     rounds = parser.parse_args().rounds
     print(f"onnxruntime {onnxruntime.__version__}. Medians, with CPU time in brackets.\n")

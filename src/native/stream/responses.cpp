@@ -91,8 +91,9 @@ void ResponseFactory::traverse(Visitor& visit) const {
 
 void bind_responses(nb::module_& module) {
   const auto name = PyUnicode_InternFromString;
-  field = {name("model"), name("request_id"), name("parameters"), name("outputs"), name("error"),
-           name("classification_label"), name("final"), name("classifications"), name("row")};
+  field = {name("model"),   name("request_id"),      name("parameters"),
+           name("outputs"), name("error"),           name("classification_label"),
+           name("final"),   name("classifications"), name("row")};
   nb::class_<ResponseFactory>(module, "ResponseFactory", nb::is_final(),
                               collectable<ResponseFactory>())
       .def(nb::init<nb::type_object, nb::type_object_t<TensorView>, nb::handle, nb::handle>());

@@ -1,5 +1,6 @@
 """Waiting for a native call that nothing can interrupt, by making it on another thread."""
 
+import sys
 import threading
 from collections.abc import Callable
 from typing import TypeVar
@@ -15,6 +16,8 @@ _SIGNAL_SECONDS = 0.1
 def interruptibly(function: Callable[[], _Result]) -> _Result:
     """Run a function to its end. Ctrl-C ends only the wait for it."""
     if threading.current_thread() is not threading.main_thread() or _native.in_callback():
+        return function()
+    if sys.is_finalizing():  # Before Python 3.12, starting a thread now would wait for ever.
         return function()
     results: list[_Result] = []
     errors: list[BaseException] = []

@@ -18,7 +18,7 @@ _COMMANDS = {
     "serve": "serve a repository over HTTP and gRPC, like NVIDIA's tritonserver program",
     "runtime": "fetch NVIDIA's Triton runtime into your cache",
     "doctor": "show what was found and what is wrong",
-    "drift": "compare a Triton header with this binding",
+    "drift": "compare Triton's headers and .proto files with this binding",
     "run": "run a program with `tritonserver` resolving to tritonbind",
 }
 

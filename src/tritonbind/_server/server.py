@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import logging
+import sys
 import threading
 import time
 import warnings
@@ -194,7 +195,8 @@ class Server:
         once, and `start` stops the server and raises `CancelledError`. From a model it only
         begins the stop. Ctrl-C ends the wait, and the stop goes on.
         """
-        if (run := self._run) is None:
+        # Before the interpreter finalises, `_exit` has stopped every server.
+        if (run := self._run) is None or sys.is_finalizing():
             return
         if in_model_code():
             _native.call_as_callback(lambda: self._stop(run, cancel))
