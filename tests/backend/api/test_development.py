@@ -59,6 +59,7 @@ import triton_python_backend_utils as pb_utils
 def execute(request: pb_utils.InferenceRequest) -> pb_utils.InferenceResponse:
     reveal_type(next(request.exec(decoupled=True)).has_error())
     pb_utils.get_input_tensor_by_name(request, "IN").as_numpy()
+    pb_utils.get_input_tensor_by_name(request, "IN").to_numpy()
     return pb_utils.InferenceResponse(error=pb_utils.TritonError("", pb_utils.TritonError.UNKNOWN))
 """)
     cache = support.ROOT / ".mypy_cache" / "model"
@@ -66,7 +67,7 @@ def execute(request: pb_utils.InferenceRequest) -> pb_utils.InferenceResponse:
     env = {"MYPYPATH": support.ROOT / "src"}
     lines = support.run_python(*arguments, cwd=tmp_path, env=env, returncode=1).stdout.splitlines()
     assert lines[0].endswith('bool"')
-    assert '"None" of "Tensor | None" has no attribute "as_numpy"' in lines[1]
+    assert '"Tensor" of "Tensor | Any" has no attribute "to_numpy"' in lines[1]
     assert lines[2].startswith("Found 1 error")
 
 
