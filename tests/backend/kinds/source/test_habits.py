@@ -1,6 +1,7 @@
 """What models do that were written for a process of their own."""
 
 import importlib.machinery
+import re
 import shutil
 import sys
 
@@ -70,6 +71,61 @@ def test_versions_and_reloads_run_their_own_subfolder(server, load, repository):
     (repository / name / "2/lib/constants.py").write_text("VALUE = 3")
     server.unload(name)
     assert ask(server.load(name)) == [3]
+
+
+FROM_LIBRARY = "sys.path.insert(0, lib)\n"
+
+
+@on_both_backends
+@pytest.mark.parametrize(
+    "top, files",
+    [
+        (FROM_LIBRARY + "from model import VALUE", {"lib/model.py": "VALUE = 1"}),
+        (
+            FROM_LIBRARY + "from model.net import VALUE",
+            {"lib/model/net.py": "VALUE = 1", "lib/model/__init__.py": ""},
+        ),
+        ("from . import VALUE", {"__init__.py": "VALUE = 1"}),
+        (
+            "from . import runs; runs.append(1); VALUE = len(runs)",
+            {"__init__.py": "runs = []\nfrom . import model"},
+        ),
+        (
+            FROM_LIBRARY + "import utils; from .utils import VALUE; VALUE -= utils.VALUE",
+            {"utils.py": "VALUE = 3", "lib/utils.py": "VALUE = 2"},
+        ),
+        (
+            "import csv, pluggy; from .csv import VALUE",
+            {"csv.py": "VALUE = 1; assert __package__", "pluggy.py": "1 / 0"},
+        ),
+        ("import utils; VALUE = sys.modules['utils'].VALUE", {"utils.py": "VALUE = 1"}),
+        (
+            "import utils.a\n"
+            "for name in [*sys.modules]: name.startswith('utils') and sys.modules.pop(name)\n"
+            f"{FROM_LIBRARY}from utils.a import VALUE",
+            {"utils/a.py": "VALUE = 2", "lib/utils/a.py": "VALUE = 1"},
+        ),
+        (
+            "import pkgutil; VALUE = int(pkgutil.get_data('parts', 'value'))",
+            {"parts/__init__.py": "", "parts/value": "1"},
+        ),
+        (
+            "from importlib.resources import files; VALUE = int((files('a') / 'b').read_text())",
+            {"a/__init__.py": "", "a/b": "1"},
+        ),
+    ],
+)
+def test_names_mean_what_they_do_on_nvidias_backend(load, top, files):
+    files = {f"1/{name}": text for name, text in files.items()}
+    assert ask(load(RETURNS("VALUE"), top=SUBFOLDER + top, files=files)) == [1]
+
+
+@on_both_backends
+def test_siblings_come_before_the_programs_modules(load, install):
+    install("helper", "VALUE = 1")
+    install("team", "VALUE = 2")
+    top, files = "import helper, team", {"1/helper.py": "VALUE = 3"}
+    assert ask(load(RETURNS("helper.VALUE, team.VALUE"), top=top, files=files)) == [3, 2]
 
 
 def test_modules_of_one_name_from_elsewhere(load, tmp_path, monkeypatch):
@@ -165,6 +221,24 @@ def test_what_can_be_registered_only_once_is_told_the_remedy(load, install):
     install("registry", f"names = set()\n{add}")
     with pytest.raises(tritonbind.TritonError, match=r"(?s)already registered.*'worker'"):
         load("pass", {"instance_group": [{"count": 2}]}, top="import registry; registry.add('a')")
+
+
+def test_what_reads_the_command_line_is_told_the_remedy(load, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["program", "--port"])
+    top = "import argparse; argparse.ArgumentParser().parse_args()"
+    with pytest.raises(tritonbind.TritonError, match=r"command line.*'worker'"):
+        load("pass", top=top)
+    assert ask(load(RETURNS(1), {"parameters": settings(python_backend="worker")}, top=top)) == [1]
+
+
+def test_a_change_of_directory_is_reported(tmp_path):
+    write_python_model(tmp_path, "moves", "pass", top="os.chdir(os.path.dirname(__file__))")
+    program = """
+        import sys, tritonbind
+        tritonbind.Server(model_repository=sys.argv[1], python_backend="in_process").start().stop()
+    """
+    log = support.run_script(program, tmp_path).stderr
+    assert re.search(r"directory became .*moves/1 while model 'moves' .*'worker'", log)
 
 
 def test_a_shared_library_calls_a_model_from_its_pool(load, install):

@@ -18,11 +18,21 @@ _SECOND_IMPORT = (
     "In this process, every instance and every reload runs the model's code anew, but they share "
     "the installed packages that it registers things with. Run it with python_backend='worker'."
 )
+_ARGUMENTS = (
+    "In this process, `argparse` reads your program's command line. Run the model with "
+    "python_backend='worker', where there are no arguments."
+)
+MOVED = (
+    "the working directory became {folder} while model {name!r} loaded. Your program and all "
+    "models share it: run a model that changes it with python_backend='worker'"
+)
 
 
 def describe_with_remedy(summary: str, error: BaseException) -> str:
     message = describe(summary, error)
     headline = message.partition("\n")[0]
+    if isinstance(error, SystemExit) and "argparse.py" in message:
+        return f"{message}\n\n{_ARGUMENTS}"
     if isinstance(getattr(error, "obj", None), threading.local) or _OF_THREADS.search(headline):
         return f"{message}\n\n{_THREADS}"
     return f"{message}\n\n{_SECOND_IMPORT}" if _OF_SECOND_IMPORT.search(headline) else message

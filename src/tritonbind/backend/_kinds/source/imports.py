@@ -7,6 +7,7 @@ So two models can each have a `utils.py`, and instances share no globals. The co
 from __future__ import annotations
 
 import builtins
+import contextlib
 import importlib
 import importlib.util
 import itertools
@@ -20,7 +21,8 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from ..._api.place import PLACE_KEY, Place, find_place
-from .overlay import Overlay
+from .model import module_name, run_module
+from .overlay import Modules, Overlay
 from .search import Found, SearchPath, share
 
 open_scopes: dict[str, Scope] = {}
@@ -36,6 +38,7 @@ class Scope:
         self.builtins = {**vars(builtins), "__import__": self._import, PLACE_KEY: place}
         self.path = SearchPath([os.path.abspath(each) for each in directories], _find_spec)
         self.found: dict[str, Found | None] = {}
+        vars(self.path.sys)["modules"] = Modules(self.package, self.found)
         self._overlays = {
             "sys": self.path.sys,
             "site": Overlay(site, addsitedir=self.path.add_site),
@@ -48,13 +51,7 @@ class Scope:
 
     def run(self, file: Path) -> ModuleType:
         """Import the model's main file, whatever its name."""
-        name = f"{self.package}.{file.stem.replace('.', '_')}"
-        loader = _FreshLoader(name, str(file))
-        spec = importlib.util.spec_from_file_location(name, file, loader=loader)
-        assert spec is not None
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        loader.exec_module(module)
-        return module
+        return run_module(_FreshLoader(f"{self.package}.{module_name(file)}", str(file)))
 
     def modules(self) -> list[ModuleType]:
         """Those that it has imported for itself."""
@@ -180,6 +177,13 @@ class _Alias(ModuleType):
             raise AttributeError(f"cannot tell which model's module {self.__name__!r} is meant")
         return importlib.import_module(f"{scopes[0].package}.{self.__name__}")
 
+    def __getattribute__(self, name: str) -> Any:
+        # `importlib.resources` finds a package's files through it.
+        if name == "__spec__":
+            with contextlib.suppress(AttributeError, ImportError):
+                return self.__resolve().__spec__
+        return super().__getattribute__(name)
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__resolve(), name)
 
@@ -195,10 +199,16 @@ class _AliasFinder:
         if scope is None:
             # Asking may have put a folder of the model's on the real sys.path.
             return machinery.PathFinder.find_spec(name) if open_scopes and "." not in name else None
-        if importlib.util.find_spec(f"{scope.package}.{name}") is None:
+        if (real := importlib.util.find_spec(f"{scope.package}.{name}")) is None:
             return None
-        importlib.import_module(f"{scope.package}.{name}")
-        return machinery.ModuleSpec(name, self)  # type: ignore[arg-type]
+        importlib.import_module(real.name)
+        spec = machinery.ModuleSpec(name, self, origin=real.origin)  # type: ignore[arg-type]
+        spec.submodule_search_locations = real.submodule_search_locations
+        return spec
+
+    def get_data(self, path: str) -> bytes:
+        """Without this, `pkgutil.get_data` gives None."""
+        return Path(path).read_bytes()
 
     def create_module(self, spec: machinery.ModuleSpec) -> ModuleType:
         return _Alias(spec.name)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -11,7 +13,7 @@ from ..._api.place import Place
 from ..._runner import Runner
 from .. import ModelSpec
 from . import spawning
-from .advice import describe_with_remedy
+from .advice import MOVED, describe_with_remedy
 from .imports import Scope
 from .model import SourceModel
 from .threads import ThreadState
@@ -30,10 +32,14 @@ class InProcessModel(SourceModel["_Tenant"]):
         spawning.enable()
 
     def _run(self, scope: _Tenant, action: Callable[[], _Result]) -> _Result:
+        before = _working_directory()
         try:
             return scope.threads.visit(action, scope.holders)
         finally:
             scope.path.reclaim()
+            if (after := _working_directory()) != before:
+                message = MOVED.format(name=self._spec.name, folder=after)
+                warnings.warn(message, RuntimeWarning, stacklevel=1)
 
     def _new_runner(self, model: object, config: dict[str, Any], scope: _Tenant) -> Runner:
         scope.model = model
@@ -43,6 +49,13 @@ class InProcessModel(SourceModel["_Tenant"]):
         message = describe_with_remedy(summary, error)
         raised.note(message, error)
         return message
+
+
+def _working_directory() -> str | None:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return None
 
 
 class _Tenant(Scope):

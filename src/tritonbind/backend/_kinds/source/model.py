@@ -1,8 +1,11 @@
 """The life of a `model.py`, in this process or in a worker."""
 
 import gc
+import importlib.util
 import json
+import sys
 from collections.abc import Callable, Sequence
+from importlib import machinery
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Generic, Protocol, TypeVar
@@ -117,6 +120,25 @@ class SourceModel(Generic[_Scope]):
 
     def _report(self, summary: str, error: BaseException) -> str:
         return describe(summary, error)
+
+
+def module_name(file: Path) -> str:
+    """As with NVIDIA's backend, a version's folder is a package, and so `model` is a free name."""
+    name = file.stem.replace(".", "_")
+    return f"{file.parent.name}.{name}" if file.parent.name.isdecimal() else name
+
+
+def run_module(loader: machinery.SourceFileLoader) -> ModuleType:
+    """Import a model's main file, whose name need not be one that an import could find."""
+    if package := loader.name.rpartition(".")[0]:
+        importlib.import_module(package)
+        if loader.name in sys.modules:  # The package's `__init__.py` has imported it.
+            return sys.modules[loader.name]
+    spec = importlib.util.spec_from_file_location(loader.name, loader.path, loader=loader)
+    assert spec is not None
+    module = sys.modules[loader.name] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module
 
 
 def import_class(scope: Importer, file: Path) -> Any:

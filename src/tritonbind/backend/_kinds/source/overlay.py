@@ -1,5 +1,7 @@
 """A module of the standard library, with a few attributes that one model has for itself."""
 
+import sys
+from collections.abc import Iterator, MutableMapping
 from types import ModuleType
 from typing import Any
 
@@ -24,3 +26,39 @@ class Overlay(ModuleType):
 
     def __dir__(self) -> list[str]:
         return dir(self.__wrapped__)
+
+
+class Modules(MutableMapping[str, ModuleType]):
+    """`sys.modules` as one model sees it: its own modules have their bare names."""
+
+    def __init__(self, package: str, found: MutableMapping[str, Any]) -> None:
+        """`found` has a true value for each top-level name that the model imports for itself."""
+        self._prefix = f"{package}."
+        self._found = found
+
+    def __getitem__(self, name: str) -> ModuleType:
+        return sys.modules[self._real(name)]
+
+    def __setitem__(self, name: str, module: ModuleType) -> None:
+        # Libraries, `pickle` among them, look for it in the real one.
+        sys.modules[name] = sys.modules[self._real(name)] = module
+
+    def __delitem__(self, name: str) -> None:
+        del sys.modules[self._real(name)]
+        # The next import searches again, and may find it in another folder.
+        self._found.pop(name, None)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.copy())
+
+    def __len__(self) -> int:
+        return len(self.copy())
+
+    def copy(self) -> dict[str, ModuleType]:
+        real = sys.modules.copy()
+        names = (name.removeprefix(self._prefix) for name in real)
+        return {name: real[key] for name in names if (key := self._real(name)) in real}
+
+    def _real(self, name: str) -> str:
+        own = f"{self._prefix}{name}"
+        return own if own in sys.modules or self._found.get(str(name).partition(".")[0]) else name

@@ -77,7 +77,8 @@ def main() -> None:
         if sys.version_info < (3, 10):  # noqa: UP036
             raise RuntimeError("a worker needs Python 3.10 or later, not " + sys.version)
         import_backend()
-        importlib.import_module("tritonbind.backend._kinds.worker.child").serve(*descriptors[1:])
+        child = importlib.import_module("tritonbind.backend._kinds.worker.child")
+        child.serve(own_path, *descriptors[1:])
     except BaseException:
         os.write(last_words, traceback.format_exc().encode(errors="backslashreplace"))
         os._exit(1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import contextlib
-import importlib.util
+import functools
 import os
 import pickle
 import signal
@@ -21,7 +21,7 @@ from ..._api.errors import describe
 from ..._api.place import PLACE_KEY, Place
 from ..._runner import Runner
 from .. import Kind, ModelSpec
-from ..source.model import SourceModel
+from ..source.model import SourceModel, module_name, run_module
 from . import numpy_platform
 from .line import Gone, Line
 from .main_loop import main_loop
@@ -29,12 +29,14 @@ from .remote import RemoteHost, RemoteServed
 from .wire import Answers, Peer
 
 
-def serve(control: int, main: int, early: int, outbox: int, inbox: int) -> None:
-    """Answer the host until it has had the model finalised."""
+def serve(
+    own_path: list[str], control: int, main: int, early: int, outbox: int, inbox: int
+) -> None:
+    """Answer the host until it has had the model finalised. `own_path` is the interpreter's."""
     peer = Peer(socket.socket(fileno=control), outbox, inbox, numpy_platform)
     line = Line(socket.socket(fileno=main))
     host = numpy_platform.host = RemoteHost(peer)
-    worker = peer.handler = _Worker(host, Line(socket.socket(fileno=early)))
+    worker = peer.handler = _Worker(host, Line(socket.socket(fileno=early)), own_path)
     threading.Thread(target=_listen, args=[peer], name="tritonbind-control", daemon=True).start()
     # This leaves a line open for `finalize`, when a host that exits may start no more threads.
     host.is_stopping()
@@ -63,14 +65,17 @@ class _Worker:
     _kind: Kind
     _runner: Runner
 
-    def __init__(self, host: RemoteHost, early: Line) -> None:
+    def __init__(self, host: RemoteHost, early: Line, own_path: list[str]) -> None:
+        self._new_script = functools.partial(_Script, own_path)
         self._host = host
         self._early = early
         self.is_finalized = False
 
     def open(self, fields: dict[str, Any], function: bytes | None) -> None:
         spec = _OnlyModel(**fields, host=self._host)
-        self._kind = SourceModel(spec, _Script) if function is None else _unpickled(spec, function)
+        self._kind = (
+            SourceModel(spec, self._new_script) if function is None else _unpickled(spec, function)
+        )
 
     def complete_config(self) -> str | None:
         return self._kind.complete_config()
@@ -129,25 +134,18 @@ def _unpickled(spec: ModelSpec, function: bytes) -> Kind:
 
 
 class _Script:
-    """Imports a model as Python does a script: with its folders first on `sys.path`."""
+    """Imports a model as Python does a script, through the real `sys.path`."""
 
-    def __init__(self, directories: Sequence[Path], place: Place) -> None:
+    def __init__(self, installed: list[str], directories: Sequence[Path], place: Place) -> None:
         self.place = place
         self._folder = directories[-1]
-        sys.path[:0] = map(str, directories)
+        # As with NVIDIA's backend, a model's `csv.py` does not take the place of the real one.
+        programs = [entry for entry in sys.path if entry not in installed]
+        sys.path[:] = [*installed, *map(str, directories), *programs]
         sys.path_hooks.insert(0, self._finder_for)
 
     def run(self, file: Path) -> ModuleType:
-        # As a package, so that `from . import sibling` works as it does in process.
-        name = file.stem.replace(".", "_")
-        loader = _UncachedLoader(name, str(file))
-        spec = importlib.util.spec_from_file_location(
-            name, file, loader=loader, submodule_search_locations=[str(file.parent)]
-        )
-        assert spec is not None
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        loader.exec_module(module)
-        return module
+        return run_module(_UncachedLoader(module_name(file), str(file)))
 
     def close(self) -> None:
         pass
