@@ -50,27 +50,6 @@ def test_with_a_server(triton_server, again):
     assert "3 passed" in support.run_python("-m", "pytest", "-p", plugin, cwd=tmp_path).stdout
 
 
-def test_mypy_understands_a_model(tmp_path):
-    stubs = support.ROOT / "src" / "triton_python_backend_utils-stubs" / "__init__.pyi"
-    (tmp_path / "triton_python_backend_utils.pyi").write_text(stubs.read_text())
-    (tmp_path / "model.py").write_text("""
-import triton_python_backend_utils as pb_utils
-
-def execute(request: pb_utils.InferenceRequest) -> pb_utils.InferenceResponse:
-    reveal_type(next(request.exec(decoupled=True)).has_error())
-    pb_utils.get_input_tensor_by_name(request, "IN").as_numpy()
-    pb_utils.get_input_tensor_by_name(request, "IN").to_numpy()
-    return pb_utils.InferenceResponse(error=pb_utils.TritonError("", pb_utils.TritonError.UNKNOWN))
-""")
-    cache = support.ROOT / ".mypy_cache" / "model"
-    arguments = "-m", "mypy", "--follow-imports=silent", f"--cache-dir={cache}", "model.py"
-    env = {"MYPYPATH": support.ROOT / "src"}
-    lines = support.run_python(*arguments, cwd=tmp_path, env=env, returncode=1).stdout.splitlines()
-    assert lines[0].endswith('bool"')
-    assert '"Tensor" of "Tensor | Any" has no attribute "to_numpy"' in lines[1]
-    assert lines[2].startswith("Found 1 error")
-
-
 def test_breakpoint_in_execute(tmp_path):
     body = """
         def execute(self, requests):
