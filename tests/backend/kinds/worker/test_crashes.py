@@ -7,7 +7,7 @@ import pytest
 
 import tritonbind
 from tests.backend.kinds.worker.watching import IMPORTS, OBEYS, is_running, pid_of, run, submit
-from tests.backend.writing import DECOUPLED, ask, settings
+from tests.backend.writing import DECOUPLED, ask, settings, write_python_model
 from tests.support import wait_for_event, wait_until
 
 START, END = 1, 2
@@ -82,6 +82,18 @@ def test_readiness_follows_the_live_instances(load, server, tmp_path):
         cancelled.result(timeout=60)
     gate.unlink()
     assert waiting.result(timeout=60).outputs and model.ready()
+
+
+def test_a_server_is_not_ready_while_a_model_has_no_worker(tmp_path):
+    gate, models = tmp_path / "gate", tmp_path / "models"
+    write_python_model(models, "model", OBEYS, top=gated_start(gate))
+    with tritonbind.Server(model_repository=models, python_backend="worker") as server:
+        gate.write_text(HOLD(str(gate)))
+        with pytest.raises(tritonbind.InternalError):
+            run(server.model("model"), "os._exit(1)")
+        assert server.live() and not server.ready()
+        gate.unlink()
+        wait_until(server.ready, timeout=60)
 
 
 def burst(model):
