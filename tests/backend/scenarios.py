@@ -1,6 +1,7 @@
 """Asks models/probe.py everything, and prints what came back. The backend is the environment's."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -103,6 +104,9 @@ def observe(server):
     seen["iterative"] = stream("iterative", "iterative")
     (statistics,) = server.model("double").statistics()["model_stats"]
     seen["statistics"] = [statistics["inference_count"], statistics["execution_count"]]
+    # NVIDIA's backend can abort its host as it ends an instance.
+    if os.environ.get("TRITONBIND_PYTHON_BACKEND") != "subprocess":
+        seen["ready after an unload"] = reported("unloading")
     return seen
 
 

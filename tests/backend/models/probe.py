@@ -261,9 +261,11 @@ class Cases:
         states = [pb_utils.is_model_ready("spare")]
         pb_utils.load_model("spare")
         states += [pb_utils.is_model_ready("spare"), pb_utils.is_model_ready("spare", "2")]
+        return report([*states, outcome(lambda: pb_utils.load_model("none"))])
+
+    def unloading(self, request):
         pb_utils.unload_model("spare")
-        states += [pb_utils.is_model_ready("spare"), outcome(lambda: pb_utils.load_model("none"))]
-        return report(states)
+        return report(pb_utils.is_model_ready("spare"))
 
     async def async_calls(self, request):
         responses = await asyncio.gather(*(call("double", n).async_exec() for n in range(3)))
