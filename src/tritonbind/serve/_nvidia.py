@@ -91,7 +91,6 @@ class NvidiaEndpoints(Endpoints):
             options[_GRPC_OPTIONS.get(name, name)] = value
         if self.grpc_tls:
             tls = Tls(*self.grpc_tls)
-            tls.context()
             options.update(use_ssl=True, server_cert=tls.certificate, server_key=tls.key)
             if tls.client_authority:
                 options.update(use_mutual_auth=True, root_cert=tls.client_authority)

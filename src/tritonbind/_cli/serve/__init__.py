@@ -30,7 +30,7 @@ def main(argv: Sequence[str], prog: str) -> int:
         with exporting(flags.given.get("trace-config", [])) as tracer, _log_to_triton():
             keywords = flags.endpoint_keywords() | {"tracer": tracer}
             endpoints = _endpoints(flags, keywords)
-            _check_ports(endpoints)
+            _check_early(endpoints)
             asyncio.run(_serve(endpoints, flags))
     except UsageError as error:
         print(f"{prog}: error: {error} (see --help)", file=sys.stderr)
@@ -63,8 +63,12 @@ def _endpoints(flags: Flags, keywords: dict[str, Any]) -> Endpoints:
     return NvidiaEndpoints(FrontendServer(**flags.server_keywords()), **keywords)
 
 
-def _check_ports(endpoints: Endpoints) -> None:
-    """Find a busy port before the models load, which may take minutes."""
+def _check_early(endpoints: Endpoints) -> None:
+    """Find a wrong TLS file or a busy port before the models load, which may take minutes."""
+    from ...serve._sockets import Tls
+
+    for files in filter(None, (endpoints.http_tls, endpoints.grpc_tls)):
+        Tls(*files).context()
     with contextlib.ExitStack() as sockets:
         for place in endpoints._places().values():
             sockets.enter_context(place.listen())

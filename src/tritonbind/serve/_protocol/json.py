@@ -70,12 +70,15 @@ def flattened(data: list[Any]) -> list[Any]:
 
 def packed(elements: list[Any], data_type: DataType) -> bytes | Tensor:
     """The bytes of flat data. A number is rounded to a float type; nothing else may change."""
+    kinds = set(map(type, elements))
+    if bool in kinds and data_type is not DataType.BOOL:
+        index = list(map(type, elements)).index(bool)
+        raise ValueError(f"element {index} is a boolean, but the type is {data_type.name}")
     if code := _CODES.get(data_type):
         try:
             return struct.pack(f"<{len(elements)}{code}", *elements)
         except (struct.error, OverflowError):
             pass  # The general conversion names the element at fault.
-    kinds = set(map(type, elements))
     if int in kinds and data_type in _FLOAT_TYPES:
         elements = [float(each) if type(each) is int else each for each in elements]
     if data_type is DataType.BYTES and kinds != {str}:
