@@ -107,7 +107,8 @@ def test_a_wrong_command_line_is_one_line(capfd, tmp_path, line, status, cause):
     free = ["--http-port=0", "--grpc-port=0", "--metrics-port=0"]
     with socket.create_server(("127.0.0.1", 0)) as busy:
         line, cause = (each.replace("BUSY", str(busy.getsockname()[1])) for each in (line, cause))
-        assert main(["serve", str(tmp_path), *free, *line.split()]) == status
+        # The repository is absent, to show that each mistake is found before the server starts.
+        assert main(["serve", str(tmp_path / "absent"), *free, *line.split()]) == status
     [error] = capfd.readouterr().err.splitlines()
     assert cause in error
 
@@ -139,6 +140,17 @@ def test_a_second_signal_cancels(tmp_path):
         assert program.terminate() == 0
         assert finish(held).status == 503
         assert program.output.endswith("finalized\n")
+
+
+def test_a_third_signal_ends_a_model_that_hangs(tmp_path):
+    source = SOURCE.replace('print("finalized", flush=True)', 'print("stuck", flush=True); wait()')
+    source += "def wait(): time.sleep(600)"
+    write_model(tmp_path, "scale", fixture_config(backend="python"), {"1/model.py": source})
+    with own_program(tmp_path, "--drain-delay-secs=600", "--exit-timeout-secs=600") as program:
+        for sign in ("Stopping", "stuck"):
+            program.process.terminate()
+            program.wait_for(sign)
+        assert program.terminate() == -signal.SIGTERM
 
 
 def test_trace_flags_export_the_callers_trace(tmp_path):
@@ -193,4 +205,17 @@ def test_reload_follows_edits_and_keeps_the_last_good_version(tmp_path):
         shutil.rmtree(tmp_path / "new")
         program.wait_for("Unloaded new")
         assert "explicit" in ask(program, "/v2/repository/models/scale/unload", b"").error
+        assert program.terminate() == 0
+
+
+def test_reload_in_explicit_mode_follows_only_what_was_asked_for(tmp_path):
+    for name in ("other", "scale"):
+        write_scale(tmp_path, 2, name)
+    flags = ["--reload", "--model-control-mode=explicit", "--load-model=scale"]
+    with own_program(tmp_path, *flags) as program:
+        for name in ("other", "scale"):
+            write_scale(tmp_path, 3, name)
+        wait_until(lambda: factor_of(program) == 3, 30)
+        assert factor_of(program, "other") is None
+        assert ask(program, "/v2/repository/models/other/load", b"").status == 200
         assert program.terminate() == 0

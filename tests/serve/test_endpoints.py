@@ -103,6 +103,15 @@ def test_a_busy_port_leaves_none_open(server, protocol):
     assert not is_listening(spare)
 
 
+def test_ports_can_be_shared(serving, protocol):
+    shared = {"reuse_http_port": True, "reuse_grpc_port": True}
+    first = serving(**shared)
+    second = serving(http_port=first.http_port, grpc_port=first.grpc_port, **shared)
+    first.stop()
+    with connect(second, protocol) as client:
+        assert client.is_server_ready()
+
+
 def test_endpoints_can_be_off_and_can_start_again(server):
     endpoints = Endpoints(server, http_port=0, grpc_port=None, metrics_port=None)
     for _ in range(2):

@@ -1,6 +1,7 @@
 """What the pinned server program cannot be the judge of: errors, and what only ours does."""
 
 import asyncio
+import itertools
 import json
 import logging
 import struct
@@ -46,6 +47,7 @@ SIZE = "Inference-Header-Content-Length"
         ("identity", {"shape": [2**40, 2**20]}, 400, "does not hold"),
         ("identity", {"data": [1, "2"]}, 400, "element 1"),
         ("identity", {"data": [1, None]}, 400, "element 1"),
+        ("identity", {"data": [1, True]}, 400, "element 1 is a boolean"),
         ("identity", {"data": [1, [2]]}, 400, "input 'INPUT0'"),
         ("identity", {"data": [1e39]}, 400, "element 0"),
         ("identity_int8", {"datatype": "INT8", "data": [1, 128]}, 400, "element 1 is 128"),
@@ -145,6 +147,18 @@ def test_a_grpc_message_that_is_wrong(endpoints):
     assert "300" in status(request(datatype="INT8", contents={"int_contents": [300]}))
     assert "INPUT0" in status(request([bytes(4)], shape=[-1]))
     assert "INPUT0" in status(request([struct.pack("<I", 9)], datatype="BYTES"))
+
+
+def test_a_bad_request_spoils_no_batch(endpoints):
+    good = [json_request([n], shape=[1, 1]) for n in range(8)]
+    bad = [json_request([1], shape=[1, 2]), json_request([1], "INT32", [1, 1]), {"inputs": []}] * 2
+    mixed = [each for pair in itertools.zip_longest(good, bad) for each in pair if each]
+    sent = [begin(endpoints.http_port, "/v2/models/batching/infer", each) for each in mixed]
+    for request, reply in zip(mixed, map(finish, sent), strict=True):
+        if request in good:
+            assert reply.json()["outputs"][0]["data"] == request["inputs"][0]["data"]
+        else:
+            assert reply.status == 400
 
 
 def test_the_asyncio_clients(endpoints, protocol):

@@ -77,6 +77,27 @@ def test_a_sequence_keeps_its_order_in_a_stream(endpoints):
         assert [each.as_numpy("OUTPUT0").item() for each in stream.take(100)] == list(range(100))
 
 
+def test_a_stream_takes_only_its_share_of_the_requests(serving, gate, name):
+    endpoints = serving(max_requests=4)
+    with Stream(endpoints) as stream:
+        for _ in range(8):
+            stream.send("stream", request_id=name, parameters={"gate": gate.name})
+        wait_for_event("started", "stream", name)
+        assert infer(endpoints).status == 200
+        assert event_count("started", "stream", name) == 1
+        gate.open()
+        assert [each.as_numpy("INDEX").item() for each in stream.take(24)] == [0, 1, 2] * 8
+
+
+def test_a_model_that_sends_nothing_still_ends(endpoints):
+    """Not asked of NVIDIA's program, which now and then aborts at this."""
+    with Stream(endpoints) as stream:
+        stream.send("stream", parameters={"responses": 0}, enable_empty_final_response=True)
+        end = stream.take().get_response()
+    assert (end.model_name, len(end.outputs)) == ("stream", 0)
+    assert end.parameters["triton_final_response"].bool_param
+
+
 def test_a_stream_can_ask_to_end_at_an_error(endpoints):
     with Stream(endpoints, headers={"triton_grpc_error": "true"}) as stream:
         stream.send("identity")
