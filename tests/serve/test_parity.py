@@ -248,7 +248,6 @@ def test_plain_http(both, path, body, headers):
     ("requests", "count"),
     [
         ([("stream", {})], 3),
-        ([("stream", {"enable_empty_final_response": True, "request_id": "a"})], 4),
         ([("stream", {"parameters": {"final_with_last": True}})], 3),
         ([("stream", {"parameters": {"error_code": 1, "error_after": 1}})], 2),
         ([("slow", {"request_id": "1"}), ("identity", {"request_id": "2"})], 2),

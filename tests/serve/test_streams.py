@@ -89,13 +89,16 @@ def test_a_stream_takes_only_its_share_of_the_requests(serving, gate, name):
         assert [each.as_numpy("INDEX").item() for each in stream.take(24)] == [0, 1, 2] * 8
 
 
-def test_a_model_that_sends_nothing_still_ends(endpoints):
-    """Not asked of NVIDIA's program, which now and then aborts at this."""
+@pytest.mark.parametrize("count", [0, 2])
+def test_an_empty_final_response_on_request(endpoints, count):
+    """Not asked of NVIDIA's program, which now and then aborts when it writes one."""
     with Stream(endpoints) as stream:
-        stream.send("stream", parameters={"responses": 0}, enable_empty_final_response=True)
-        end = stream.take().get_response()
-    assert (end.model_name, len(end.outputs)) == ("stream", 0)
+        options = {"request_id": "a", "parameters": {"responses": count}}
+        stream.send("stream", enable_empty_final_response=True, **options)
+        *others, end = (each.get_response() for each in stream.take(count + 1))
+    assert (end.model_name, end.id, len(end.outputs)) == ("stream", "a", 0)
     assert end.parameters["triton_final_response"].bool_param
+    assert not any(each.parameters["triton_final_response"].bool_param for each in others)
 
 
 def test_a_stream_can_ask_to_end_at_an_error(endpoints):
