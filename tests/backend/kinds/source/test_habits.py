@@ -120,6 +120,14 @@ def test_names_mean_what_they_do_on_nvidias_backend(load, top, files):
     assert ask(load(RETURNS("VALUE"), top=SUBFOLDER + top, files=files)) == [1]
 
 
+def test_a_module_that_a_model_registers_stays_its_own(load):
+    top = "made = sys.modules['made'] = type(os)('made'); made.VALUE = {}".format
+    body = "def execute(self, requests): import made; return [out(made.VALUE)]"
+    models = [load(body, top=top(value)) for value in (1, 2)]
+    assert [ask(model) for model in models] == [[1], [2]]
+    del sys.modules["made"]
+
+
 @on_both_backends
 def test_siblings_come_before_the_programs_modules(load, install):
     install("helper", "VALUE = 1")

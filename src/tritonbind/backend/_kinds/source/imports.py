@@ -38,7 +38,7 @@ class Scope:
         self.builtins = {**vars(builtins), "__import__": self._import, PLACE_KEY: place}
         self.path = SearchPath([os.path.abspath(each) for each in directories], _find_spec)
         self.found: dict[str, Found | None] = {}
-        vars(self.path.sys)["modules"] = Modules(self.package, self.found)
+        self._modules = vars(self.path.sys)["modules"] = Modules(self.package, self.found)
         self._overlays = {
             "sys": self.path.sys,
             "site": Overlay(site, addsitedir=self.path.add_site),
@@ -68,6 +68,8 @@ class Scope:
 
     def provides(self, name: str) -> bool:
         """Whether a top-level name means one of the model's own modules."""
+        if name in self._modules.assigned:
+            return True
         if name not in self.found:
             found = self.path.find(name)
             # The model may yet write the file, or add its folder.
@@ -232,7 +234,7 @@ class _ScopeFinder:
         if scope := open_scopes.get(package):
             # A spawned child gets such a name from a pickle, before any import has found it.
             is_on_path = "." not in inner and scope.provides(inner)
-            found = scope.found[inner] if is_on_path else None
+            found = scope.found.get(inner) if is_on_path else None
             return _find_spec(name, [found.folder] if found else path)
         is_aliased = type(sys.modules.get(_top(name))) is _Alias
         return _AliasFinder().find_spec(name) if is_aliased else None

@@ -35,11 +35,17 @@ class Modules(MutableMapping[str, ModuleType]):
         """`found` has a true value for each top-level name that the model imports for itself."""
         self._prefix = f"{package}."
         self._found = found
+        self.assigned: set[str] = set()
+        """The names under which it has put a module, which another model may use too."""
 
     def __getitem__(self, name: str) -> ModuleType:
         return sys.modules[self._real(name)]
 
     def __setitem__(self, name: str, module: ModuleType) -> None:
+        # A package's submodules would be imported twice, and compiled ones cannot be.
+        if isinstance(module, ModuleType) and "." not in name and "__path__" not in vars(module):
+            self.assigned.add(name)
+            sys.modules[self._prefix + name] = module
         # Libraries, `pickle` among them, look for it in the real one.
         sys.modules[name] = sys.modules[self._real(name)] = module
 
@@ -47,6 +53,9 @@ class Modules(MutableMapping[str, ModuleType]):
         del sys.modules[self._real(name)]
         # The next import searches again, and may find it in another folder.
         self._found.pop(name, None)
+        if name in self.assigned:
+            self.assigned.remove(name)
+            sys.modules.pop(name, None)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.copy())
