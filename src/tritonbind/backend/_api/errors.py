@@ -1,12 +1,16 @@
 """Errors as a model sees and makes them."""
 
 import contextlib
+import os
 import traceback
 from collections.abc import Iterator
+from types import TracebackType
 from typing import Final
 
 from .._platform import ErrorCode, Failure
 from .text import Text, to_str
+
+_NOT_THE_MODELS = os.path.dirname(os.path.dirname(__file__)) + os.sep, "<frozen importlib"
 
 # By name: a function in a worker may raise tritonbind's own classes, which this cannot import.
 ERROR_CODES = {
@@ -65,9 +69,18 @@ def describe(summary: str, error: BaseException) -> str:
     # The first frame is that of the backend, which caught it.
     frames = error.__traceback__ and error.__traceback__.tb_next
     headline = traceback.format_exception_only(error)[-1].strip()
-    details = "".join(traceback.format_exception(type(error), error, frames)) if frames else ""
+    # A file that does not compile has no frame, and its error says where it is.
+    shown = _from_the_models(frames) or (None if isinstance(error, SyntaxError) else frames)
+    details = "".join(traceback.format_exception(type(error), error, shown)) if frames else ""
     text = f"{summary}: {headline}\n\n{details}".rstrip()
     return text.replace("\0", "\\0").encode(errors="backslashreplace").decode()
+
+
+def _from_the_models(frames: TracebackType | None) -> TracebackType | None:
+    """Without the frames that lead up to the model's code."""
+    while frames and frames.tb_frame.f_code.co_filename.startswith(_NOT_THE_MODELS):
+        frames = frames.tb_next
+    return frames
 
 
 @contextlib.contextmanager

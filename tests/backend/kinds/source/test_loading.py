@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import shutil
 import sys
 import threading
@@ -11,7 +12,7 @@ import pytest
 
 import tritonbind
 from tests import support
-from tests.backend.writing import ask, model_source, vector, write_python_model
+from tests.backend.writing import ask, model_source, on_both_backends, vector, write_python_model
 
 RETURNS = "def execute(self, requests): return [out({})]".format
 
@@ -210,3 +211,12 @@ def test_another_copy_of_the_extension_is_refused(tmp_path):
         """,
         tmp_path,
     )
+
+
+@on_both_backends
+@pytest.mark.parametrize("top", ["1 / 0", "1 /"])
+def test_a_failed_import_is_told_from_the_models_line(load, top):
+    with pytest.raises(tritonbind.TritonError) as caught:
+        load("pass", top=top)
+    (file,) = re.findall(r'File "(.*)", line', str(caught.value))
+    assert file.endswith("1/model.py")
