@@ -128,6 +128,8 @@ def test_a_stop_does_not_wait_for_a_cancelled_parallel_ensemble(tmp_path, cancel
         pending = server.model("fork").infer(inputs={"INPUT0": floats()}, parameters=parameters)
         wait_for_event("started", "identity")
         pending.cancel()
+    if tuple(map(int, server.metadata()["version"].split(".")[:2])) >= (2, 66):
+        shared.may_answer.set()  # From r26.02, the error waits for the other step.
     with pytest.raises(tritonbind.CancelledError):
         pending.result()
     shared.may_answer.set()

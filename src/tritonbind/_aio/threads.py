@@ -15,9 +15,9 @@ _SIGNAL_SECONDS = 0.1
 
 def interruptibly(function: Callable[[], _Result]) -> _Result:
     """Run a function to its end. Ctrl-C ends only the wait for it."""
-    if threading.current_thread() is not threading.main_thread() or _native.in_callback():
-        return function()
-    if sys.is_finalizing():  # Before Python 3.12, starting a thread now would wait for ever.
+    is_main = threading.current_thread() is threading.main_thread()
+    # Before Python 3.12, a thread that is started during finalisation is waited for in vain.
+    if not is_main or _native.in_callback() or sys.is_finalizing():
         return function()
     results: list[_Result] = []
     errors: list[BaseException] = []

@@ -406,7 +406,7 @@ class Server:
 
     def _running(self) -> capi.Server:
         run = self._run
-        if run is None or run.core is None:
+        if run is None or run.core is None or sys.is_finalizing():
             raise capi.InvalidArgumentError("the server is not running: start it first")
         return run.core
 
