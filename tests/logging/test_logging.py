@@ -182,13 +182,3 @@ def test_an_idle_bridge_sleeps_and_keeps_no_text(run_program):
             spools = [f for f in files if "triton-log" in os.path.realpath(f)]
             assert spools and not any(map(os.path.getsize, spools))
     """)
-
-
-def test_a_python_without_memfd_create_can_start_a_server(run_program):
-    run_program("""
-        import os
-
-        vars(os).pop("memfd_create", None)
-        with Server() as server:
-            assert server.ready()
-    """)

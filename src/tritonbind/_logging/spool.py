@@ -11,10 +11,10 @@ import select
 import time
 
 from .. import _native
+from .._memory_file import memory_file
 from .records import Record, parse
 
 _IN_MODIFY = 2
-_MFD_CLOEXEC = 1
 _POLL_SECONDS = 0.2
 MAX_BATCH_BYTES = 16 << 20
 
@@ -23,8 +23,8 @@ class Spool:
     """Two files, of which Triton writes one while the other is read."""
 
     def __init__(self) -> None:
-        libc = ctypes.CDLL(None, use_errno=True)
-        self._writing, self._spare = _memory_file(libc), _memory_file(libc)
+        libc = ctypes.CDLL(None)
+        self._writing, self._spare = memory_file("triton-log"), memory_file("triton-log")
         self._changes: int = libc.inotify_init1(os.O_CLOEXEC | os.O_NONBLOCK)
         watches = [
             libc.inotify_add_watch(self._changes, _path(file).encode(), _IN_MODIFY)
@@ -65,14 +65,6 @@ class Spool:
         os.ftruncate(full, 0)
         loss = [Record.warning(f"{skipped} bytes of the log came too fast and were dropped")]
         return (loss if skipped else []) + parse(text)
-
-
-def _memory_file(libc: ctypes.CDLL) -> int:
-    # conda's Python is built without os.memfd_create.
-    descriptor: int = libc.memfd_create(b"triton-log", _MFD_CLOEXEC)
-    if descriptor < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return descriptor
 
 
 def _path(descriptor: int) -> str:

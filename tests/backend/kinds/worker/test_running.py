@@ -257,3 +257,15 @@ print([level.name for level, file, _, _, text in logged if (file, text) == ("mod
 """)
     lines = support.run_python("main.py", cwd=tmp_path).stdout.splitlines()
     assert lines == ["started", "[False, True, False]", "['WARN', 'WARN']"]
+
+
+def test_the_log_and_a_worker_need_no_memfd_create():
+    """conda's Python is built without it."""
+    support.run_script("""
+        import os, tritonbind
+
+        vars(os).pop("memfd_create", None)
+        with tritonbind.Server(python_backend="worker") as server:
+            model = server.add_model("m", lambda x: x, inputs={"x": "FP32"}, outputs={"y": "FP32"})
+            assert model.infer(inputs={"x": [1]}).result(20).outputs["y"].as_numpy() == [1]
+    """)

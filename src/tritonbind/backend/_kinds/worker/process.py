@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from .... import capi
+from ...._memory_file import memory_file
 from ..._api.errors import code_of
 from ..._port import Host, Served
 from ..._runner import fail
@@ -129,14 +130,14 @@ class Process:
                 near.setblocking(True)
                 return ours.enter_context(near), theirs.enter_context(far)
 
-            self._last_words = opened(ours, os.memfd_create("tritonbind-traceback"), "r+")
+            self._last_words = opened(ours, memory_file("tritonbind-traceback"), "r+")
             reader, writer = os.pipe()
             lifeline, self._lifeline = opened(theirs, reader, "r"), opened(ours, writer, "w")
             keep_from_children(self._lifeline)
             control, far_control = pair(socket.SOCK_SEQPACKET)
             main, far_main = pair(socket.SOCK_STREAM)
             early, far_early = pair(socket.SOCK_STREAM)
-            inbox, outbox = (opened(theirs, os.memfd_create("tritonbind"), "r+") for _ in range(2))
+            inbox, outbox = (opened(theirs, memory_file("tritonbind"), "r+") for _ in range(2))
             shared = self._last_words, lifeline, far_control, far_main, far_early, inbox, outbox
             descriptors = [each.fileno() for each in shared]
             search_path = os.pathsep.join(environment.search_path)
