@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import json
 import os
+import platform
 import shutil
 import statistics
 import struct
@@ -31,6 +32,9 @@ from tritonbind.config._protos import message_class
 
 MODELS = {"python": "python_identity", "native": "identity"}
 SMALL, LARGE = 16, 1 << 20
+LEGEND = """CPU is µs for a request, and the ratio is NVIDIA's over ours.
+Latency is in ms, median / 99%.
+"""
 
 
 class Case(NamedTuple):
@@ -47,10 +51,10 @@ class Case(NamedTuple):
 
 
 CASES = [
-    *(Case(model, wire, SMALL, 32, 5000) for model in MODELS for wire in ("binary", "json")),
-    *(Case(model, "grpc", SMALL, 32, 3000) for model in MODELS),
-    *(Case("python", wire, SMALL, 1, 1500) for wire in ("binary", "grpc")),
-    *(Case(model, wire, LARGE, 32, 96) for model in MODELS for wire in ("binary", "grpc")),
+    *(Case(model, wire, SMALL, 32, 3200) for model in MODELS for wire in ("binary", "json")),
+    *(Case(model, "grpc", SMALL, 32, 1920) for model in MODELS),
+    *(Case("python", wire, SMALL, 1, 1000) for wire in ("binary", "grpc")),
+    *(Case(model, wire, LARGE, 32, 64) for model in MODELS for wire in ("binary", "grpc")),
 ]
 
 
@@ -135,7 +139,7 @@ def main():
     keys = [case.key for case in CASES]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", nargs="+", choices=keys, default=keys)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--frontend", choices=["tritonbind", "nvidia"], default="tritonbind")
     arguments = parser.parse_args()
     if shutil.which("h2load") is None:
@@ -158,7 +162,7 @@ def main():
             env=nvidia_backend_env(),
         )
         programs = [stack.enter_context(own), stack.enter_context(nvidia)]
-        print(f"{os.cpu_count()} cores. CPU µs for a request; latency in ms, median / 99%.\n")
+        print(f"{os.cpu_count()} cores, Python {platform.python_version()}.", LEGEND)
         print("| Model | Wire | Tensor | In flight | CPU | NVIDIA's | Ratio | Latency | NVIDIA's |")
         print("|---|---|--:|--:|--:|--:|--:|--:|--:|")
         for case in (case for case in CASES if case.key in arguments.only):
