@@ -2,6 +2,7 @@
 
 import collections
 import concurrent.futures
+import contextlib
 import os
 import random
 import signal
@@ -14,6 +15,7 @@ from tests.capi import client
 from tests.capi.client import floats
 from tests.models import fixture_config
 from tests.safety.common import REPEATS, TIME_LIMIT, output, repeat_in_threads, start
+from tests.server.test_stopping import share
 from tests.support import Gate, event_count, wait_until, write_model, write_repository
 from tests.support.isolation import isolated
 from tritonbind import _native, capi
@@ -38,6 +40,15 @@ class TritonPythonModel:
         while not (repository / "go").exists():
             time.sleep(0.002)
         (repository / "finalized").touch()
+"""
+# The threads that destroy these models finish together, and last of all threads.
+ENDS_IDLY = """
+import os, shared
+
+class TritonPythonModel:
+    def finalize(self):
+        shared.barrier.wait()
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 """
 LOADS_OTHERS = """
 import concurrent.futures
@@ -92,6 +103,29 @@ def test_a_load_waits_for_the_unloads_of_another_server(tmp_path, ending):
         second.load("m")
         assert _native.guard_timeouts()["adopted_metrics"] == 1
         (tmp_path / "go").touch()
+
+
+@isolated(timeout=TIME_LIMIT)
+def test_a_server_is_freed_against_the_end_of_its_unloads(tmp_path):
+    """Unguarded, the heap is corrupted about once in 500 stops, on a busy machine."""
+
+    def hold_the_records(core):
+        with contextlib.suppress(capi.TritonError):
+            while core.model_index():
+                pass
+
+    names = [f"m{number}" for number in range(16)]
+    for name in names:
+        write_python_model(tmp_path, name, ENDS_IDLY)
+    share(barrier=threading.Barrier(len(names)))
+    for _ in range(REPEATS // 3):
+        server = start(*names, repository=tmp_path)
+        reader = threading.Thread(target=hold_the_records, args=[server._running()])
+        reader.start()
+        server.stop()
+        reader.join()
+    with start(*names, repository=tmp_path) as server:
+        assert len(server.models(exclude_not_ready=True)) == len(names)
 
 
 @isolated(timeout=TIME_LIMIT)

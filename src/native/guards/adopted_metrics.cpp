@@ -2,6 +2,8 @@
 
 #include <condition_variable>
 
+#include "guards/last_steps.h"
+
 namespace tb {
 namespace {
 
@@ -67,6 +69,7 @@ void PendingUnloads::wait(TRITONSERVER_Server* server, ModelIndex& index) {
   lock.unlock();
   if (!pending.empty())
     patience.wait_for([&] { return keep_only(pending, unloading()), pending.empty(); });
+  LastSteps::wait();
   lock.lock();
   stragglers_.merge(pending);
   seen_ = expected;

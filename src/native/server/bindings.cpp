@@ -1,5 +1,6 @@
 // What the Python package does with a server, beyond the C API.
 #include "binding/values.h"
+#include "guards/last_steps.h"
 #include "server/server.h"
 
 namespace tb {
@@ -39,6 +40,7 @@ size_t flights_in_progress(const Server& server) {
 nb::dict guard_timeouts() {
   nb::dict counts;
   counts["adopted_metrics"] = PendingUnloads::patience.times_run_out.load();
+  counts["last_steps"] = LastSteps::patience.times_run_out.load();
   counts["new_threads"] = NewThreads::patience.times_run_out.load();
   counts["readiness_gate"] = ReadinessGate::patience.times_run_out.load();
   return counts;

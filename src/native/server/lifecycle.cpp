@@ -1,4 +1,5 @@
 // Starting and deleting servers, which share state across the process.
+#include "guards/last_steps.h"
 #include "guards/new_threads.h"
 #include "guards/shared_pools.h"
 #include "server/server_core.h"
@@ -175,6 +176,7 @@ bool ServerCore::delete_all() noexcept {
   std::lock_guard lifecycle(servers.lifecycle);
   for (const auto& core : servers.list()) {
     if (core->has_frontend_) return false;
+    LastSteps::wait();
     ignore(c::ServerDelete(core->server_));
   }
   return true;
@@ -225,6 +227,7 @@ void ServerCore::delete_retired() {
       auto& all = servers.undeleted;
       all.erase(std::find(all.begin(), all.end(), core));
     }
+    LastSteps::wait();
     HandleTraits<TRITONSERVER_Server>::destroy(core->server_);
   }
 }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <ctime>
 #include <fstream>
 #include <memory>
 
@@ -36,6 +37,14 @@ ThreadState thread_state(int id) {
   const size_t open = line.find('('), close = line.rfind(") ");
   if (close == line.npos) return {};
   return {line.substr(open + 1, close - open - 1), line[close + 2] == 'S'};
+}
+
+std::chrono::nanoseconds thread_time(int id) {
+  // How Linux names a thread's clock. pthread_getcpuclockid does the same, but needs a pthread_t.
+  const auto clock = static_cast<clockid_t>(~static_cast<unsigned>(id) << 3 | 6);
+  timespec used{};
+  clock_gettime(clock, &used);
+  return std::chrono::seconds(used.tv_sec) + std::chrono::nanoseconds(used.tv_nsec);
 }
 
 }  // namespace tb

@@ -1,6 +1,7 @@
 // Telling threads apart by who started them: a new thread inherits the name of its creator.
 #pragma once
 
+#include <chrono>
 #include <string>
 #include <vector>
 
@@ -25,5 +26,7 @@ struct ThreadState {
 // In rising order.
 std::vector<int> thread_ids();
 ThreadState thread_state(int id);
+// The CPU time that it has used, or 0 if it has ended.
+std::chrono::nanoseconds thread_time(int id);
 
 }  // namespace tb
