@@ -31,6 +31,7 @@ target_link_libraries(_native PRIVATE Python::NumPy Threads::Threads ${CMAKE_DL_
 if(TRITONBIND_SANITIZE STREQUAL "thread" AND NB_FREE_THREADED)
   set(locks tools/tsan/cpython_locks.cpp)
   target_sources(_native PRIVATE ${locks})
+  set_source_files_properties(${locks} PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
   file(STRINGS ${locks} wrapped REGEX "^WRAP")
   list(TRANSFORM wrapped REPLACE "^[^,]*, ([A-Za-z_]+).*" "LINKER:--wrap=\\1")
   target_link_options(_native PRIVATE ${wrapped})

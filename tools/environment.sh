@@ -60,7 +60,7 @@ free_threaded=$(python -c 'import sys; print("yes" * ("t" in sys.abiflags))')
 [[ -n $free_threaded ]] || install_group needs-gil
 # An editable install sees edits to Python files, but not new files.
 step build "$(
-  contents_key pyproject.toml CMakeLists.txt src/native generated
+  contents_key pyproject.toml CMakeLists.txt src/native generated tools/tsan
   find src/tritonbind codegen -name __pycache__ -prune -o -print | sort | sha256sum
 )" build
 [[ -z ${preload:-} ]] || export LD_PRELOAD=$preload
