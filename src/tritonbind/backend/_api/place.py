@@ -36,6 +36,7 @@ class Place:
 _serving: set[Place] = set()
 
 current_place: contextvars.ContextVar[Place | None] = contextvars.ContextVar("place", default=None)
+_probe: contextvars.ContextVar[None] = contextvars.ContextVar("probe")
 
 
 @contextlib.contextmanager
@@ -56,7 +57,16 @@ def find_place() -> Place | None:
     while place is None and frame is not None:
         place = frame.f_builtins.get(PLACE_KEY)
         frame = frame.f_back
-    return place or called
+    return place if place or called is None or _is_in_inherited_context() else called
+
+
+def _is_in_inherited_context() -> bool:
+    """Whether no one has chosen this context, as `copy_context().run` or a task would."""
+    token = _probe.set(None)
+    try:
+        return _probe in (getattr(threading.current_thread(), "_context", None) or ())
+    finally:
+        _probe.reset(token)
 
 
 def possible_places() -> list[Place]:

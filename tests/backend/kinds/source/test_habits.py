@@ -249,27 +249,32 @@ def test_a_change_of_directory_is_reported(tmp_path):
     assert re.search(r"directory became .*moves/1 while model 'moves' .*'worker'", log)
 
 
-def test_a_shared_library_calls_a_model_from_its_pool(load, install):
+def test_a_shared_library_calls_a_model_from_its_pool(server, load, install):
     install(
         "team",
         """
 import concurrent.futures, numpy, triton_python_backend_utils as pb_utils
 
 def echo(value):
-    inputs = [pb_utils.Tensor("INPUT0", numpy.float32([value]))]
-    assert pb_utils.is_model_ready("identity")
-    response = pb_utils.InferenceRequest("", 0, inputs, ["OUTPUT0"], "identity").exec()
+    inputs = [pb_utils.Tensor("IN", numpy.float32([value]))]
+    assert pb_utils.is_model_ready("echo_of_team")
+    response = pb_utils.InferenceRequest("", 0, inputs, ["OUT"], "echo_of_team").exec()
     return response.output_tensors()[0].as_numpy().item()
 
-def echo_all(values):
-    with concurrent.futures.ThreadPoolExecutor() as pool:
-        return list(pool.map(echo, values))
+pool = concurrent.futures.ThreadPoolExecutor(1)
 """,
     )
-    model = load(RETURNS("*team.echo_all(given(requests[0]))"), top="import team")
+    # The name tells the servers of this process apart, so no other test may use it.
+    load(RETURNS("*given(requests[0])"), name="echo_of_team")
+    body = RETURNS("*team.pool.map(team.echo, given(requests[0]))")
+    first, second = (load(body, top="import team") for _ in range(2))
     with tritonbind.Server(log_error=False) as other:
         other.add_model("other", np.abs, inputs={"IN": "FP32"}, outputs={"OUT": "FP32"})
-        assert ask(model, 1, 2) == [1, 2]
+        assert ask(first, 1, 2) == [1, 2]
+        # The pool's thread outlives the model that started it.
+        server.unload(first, wait_until_unloaded=True, polling_interval=0.002, timeout=10)
+        assert ask(second, 3) == [3]
+    sys.modules["team"].pool.shutdown()
 
 
 @on_both_backends
