@@ -10,8 +10,10 @@ import asyncio
 import contextlib
 import contextvars
 import itertools
+import socket
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -40,6 +42,9 @@ class _LazyLoop(_Loop):
             if not (state := object.__getattribute__(self, "__dict__")):
                 state["_is_opening"] = True
                 _Loop.__init__(self)
+                # Held from outside, or the collector might close them before it closes the loop.
+                sockets = [each for each in state.values() if isinstance(each, socket.socket)]
+                weakref.finalize(self, sockets.clear).atexit = False
                 object.__setattr__(self, "__class__", _Loop)
         return object.__getattribute__(self, name)
 

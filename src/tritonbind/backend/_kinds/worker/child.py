@@ -141,6 +141,11 @@ class _Script:
         self._folder = directories[-1]
         # As with NVIDIA's backend, a model's `csv.py` does not take the place of the real one.
         programs = [entry for entry in sys.path if entry not in installed]
+        if sys.version_info >= (3, 14):
+            import asyncio
+
+            # Models count on `get_event_loop`, which no longer makes one.
+            asyncio.set_event_loop(asyncio.new_event_loop())
         sys.path[:] = [*installed, *map(str, directories), *programs]
         sys.path_hooks.insert(0, self._finder_for)
 
