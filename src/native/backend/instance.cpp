@@ -60,7 +60,9 @@ bool Instance::run(TRITONBACKEND_Request** requests, uint32_t count, bool were_g
     nb::list readable;
     for (const auto& exchange : batch) {
       if (!exchange->is_open()) continue;
-      readable.append(make_instance<BackendRequest>(nb::type<BackendRequest>(), exchange));
+      // Through a PyRef, so that it is freed by whichever thread drops it last.
+      const PyRef request(make_instance<BackendRequest>(nb::type<BackendRequest>(), exchange));
+      readable.append(request.get());
     }
     if (readable.size() == 0) return;
     const nb::object answer = were_gathered ? call(runner_.get().attr("execute_each"), readable)

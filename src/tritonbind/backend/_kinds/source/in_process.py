@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import os
 import warnings
 from collections.abc import Callable, Sequence
@@ -9,9 +11,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ...._server import raised
+from ..._api.config import using_decoupled_model_transaction_policy
 from ..._api.place import Place
+from ..._port import Served
 from ..._runner import Runner
 from .. import ModelSpec
+from ..waking import IS_FREE_THREADED, WakefulThread
 from . import spawning
 from .advice import MOVED, describe_with_remedy
 from .imports import Scope
@@ -43,6 +48,9 @@ class InProcessModel(SourceModel["_Tenant"]):
 
     def _new_runner(self, model: object, config: dict[str, Any], scope: _Tenant) -> Runner:
         scope.model = model
+        is_async = inspect.iscoroutinefunction(getattr(model, "execute", None))
+        if IS_FREE_THREADED and (is_async or using_decoupled_model_transaction_policy(config)):
+            return _WakefulRunner(model, config, scope)
         return _TenantRunner(model, config, scope)
 
     def _report(self, summary: str, error: BaseException) -> str:
@@ -92,3 +100,22 @@ class _TenantRunner(Runner):
 
     def _finalize_model(self) -> None:
         self._threads.visit(super()._finalize_model, tuple)
+
+
+class _WakefulRunner(_TenantRunner):
+    """For a model whose requests go to other threads, which may drop them."""
+
+    def __init__(self, model: object, config: dict[str, Any], tenant: _Tenant) -> None:
+        super().__init__(model, config, tenant)
+        self._thread = WakefulThread(f"tritonbind-{tenant.place.model_name}", self._wake_loop)
+
+    def execute(self, batch: Sequence[Served]) -> None:
+        self._thread.run(functools.partial(super().execute, batch))
+
+    def finalize(self) -> None:
+        self._thread.close()
+        super().finalize()
+
+    def _wake_loop(self) -> None:
+        if self._loop is not None:
+            self._loop.call_soon(bool, None)

@@ -16,6 +16,7 @@ from ..._api.place import Place, running_in
 from ..._platform import InternalError, NotFoundError
 from ..._runner import Runner
 from .. import ModelSpec
+from ..waking import IS_FREE_THREADED
 
 SOURCE_NAME = "model.py"
 
@@ -96,6 +97,9 @@ class SourceModel(Generic[_Scope]):
         # A server that stops unloads every model, and a collection for each would hold it up.
         if not self._spec.host.is_stopping():
             gc.collect()
+            if IS_FREE_THREADED:
+                # The first only lets go of what idle threads made and others dropped.
+                gc.collect()
 
     def _import(self) -> tuple[_Scope, Any]:
         scope = self._new_scope(self._search_path, self._spec.new_place())

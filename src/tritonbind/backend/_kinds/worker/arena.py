@@ -85,6 +85,12 @@ class Outbox(_Arena):
                 self._give_back((offset, capacity))
                 self._cold[capacity].append(offset)
 
+    def close(self) -> None:
+        """Once the reader has gone: give back all pages."""
+        with self._lock:
+            for window in self._windows.values():
+                window.madvise(mmap.MADV_REMOVE)
+
     def _allocate(self, capacity: int) -> int:
         for offset in _drained(self._warm[capacity]):
             return offset

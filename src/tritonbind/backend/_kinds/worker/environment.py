@@ -20,9 +20,10 @@ PARAMETER = "EXECUTION_ENV_PATH"
 
 
 class Environment:
-    """How to start an interpreter. An unpacked archive lasts for as long as this object."""
+    """How to start an interpreter. An unpacked archive lasts until this is closed."""
 
     def __init__(self, spec: ModelSpec) -> None:
+        self._unpacked: _Unpacked | None = None
         self.command = [sys.executable]
         self.variables = dict(os.environ)
         self.search_path = [entry or os.getcwd() for entry in sys.path if isinstance(entry, str)]
@@ -39,8 +40,17 @@ class Environment:
         elif not root.exists():
             raise capi.NotFoundError(f"{what} does not exist")
         if not os.access(root / "bin" / "python", os.X_OK):
+            self.close()
             raise capi.InvalidArgumentError(f"{what} has no bin/python that can be run")
         self._enter(root)
+
+    def close(self) -> None:
+        unpacked, self._unpacked = self._unpacked, None
+        if unpacked is not None:
+            with _unpacking:
+                unpacked.users -= 1
+                if not unpacked.users:
+                    unpacked.close()
 
     def _enter(self, root: Path) -> None:
         self.command, self.search_path = [str(root / "bin" / "python")], []
@@ -63,7 +73,7 @@ class Environment:
 
 
 class _Unpacked:
-    """A folder that a shell removes once this object has gone, also if the host was killed.
+    """A folder that a shell removes once this is closed or gone, also if the host was killed.
 
     So no unload has to wait for the many files of an environment to be deleted.
     """
@@ -71,7 +81,9 @@ class _Unpacked:
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="tritonbind-environment-"))
         ours, theirs = socket.socketpair()
-        weakref.finalize(self, keep_from_children(ours).close).atexit = False
+        self.close = weakref.finalize(self, keep_from_children(ours).close)
+        self.close.atexit = False
+        self.users = 0
         with theirs:
             theirs.setblocking(True)
             subprocess.run(
@@ -95,9 +107,10 @@ def _unpack(archive: Path) -> _Unpacked:
     status = archive.stat()
     key = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
     with _unpacking:
-        if (unpacked := _unpacked.get(key)) is None:
+        if (unpacked := _unpacked.get(key)) is None or not unpacked.users:
             with tarfile.open(archive) as contents:
                 unpacked = _Unpacked()
                 contents.extractall(unpacked.folder, filter="data")
             _unpacked[key] = unpacked
+        unpacked.users += 1
         return unpacked

@@ -6,9 +6,12 @@ import contextlib
 import io
 import os
 import socket
+import struct
 import weakref
 from collections.abc import Iterator
 from typing import TypeVar
+
+from ..waking import IS_FREE_THREADED, SECONDS_BETWEEN_WAKES
 
 _HEADER = 8
 _READ_SIZE = 2**16
@@ -41,6 +44,9 @@ class Line:
 
     def __init__(self, end: socket.socket) -> None:
         end.setblocking(True)  # Whatever `socket.setdefaulttimeout` says.
+        if IS_FREE_THREADED:
+            interval = struct.pack("ll", *divmod(int(SECONDS_BETWEEN_WAKES * 10**6), 10**6))
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, interval)
         self.socket = keep_from_children(end)
         self._unread = bytearray()
 
@@ -53,7 +59,10 @@ class Line:
     def receive(self) -> bytearray:
         """Wait for the next message."""
         while (body := self._take()) is None:
-            self._read(0)
+            try:
+                self._read(0)
+            except BlockingIOError:  # It has woken only to run Python.
+                continue
         return body
 
     def arrived(self) -> Iterator[bytearray]:

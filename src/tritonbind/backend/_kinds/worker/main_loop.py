@@ -9,6 +9,8 @@ import warnings
 from collections.abc import Awaitable, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ..waking import IS_FREE_THREADED, SECONDS_BETWEEN_WAKES
+
 if TYPE_CHECKING:
     import asyncio
 
@@ -68,6 +70,8 @@ class MainLoop:
     def _open(self) -> asyncio.AbstractEventLoop:
         import asyncio
 
+        if self._loop is not None and not self._loop.is_closed():
+            return self._loop
         if self._loop is None:
             # The model may have asked for this thread's loop already, and made objects on it.
             with warnings.catch_warnings(), contextlib.suppress(RuntimeError):
@@ -76,7 +80,13 @@ class MainLoop:
         if self._loop is None or self._loop.is_closed():
             self._loop = asyncio.new_event_loop()
             asyncio.set_event_loop(self._loop)
+        if IS_FREE_THREADED:
+            _keep_waking(self._loop)
         return self._loop
+
+
+def _keep_waking(loop: asyncio.AbstractEventLoop) -> None:
+    loop.call_later(SECONDS_BETWEEN_WAKES, _keep_waking, loop)
 
 
 main_loop = MainLoop()

@@ -64,6 +64,8 @@ class WorkerModel:
     def close(self) -> None:
         if self._spare is not None:
             self._spare.close(at_once=True)
+        if self._environment is not None:
+            self._environment.close()
         self._spare = self._environment = self._original = None
 
     def spawn(self) -> Process:

@@ -132,8 +132,9 @@ class Peer:
         with contextlib.suppress(IndexError):
             while True:
                 self._hang_up(self._idle.pop())
-        if self._inbox:
+        if self._inbox and self._outbox:
             self._inbox.close()
+            self._outbox.close()
         self._inbox = self._outbox = None
 
     def pack(self, views: NamedViews) -> Packed:
