@@ -12,6 +12,7 @@ import pytest
 import tritonbind
 from tests import support
 from tests.backend.writing import all_responses, ask, model_source, write_python_model
+from tests.support.environments import IS_FREE_THREADED
 
 RAISES = """
     def execute(self, requests):
@@ -49,6 +50,8 @@ def test_an_error_that_is_dropped_frees_the_frames_at_once(load, shared):
         (error,) = all_responses(model)
         assert shared.kept[0]() is not None
         del error
+        if IS_FREE_THREADED:
+            all_responses(model)  # The thread that made the frames frees them.
         support.wait_until(lambda: shared.kept[0]() is None)
     finally:
         gc.enable()

@@ -8,6 +8,7 @@ import pytest
 import tritonbind
 from tests.backend.writing import DECOUPLED, all_responses, ask, write_python_model
 from tests.support import run_script, wait_until
+from tests.support.environments import IS_FREE_THREADED
 
 KEEPS_SENDER = """
     def execute(self, requests):
@@ -157,7 +158,9 @@ def test_requests_leave_no_objects_behind(load, config):
     def blocks_after(count):
         for number in range(count):
             all_responses(model, number % 2)
-        gc.collect()
+        # Without a GIL, each collection frees what one more thread made.
+        for _ in range(4 if IS_FREE_THREADED else 1):
+            gc.collect()
         return sys.getallocatedblocks()
 
     before = blocks_after(200)

@@ -1,3 +1,4 @@
+import gc
 import weakref
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 import tritonbind
 from tests.model.test_streams import START
 from tests.support import run_script, wait_until
+from tests.support.environments import IS_FREE_THREADED
 from tritonbind import InvalidArgumentError, MemoryBuffer, MemoryType, capi
 from tritonbind._tensor import cuda
 
@@ -68,7 +70,13 @@ def test_allocated_memory_lives_as_long_as_its_views(round_trip):
     view = np.asarray(round_trip("identity", [1], output_memory_allocator=Recording(provide)))
     assert len(blocks) == 1 and view.tolist() == [1]
     del view
-    wait_until(lambda: not blocks)
+
+    def is_freed():
+        if IS_FREE_THREADED:
+            gc.collect()  # Triton's thread made it, and is idle.
+        return not blocks
+
+    wait_until(is_freed)
 
 
 def test_an_allocators_exception_fails_only_its_request(round_trip):

@@ -50,6 +50,7 @@ def test_a_failed_health_check_names_the_model(tmp_path):
     assert "not_installed" in message
 
 
+@pytest.mark.needs_gil
 def test_a_missing_ray_names_the_extra():
     script = "import sys; sys.modules['ray'] = None; import tritonbind.ray"
     assert "pip install 'tritonbind[ray]'" in run_script(script, returncode=1).stderr

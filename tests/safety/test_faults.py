@@ -148,6 +148,7 @@ def test_forking_under_load_harms_neither_side(tmp_path):
     assert [worker.result() for worker in workers] == [None, None]
 
 
+@pytest.mark.needs_gil  # Without one, nanobind counts no leaks.
 def test_a_leak_is_reported_at_exit_only_on_request():
     """Every other test relies on the report. A user who quits a debugger must not get it."""
     script = """

@@ -11,6 +11,7 @@ from tests.backend.writing import ask, write_python_model
 from tests.safety.common import start
 from tests.server.test_stopping import ANSWERS, share
 from tests.support import run_script, wait_until
+from tests.support.environments import IS_FREE_THREADED
 from tests.support.isolation import isolated
 
 PRESSES_CTRL_C = "shared.interrupt(); shared.go.wait()"
@@ -102,7 +103,8 @@ def test_a_native_crash_shows_the_model(tmp_path):
         start("m", repository=sys.argv[1]).model("m").infer(inputs={"IN": [0]}).result()
     """
     stderr = run_script(program, tmp_path, returncode=-signal.SIGSEGV).stderr
-    assert f'{tmp_path}/m/1/model.py", line' in stderr.partition("Current thread")[2]
+    heading = "Stack (most recent call first)" if IS_FREE_THREADED else "Current thread"
+    assert f'{tmp_path}/m/1/model.py", line' in stderr.partition(heading)[2]
 
 
 def test_a_finalizer_can_use_a_server_while_the_interpreter_exits():

@@ -33,6 +33,7 @@ def drift(codegen, tmp_path):
     return run
 
 
+@pytest.mark.needs_gil
 def test_each_change_is_named_and_classed(drift):
     text = BASE
     for old, new in {
@@ -59,11 +60,13 @@ def test_each_change_is_named_and_classed(drift):
     }
 
 
+@pytest.mark.needs_gil
 def test_comments_and_encoding_are_not_drift(drift):
     result = drift("\ufeff" + BASE.replace("\n", " // héron\r\n"))
     assert (result.status, result.out) == (0, "model_config.proto: no drift\n")
 
 
+@pytest.mark.needs_gil
 def test_a_syntax_error_names_its_file_and_line(drift):
     result = drift(BASE.replace("name = 1;", "name;"))
     assert result.status == 2
@@ -76,6 +79,7 @@ def test_a_folder_gives_a_report_for_each_file(codegen):
     assert [each["header"] for each in json.loads(result.out)] == [f"{s}.h" for s in sorted(STEMS)]
 
 
+@pytest.mark.needs_gil
 def test_fields_date_from_the_first_release_that_has_them(tmp_path):
     newer = BASE.replace("string name = 1;", "string name = 1; int32 size = 4;")
     clone = make_clone(tmp_path, "protobuf/model_config.proto", {"r21.02": BASE, "r24.01": newer})
