@@ -77,6 +77,14 @@ def test_elements_change_as_they_are_encoded():
 
 
 @isolated(timeout=TIME_LIMIT)
+def test_threads_get_one_class_for_a_message():
+    from tritonbind.config._protos import message_class
+
+    classes = together(*[lambda _: message_class("ModelConfig")] * 4, turns=1)
+    assert len({each for (each,) in classes}) == 1
+
+
+@isolated(timeout=TIME_LIMIT)
 def test_a_capsule_is_consumed_once():
     capsules = [floats(turn).__dlpack__() for turn in range(20 * REPEATS)]
     consume = unless_refused(lambda turn: Tensor.from_dlpack(capsules[turn]))

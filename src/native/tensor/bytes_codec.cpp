@@ -54,11 +54,17 @@ std::string_view element_bytes(PyObject* element, size_t index) {
   return {data, static_cast<size_t>(size)};
 }
 
+// Not through the buffer protocol, which would make another thread's resize fail.
+nb::object copy_of_bytearray(nb::handle array) {
+  const nb::ft_object_guard unchanging(array);
+  return nb::bytes(PyByteArray_AsString(array.ptr()), PyByteArray_Size(array.ptr()));
+}
+
 // A list that no other thread can change, of elements that none can.
 nb::list frozen(const nb::list& elements) {
   nb::list copy;
   for (nb::handle each : elements) {
-    copy.append(PyByteArray_Check(each.ptr()) ? nb::object(nb::bytes(each)) : nb::borrow(each));
+    copy.append(PyByteArray_Check(each.ptr()) ? copy_of_bytearray(each) : nb::borrow(each));
   }
   return copy;
 }

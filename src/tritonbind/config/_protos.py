@@ -5,6 +5,7 @@ tritonclient's in the default pool. So the descriptors are made here, in a pool 
 """
 
 import functools
+import threading
 from collections.abc import Collection
 from typing import Any
 
@@ -21,6 +22,8 @@ from . import _snapshots
 from ._snapshots import Field, Snapshot
 
 _PACKAGE = "inference"
+# Protobuf's pure-Python form, which free-threaded CPython gets, fails if two threads make a class.
+_making = threading.Lock()
 
 
 @functools.cache
@@ -29,8 +32,9 @@ def message_class(name: str, before: str | None = None) -> type[Any]:
 
     With `before`, a release, it lacks the fields that were added in that release or later.
     """
-    descriptor = _pools[before].FindMessageTypeByName(f"{_PACKAGE}.{name}")
-    return message_factory.GetMessageClass(descriptor)
+    with _making:
+        descriptor = _pools[before].FindMessageTypeByName(f"{_PACKAGE}.{name}")
+        return message_factory.GetMessageClass(descriptor)
 
 
 def service() -> ServiceDescriptor:
