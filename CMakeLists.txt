@@ -10,10 +10,12 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumP
 find_package(Threads REQUIRED)
 find_package(nanobind CONFIG REQUIRED)
 
+set(optimization -O2)
 if(TRITONBIND_SANITIZE)
   add_compile_options(-fsanitize=${TRITONBIND_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
   add_link_options(-fsanitize=${TRITONBIND_SANITIZE})
   set(keep_symbols NOSTRIP)
+  set(optimization -O1) # Instrumented code takes minutes longer to compile at -O2.
 endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/native/*.cpp)
@@ -23,7 +25,7 @@ file(GLOB generated_sources CONFIGURE_DEPENDS generated/native/*.cpp)
 nanobind_add_module(_native STABLE_ABI FREE_THREADED NB_DOMAIN tritonbind NB_SUPPRESS_WARNINGS NOMINSIZE
                     ${keep_symbols} ${sources} ${generated_sources})
 target_include_directories(_native PRIVATE src/native generated/native generated/include)
-target_compile_options(_native PRIVATE -Wall -Wextra -O2)
+target_compile_options(_native PRIVATE -Wall -Wextra ${optimization})
 # Glue gains nothing from speed, and compiles faster for size.
 set_source_files_properties(${generated_sources} PROPERTIES COMPILE_OPTIONS -Os)
 target_link_libraries(_native PRIVATE Python::NumPy Threads::Threads ${CMAKE_DL_LIBS})
