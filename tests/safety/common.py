@@ -10,7 +10,7 @@ from tests import support
 # tools/stress sets this.
 STRESS = bool(os.environ.get("TRITONBIND_STRESS"))
 REPEATS = 1000 if STRESS else 100
-TIME_LIMIT = 3600 if STRESS else 120
+TIME_LIMIT = 3600 if STRESS else 400  # Ample under ThreadSanitizer too.
 
 
 DEFAULTS = {
