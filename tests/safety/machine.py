@@ -20,7 +20,6 @@ import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
-from tests.backend.kinds.worker.watching import is_running
 from tests.capi import client
 from tests.safety.common import start
 from tests.support import Gate, event_count, wait_until
@@ -42,7 +41,7 @@ extras = st.sampled_from([None, "trace", "allocator", "max_buffered"])
 
 
 class World:
-    """What outlasts one example. Servers stop in the background, since each stop takes a second."""
+    """What outlasts one example. Servers stop in the background, beside the next steps."""
 
     def __init__(self, repository):
         self.repository = repository
@@ -79,7 +78,9 @@ class World:
         self.watched.clear()
         for model in GATED:
             assert event_count("initialized", model) == event_count("finalized", model)
-        assert not any(map(is_running, self.workers))
+        # Not by their ids, which a long run sees again as those of other processes.
+        with pytest.raises(ChildProcessError):
+            os.waitpid(-1, os.WNOHANG)
 
 
 def resources():
