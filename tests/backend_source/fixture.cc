@@ -219,7 +219,13 @@ void Execute(const Model& model, TRITONBACKEND_ModelInstance* instance,
   }
   report(error == nullptr);
   Send(response, kFinal, error);
+  const int64_t yields = model.options.yields;
   Release(request);
+  for (int64_t turn = 0; turn < yields; ++turn) {
+    const auto until = Clock::now() + std::chrono::microseconds(50);
+    while (Clock::now() < until) continue;
+    std::this_thread::yield();
+  }
 }
 
 Model ReadModel(TRITONBACKEND_Model* handle) {

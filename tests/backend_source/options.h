@@ -22,6 +22,7 @@ struct Parameter {
 struct Options {
   int64_t delay_ms = 0;
   int64_t load_delay_ms = 0;
+  int64_t yields = 0;
   int64_t ignore_cancel = 0;
   int64_t error_code = -1;
   int64_t error_after = 0;
@@ -36,6 +37,7 @@ struct Options {
     static constexpr std::pair<const char*, int64_t Options::*> kNumbers[] = {
         {"delay_ms", &Options::delay_ms},
         {"load_delay_ms", &Options::load_delay_ms},
+        {"yields", &Options::yields},
         {"ignore_cancel", &Options::ignore_cancel},
         {"error_code", &Options::error_code},
         {"error_after", &Options::error_after},

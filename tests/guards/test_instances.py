@@ -1,16 +1,18 @@
 """The threads and the readiness of model instances."""
 
 import concurrent.futures
+import os
 import threading
 
 import pytest
 
 import tritonbind
 from tests.backend.writing import ask, write_python_model
+from tests.capi.client import floats
 from tests.models import fixture_config
-from tests.safety.common import REPEATS, TIME_LIMIT, start
+from tests.safety.common import REPEATS, TIME_LIMIT, output, start
 from tests.server.test_stopping import ANSWERS, share
-from tests.support import write_repository
+from tests.support import write_model, write_repository
 from tests.support.isolation import isolated
 from tritonbind import _native
 
@@ -90,3 +92,33 @@ def test_each_question_asks_the_model_once(tmp_path, is_strict):
         shared.answer = False
         assert (server.model("m").ready(), shared.asked) == (False, 2)
         assert (server.ready(), shared.asked) == (not is_strict, 2 + is_strict)
+
+
+def poisoning_freed_memory():
+    return {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.perturb=85"}
+
+
+@isolated(env=poisoning_freed_memory, timeout=TIME_LIMIT)
+@pytest.mark.parametrize("is_in_flight", [False, True])
+@pytest.mark.parametrize("end", ["unload", "reload", "stop"])
+def test_a_model_goes_as_its_last_request_ends(tmp_path, end, is_in_flight):
+    """Triton reads a freed block of a deque if that request is an instance's 64th."""
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    # The instance's thread then has 1 ms of work left, and lets every other go first.
+    config = fixture_config(parameters={"yields": {"string_value": "20"}})
+    write_model(tmp_path, "m", config)
+    inputs = {"INPUT0": floats(1)}
+    for _ in range(REPEATS // 20):
+        with start("m", repository=tmp_path) as server:
+            model = server.model("m")
+            for _ in range(63):
+                next(model.infer(inputs=inputs))
+            last = model.infer(inputs=inputs, parameters={"delay_ms": 20 * is_in_flight})
+            responses = [] if is_in_flight else [next(last)]
+            if end == "unload":
+                server.unload("m", wait_until_unloaded=True)
+            elif end == "reload":
+                server.load("m", config=config | {"max_batch_size": 1})
+            else:
+                server.stop()
+            assert [output(response) for response in responses or last] == [[1]]

@@ -11,7 +11,7 @@ namespace tb {
 struct LastSteps {
   static inline Patience patience{std::chrono::seconds(2)};
 
-  // Such a thread cannot be told from others, but it has only microseconds of work left. So this
+  // Such a thread cannot be told from others, but it has only a little work left. So this
   // waits until every thread has ended, sleeps, or has run for longer than that. Without the GIL.
   static void wait() noexcept;
 };

@@ -1,7 +1,11 @@
-// Defect: the sequence batcher can crash or hang if its model is destroyed just after a release.
+// Defect: an instance's thread is off its queue from before a request until just after its
+//   release, and Triton can crash if the model is destroyed meanwhile. The sequence batcher can
+//   also hang.
 // Releases: all.
-// Test: test_unload_against_a_models_own_threads
+// Test: test_a_model_goes_as_its_last_request_ends
 #pragma once
+
+#include <atomic>
 
 #include "binding/errors.h"
 
@@ -9,8 +13,25 @@ namespace tb {
 
 bool is_in_sequence(TRITONSERVER_InferenceRequest* request);
 
-// A request keeps its model loaded, so that of a sequence is deleted 100 ms later.
-void delete_later(TRITONSERVER_InferenceRequest* request) noexcept;
+// A request keeps its model loaded. So one whose model may be going is deleted only once the
+// threads have taken their last steps, and that of a sequence after 100 ms. One for each server.
+class LateDeleter {
+ public:
+  enum class Stamp : uint64_t {};
+
+  // Before a request is made.
+  Stamp stamp() noexcept;
+  void delete_request(TRITONSERVER_InferenceRequest* request, Stamp stamp) const noexcept;
+
+  // Around whatever may unload a model, without the GIL. A stop has no end.
+  void begin_change(bool has_unseen_requests) noexcept;
+  void end_change() noexcept { ++changes_ended_; }
+
+ private:
+  std::atomic<uint64_t> changes_begun_{0}, changes_ended_{0};
+  std::atomic<bool> has_had_request_{false};  // Since the last change.
+};
+
 bool has_late_deletions();
 
 }  // namespace tb

@@ -2,8 +2,6 @@
 
 #include <unordered_map>
 
-#include "guards/late_deleter.h"
-
 namespace tb {
 namespace {
 
@@ -39,6 +37,7 @@ Flight::~Flight() {
 
 TRITONSERVER_InferenceRequest* Flight::open(const ModelId& model) {
   TRITONSERVER_Server* target = server->get();
+  stamp_ = server->late_deleter.stamp();
   if (TRITONSERVER_Error* error =
           c::InferenceRequestNew(&request_, target, model.name.c_str(), model.version)) {
     const Failure failure = Failure::take(error);
@@ -122,11 +121,7 @@ void Flight::finish_one_step() noexcept {
   std::unique_lock lock(mutex_);
   TRITONSERVER_InferenceRequest* request = std::exchange(request_, nullptr);
   lock.unlock();
-  if (is_in_sequence(request)) {
-    delete_later(request);
-  } else {
-    ignore(c::InferenceRequestDelete(request));
-  }
+  server->late_deleter.delete_request(request, stamp_);
   flights.remove(key_);
   server->work->remove(ticket_);
 }

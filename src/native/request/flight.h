@@ -48,6 +48,7 @@ class Flight : public Work, public std::enable_shared_from_this<Flight> {
 
   uintptr_t key_ = 0;
   WorkList::Ticket ticket_;
+  LateDeleter::Stamp stamp_{};
   std::atomic<int> steps_left_{3};  // The submit call, the release and FINAL.
   std::atomic<bool> released_{false};
   std::atomic<bool> got_final_{false};

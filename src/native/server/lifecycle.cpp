@@ -174,9 +174,10 @@ bool ServerCore::stop_all() {
 // Triton's static destructors read freed memory unless the last server has been deleted.
 bool ServerCore::delete_all() noexcept {
   std::lock_guard lifecycle(servers.lifecycle);
-  for (const auto& core : servers.list()) {
+  const auto cores = servers.list();
+  if (!cores.empty()) LastSteps::wait();
+  for (const auto& core : cores) {
     if (core->has_frontend_) return false;
-    LastSteps::wait();
     ignore(c::ServerDelete(core->server_));
   }
   return true;
@@ -216,18 +217,19 @@ void ServerCore::delete_retired_soon() {
 void ServerCore::delete_retired() {
   // A deletion on another thread could meet Triton's static destructors: see delete_all().
   if (servers.is_exiting) return;
-  const auto cores = servers.list();
+  auto cores = servers.list();
   for (const auto& core : cores) {
     if (!core->stopped_cleanly_) return;
   }
+  const auto is_kept = [](const auto& core) { return !core->retired_; };
+  cores.erase(std::remove_if(cores.begin(), cores.end(), is_kept), cores.end());
+  if (!cores.empty()) LastSteps::wait();
   for (const auto& core : cores) {
-    if (!core->retired_) continue;
     {
       std::lock_guard lock(servers.mutex);
       auto& all = servers.undeleted;
       all.erase(std::find(all.begin(), all.end(), core));
     }
-    LastSteps::wait();
     HandleTraits<TRITONSERVER_Server>::destroy(core->server_);
   }
 }

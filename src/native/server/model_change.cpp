@@ -28,6 +28,7 @@ ModelChange::ModelChange(ServerRef server, Change change, ChangeOrder::Name mode
     server_->changes_.end(model_);
     throw;
   }
+  server_->late_deleter.begin_change(server_->has_frontend_);
 }
 
 // With the codes that Triton uses where the mode is really its own. It refuses a poll itself.
@@ -101,6 +102,7 @@ ModelChange::~ModelChange() {
   WithoutGil released;
   closed_gate_.reset();
   serving_.clear();
+  server_->late_deleter.end_change();
   new_threads_->wait_until_idle();
   if (escapes_ != Symbol::escapes()) server_->has_locked_models_ = true;
   note_outcome();

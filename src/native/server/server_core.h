@@ -6,6 +6,7 @@
 #include "binding/handle.h"
 #include "guards/adopted_metrics.h"
 #include "guards/change_order.h"
+#include "guards/late_deleter.h"
 #include "guards/readiness_gate.h"
 #include "server/work.h"
 
@@ -88,6 +89,7 @@ class ServerCore {
 
   const ServerSettings settings;
   const std::shared_ptr<WorkList> work = std::make_shared<WorkList>();
+  LateDeleter late_deleter;
 
  private:
   friend class ModelChange;

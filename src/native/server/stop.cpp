@@ -1,5 +1,4 @@
 // Stopping one server: first its work, then its models, then Triton.
-#include "guards/late_deleter.h"
 #include "guards/lost_steps.h"
 #include "guards/slow_stop.h"
 #include "server/server_core.h"
@@ -76,6 +75,7 @@ void ServerCore::finish_stop() {
     time_out((name ? "model '" + *name + "'" : "a model") + " is still loading");
   }
   drain(deadline);
+  late_deleter.begin_change(has_frontend_);
   const MetricsTurn turn(this, MetricsTurn::unload);
   unloading_for_good_ = true;
 
@@ -162,9 +162,7 @@ void ServerCore::watch_stop(const std::optional<std::vector<IndexRow>>& rows) {
   }
   const auto is_request = [](const Work& each) { return !each.served_model(); };
   is_watchable &= work->wait_until_none(Clock::now() + kShortestWait, is_request);
-  if (has_had_sequences_) {
-    is_watchable &= look_until(Clock::now() + kShortestWait, std::not_fn(has_late_deletions));
-  }
+  is_watchable &= look_until(Clock::now() + kShortestWait, std::not_fn(has_late_deletions));
 
   const WatchedStop stop(server_, [self = self_.lock()] {
     self->stopped_cleanly_ = true;
