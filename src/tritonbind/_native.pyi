@@ -157,6 +157,7 @@ class Window(ChannelEnd):
         allocator: ResponseAllocator | None,
         concurrency: int,
         is_ordered: bool,
+        is_relayed: bool,
         /,
     ) -> None: ...
     def add(self, row: object, /) -> None: ...
@@ -166,7 +167,7 @@ class Window(ChannelEnd):
     def take(
         self,
         factory: ResponseFactory[_Response],
-        next_row: Callable[[], object] | None,
+        rows: Iterator[object] | None,
         wait: bool,
         /,
     ) -> _Response | None:
@@ -218,6 +219,16 @@ class BackendRequest(TraceParent):
     @property
     def is_open(self) -> bool: ...
 
+@final
+class Burst(metaclass=NativeType):
+    """Requests that are submitted together. For one thread at a time."""
+
+    def __init__(self) -> None: ...
+    def __len__(self) -> int: ...
+    def submit(self) -> None: ...
+    def submit_and_wait(self, seconds: float, /) -> bool:
+        """For one model that `can_relay`. False if the last request had no answer in that time."""
+
 def submit(
     server: Server,
     model_name: str,
@@ -240,8 +251,12 @@ def submit_with(
     trace: InferenceTrace | None = None,
     parent: TraceParent | None = None,
     second_reader: Callable[[Stream], object] | None = None,
+    burst: Burst | None = None,
 ) -> Stream:
-    """`parent` lends a child trace. `second_reader` is given a stream of the same responses."""
+    """`parent` lends a child trace. `second_reader` is given a stream of the same responses.
+
+    A request that has no trace is left for the `burst` to submit.
+    """
 
 def array_over(view: TensorView, /) -> numpy.typing.NDArray[Any] | None:
     """An array that shares the memory. None for BYTES, BF16 and GPU memory."""

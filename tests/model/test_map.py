@@ -275,3 +275,22 @@ except tritonbind.UnavailableError:
     pass
 """
     )
+
+
+def test_quick_rows_reach_the_model_in_order(server, run):
+    seen = []
+
+    def note(INPUT0):
+        seen.append(int(INPUT0[0]))
+        return INPUT0
+
+    model = server.add_model("noting", note, inputs={"INPUT0": "FP32"}, outputs={"OUTPUT0": "FP32"})
+    assert values(run(model, list(rows(5000)))) == seen == list(range(5000))
+    server.unload("noting")
+
+
+def test_quick_rows_that_triton_refuses_hold_up_no_others(server, run):
+    good, bad = {"INPUT0": np.ones(1, np.float32)}, {"other": np.ones(1, np.float32)}
+    source = ([good] * 100 + [bad] * 100) * 10
+    responses = run(server.model("identity"), source, raise_on_error=False)
+    assert [each.error is None for each in responses] == [row is good for row in source]

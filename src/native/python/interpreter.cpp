@@ -190,6 +190,13 @@ void release_dropped_references() noexcept {
   });
 }
 
+nb::object next_of(nb::handle iterator) {
+  if (!PyIter_Check(iterator.ptr())) throw nb::type_error("not an iterator");
+  PyObject* item = or_park([&] { return PyIter_Next(iterator.ptr()); });
+  if (!item && PyErr_Occurred()) throw nb::python_error();
+  return nb::steal(item);
+}
+
 nb::object call_with_tuple(nb::handle function, const nb::tuple& arguments) {
   PyObject* result = or_park([&] { return PyObject_CallObject(function.ptr(), arguments.ptr()); });
   if (!result) throw nb::python_error();

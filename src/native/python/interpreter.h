@@ -93,6 +93,9 @@ void release_dropped_references() noexcept;
 
 nb::object call_with_tuple(nb::handle function, const nb::tuple& arguments);
 
+// Null at its end. Like call(), for a user's iterator.
+nb::object next_of(nb::handle iterator);
+
 // Calls a user's function, which may still be running when the interpreter exits.
 template <class... Arguments>
 nb::object call(nb::handle function, Arguments&&... arguments) {

@@ -160,22 +160,30 @@ Channel::Item Channel::take(Side reader) {
   return item;
 }
 
+std::list<Channel::Item> Channel::take_all() {
+  if (cursors_[kFirstReader].unread == 0) return {};
+  std::lock_guard lock(mutex_);
+  cursors_[kFirstReader].unread = 0;
+  return remove_read_items();
+}
+
 bool Channel::is_finished(Side reader) const {
   return cursors_[reader].closed || (ended_ && cursors_[reader].unread == 0);
 }
 
-void Channel::wait(Side reader, std::chrono::nanoseconds timeout, bool spin) {
+bool Channel::wait(Side reader, std::chrono::nanoseconds timeout, bool spin) {
   const auto is_over = [&] { return can_go_on(reader); };
   const auto start = std::chrono::steady_clock::now();
   const auto spin_end = start + std::min<std::chrono::nanoseconds>(timeout, kSpin);
   while (spin && !is_over() && std::chrono::steady_clock::now() < spin_end) {
     std::this_thread::yield();
   }
-  if (is_over()) return;
+  if (is_over()) return true;
   Lock lock(mutex_);
   ++sleepers_;
-  changed_.wait_until(lock, start + timeout, is_over);
+  const bool is_in_time = changed_.wait_until(lock, start + timeout, is_over);
   --sleepers_;
+  return is_in_time;
 }
 
 bool Channel::watch(Side side, const std::shared_ptr<Waker>& waker, uint64_t token) {

@@ -64,11 +64,13 @@ class Channel : public std::enable_shared_from_this<Channel> {
 
   // Null if nothing is unread.
   Item take(Side reader);
+  // For a channel that has one reader and no limit.
+  std::list<Item> take_all();
   bool is_finished(Side reader) const;
   bool has_ended() const { return ended_; }
 
-  // Until there is an item or the reader is finished. Call it without the GIL.
-  void wait(Side reader, std::chrono::nanoseconds timeout, bool spin);
+  // Until there is an item or the reader is finished: false if the time ran out. Without the GIL.
+  bool wait(Side reader, std::chrono::nanoseconds timeout, bool spin);
   // False, and no wake-up, if there is no need to wait.
   bool watch(Side side, const std::shared_ptr<Waker>& waker, uint64_t token);
   void unwatch(uint64_t token);

@@ -102,6 +102,7 @@ void ChannelFlight::submit_or_fail(TRITONSERVER_InferenceTrace* trace,
       is_accepted = true;
     } catch (const std::exception&) {
       fail(current_failure());
+      on_release(0);
     }
     if (done) done(is_accepted);
   };
@@ -150,6 +151,10 @@ void ChannelFlight::on_response(TRITONSERVER_InferenceResponse* response, uint32
   // After a failure, other steps of an ensemble may still be running.
   if (is_final && !delivery->error) cache_requester_->finish();
   if (is_wanted || is_final) deliver(std::move(delivery));
+}
+
+void ChannelFlight::on_release(uint32_t) noexcept {
+  if (relay) relay->on_release();
 }
 
 std::shared_ptr<Delivery> ChannelFlight::new_delivery(bool is_final) const {

@@ -6,6 +6,7 @@
 #include "request/flight.h"
 #include "request/trace.h"
 #include "stream/channel.h"
+#include "stream/relay.h"
 #include "stream/settings.h"
 #include "stream/submit.h"
 
@@ -33,11 +34,16 @@ class ChannelFlight : public Flight {
   void submit_or_fail(TRITONSERVER_InferenceTrace* trace = nullptr,
                       std::function<void(bool)> done = nullptr);
 
+  Channel& channel() const { return *channel_; }
+
   void on_server_stopping() override;
   void abandon() override;
 
+  std::shared_ptr<Relay> relay;  // If one submits it. A refusal counts as a release there.
+
  private:
   void on_response(TRITONSERVER_InferenceResponse* response, uint32_t flags) noexcept override;
+  void on_release(uint32_t flags) noexcept override;
   std::shared_ptr<Delivery> new_delivery(bool is_final) const;
   void deliver(std::shared_ptr<Delivery> delivery);
   void fail(Failure failure);

@@ -1,7 +1,7 @@
 #include "stream/submit.h"
 
 #include "server/server.h"
-#include "stream/channel_flight.h"
+#include "stream/burst.h"
 #include "stream/stream.h"
 #include "stream/window.h"
 
@@ -30,7 +30,7 @@ void launch(ChannelFlight& flight, const RequestSettings& settings, InferenceTra
 nb::object submit_with(const Server& server, nb::handle model_name, int64_t model_version,
                        nb::dict inputs, nb::handle convert, const SettingsRef& shared,
                        nb::handle allocator, InferenceTrace* trace, const TraceParent* parent,
-                       nb::handle second_reader) {
+                       nb::handle second_reader, Burst* burst) {
   const RequestSettings& settings = *shared.settings;
   ServerRef core = settings.continues_sequence() ? server.core() : server.core_for_new_work();
   // The limit is the second reader's, since the first may never read.
@@ -44,7 +44,11 @@ nb::object submit_with(const Server& server, nb::handle model_name, int64_t mode
     return make_instance<Stream>(nb::type<Stream>(), channel, reader, flight);
   };
   nb::object stream = stream_for(Channel::kFirstReader);
-  launch(*flight, settings, trace, parent);
+  if (burst && !trace && !parent) {
+    burst->add(flight);
+  } else {
+    launch(*flight, settings, trace, parent);
+  }
   if (!second_reader.is_none()) second_reader(stream_for(Channel::kSecondReader));
   release_dropped_references();
   return stream;
@@ -54,7 +58,7 @@ nb::object submit_with(const Server& server, nb::handle model_name, int64_t mode
 nb::object submit(const Server& server, nb::handle model_name, int64_t model_version,
                   nb::dict inputs, nb::handle convert, const SettingsRef& settings) {
   return submit_with(server, model_name, model_version, std::move(inputs), convert, settings,
-                     nb::none(), nullptr, nullptr, nb::none());
+                     nb::none(), nullptr, nullptr, nb::none(), nullptr);
 }
 
 }  // namespace
@@ -64,10 +68,15 @@ void bind_submit(nb::module_& module) {
   bind_settings(module);
   bind_window(module);
   nb::class_<TraceParent>(module, "TraceParent");
+  nb::class_<Burst>(module, "Burst", nb::is_final())
+      .def(nb::init<>())
+      .def("__len__", &Burst::size)
+      .def("submit", &Burst::submit)
+      .def("submit_and_wait", &Burst::submit_and_wait);
   module.def("submit", submit);
   module.def("submit_with", submit_with, "server"_a, "model_name"_a, "model_version"_a, "inputs"_a,
              "convert"_a, "settings"_a, "allocator"_a = nb::none(), "trace"_a = nb::none(),
-             "parent"_a = nb::none(), "second_reader"_a = nb::none());
+             "parent"_a = nb::none(), "second_reader"_a = nb::none(), "burst"_a = nb::none());
 }
 
 }  // namespace tb

@@ -5,7 +5,7 @@
 #include <deque>
 
 #include "server/server.h"
-#include "stream/channel_flight.h"
+#include "stream/burst.h"
 #include "stream/stream.h"
 
 namespace tb {
@@ -13,9 +13,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// Rows are submitted together, so that a burst costs one release of the GIL and one wake-up of the
-// model's thread. No row waits for its burst unless rows come faster than this.
 constexpr size_t kLargestBurst = 16;
+// No row waits for its burst unless rows come faster than this.
 constexpr std::chrono::microseconds kSlowRow{100};
 
 // The caller cannot know when a row has been read, and sources often fill one buffer again.
@@ -41,7 +40,8 @@ nb::dict to_dict(nb::handle row) {
 class Window : public ChannelEnd {
  public:
   Window(nb::handle server, nb::handle model_name, int64_t model_version, nb::handle convert,
-         const SettingsRef& settings, nb::handle allocator, size_t concurrency, bool is_ordered)
+         const SettingsRef& settings, nb::handle allocator, size_t concurrency, bool is_ordered,
+         bool is_relayed)
       : ChannelEnd(std::make_shared<Channel>(), Channel::kFirstReader),
         server_(server),
         convert_(convert),
@@ -50,7 +50,8 @@ class Window : public ChannelEnd {
         settings_(settings),
         capacity_(concurrency),
         burst_size_(std::clamp<size_t>(concurrency / 4, 1, kLargestBurst)),
-        is_ordered_(is_ordered) {}
+        is_ordered_(is_ordered),
+        relay_(is_relayed ? std::make_shared<Relay>() : nullptr) {}
   ~Window() { close(); }
 
   // A row that cannot be converted is answered with the reason.
@@ -77,25 +78,20 @@ class Window : public ChannelEnd {
       refuse_row(error.what());
     }
     if (inputs) add_to_burst(std::move(*inputs));
-    if (burst_.size() >= burst_size_ || now - last_flush_ > kSlowRow) flush();
+    if (burst_.size() >= burst_size_ || now - last_flush_ > kSlowRow) {
+      end_burst(/*may_wait=*/burst_.size() > 1 && !is_source_slow);
+    }
     due_ = count_due(is_source_slow || !inputs);
   }
 
   void flush() {
-    if (burst_.empty()) return;
-    const auto flights = std::exchange(burst_, {});
-    burst_.reserve(burst_size_);
-    without_gil([&] {
-      for (const auto& flight : flights) flight->submit_or_fail();
-    });
-    last_used_ = last_flush_ = Clock::now();
-    release_dropped_references();
+    if (burst_.size() > 0 || (relay_ && relay_->has_waiting())) end_burst(/*may_wait=*/false);
   }
 
-  // Adds rows from `next_row`, if given, until a response is due. None if there is no row left, or
-  // if that would mean to `wait`.
-  nb::object take(const ResponseFactory& factory, nb::handle next_row, bool wait) {
-    if (!next_row.is_none()) add_until_due(next_row);
+  // Adds rows from the iterator `rows`, if given, until a response is due. None if there is no row
+  // left, or if that would mean to `wait`.
+  nb::object take(const ResponseFactory& factory, nb::handle rows, bool wait) {
+    if (!rows.is_none()) add_until_due(rows);
     if (size() == 0) {
       if (source_error_) std::rethrow_exception(std::exchange(source_error_, nullptr));
       return nb::none();
@@ -127,9 +123,10 @@ class Window : public ChannelEnd {
 
   void close() {
     if (is_inherited()) return;
-    burst_.clear();
+    burst_.take();
+    if (relay_) relay_->discard_waiting();
     for (const Slot& slot : std::exchange(slots_, {})) {
-      if (const auto flight = slot.flight.lock()) flight->cancel();
+      if (slot.flight && !slot.answer) slot.flight->cancel();
     }
     free_.clear();
     queue_.clear();
@@ -146,31 +143,47 @@ class Window : public ChannelEnd {
  private:
   struct Slot {
     uint64_t row = 0;
-    std::weak_ptr<Flight> flight;
+    std::shared_ptr<Flight> flight;  // Kept, so that it is freed on the thread that made it.
     Channel::Item answer;
   };
+
+  // With `may_wait`, its rows are left to the model's thread.
+  void end_burst(bool may_wait) {
+    if (!relay_) {
+      burst_.submit();
+    } else if (!relay_->add(burst_.take()) || !may_wait) {
+      // A model that has finished the last burst already needs only to be woken.
+      const bool is_quick = may_wait && last_used_ - last_flush_ < 2 * kSlowRow;
+      without_gil([&] { relay_->submit(is_quick ? 1 : Relay::kAll); });
+    }
+    last_used_ = last_flush_ = Clock::now();
+    release_dropped_references();
+  }
 
   void add_to_burst(std::vector<Input> inputs) {
     copy_lent_memory(inputs);
     ServerRef core = nb::cast<const Server&>(server_.get()).core_for_new_work();
     AllocatorBinding allocator = ResponseAllocator::bind(allocator_.get(), nb::none());
     const size_t tag = open_slot();
-    const auto& flight = burst_.emplace_back(std::make_shared<ChannelFlight>(
-        std::move(core), model_, settings_, std::move(inputs), channel_, tag));
+    auto flight = std::make_shared<ChannelFlight>(std::move(core), model_, settings_,
+                                                  std::move(inputs), channel_, tag);
     if (allocator.pointer) flight->allocator = std::move(allocator);
     slots_[tag].flight = flight;
+    burst_.add(std::move(flight));
   }
 
   // The rows before a failure of the source, or a stop, keep their responses.
-  void add_until_due(nb::handle next_row) {
+  void add_until_due(nb::handle rows) {
     while (!due_ && !has_source_ended_) {
       try {
         if (PyErr_CheckSignals() != 0) throw nb::python_error();
-        add(call(next_row));
-        continue;
+        if (const nb::object row = next_of(rows)) {
+          add(row);
+          continue;
+        }
       } catch (const nb::python_error& error) {
         if (!error.matches(PyExc_Exception)) throw;
-        if (!error.matches(PyExc_StopIteration)) source_error_ = std::current_exception();
+        source_error_ = std::current_exception();
       } catch (const Failure&) {
         source_error_ = std::current_exception();
       }
@@ -194,13 +207,12 @@ class Window : public ChannelEnd {
   void store(Channel::Item item) {
     Slot& slot = slots_[item->tag];
     if (!is_ordered_) queue_.push_back(item->tag);
-    slot.flight.reset();
     slot.answer = std::move(item);
   }
 
   void collect() {
     if (has_answer(0)) return;
-    while (Channel::Item item = channel().take(side_)) store(std::move(item));
+    for (Channel::Item& item : channel().take_all()) store(std::move(item));
   }
 
   bool has_answer(size_t position) const {
@@ -220,10 +232,11 @@ class Window : public ChannelEnd {
   const SettingsRef settings_;
   const size_t capacity_, burst_size_;
   const bool is_ordered_;
+  const std::shared_ptr<Relay> relay_;
   std::vector<Slot> slots_;  // By tag.
   std::vector<size_t> free_;
   std::deque<size_t> queue_;  // Tags, in the order in which their answers are taken.
-  std::vector<std::shared_ptr<ChannelFlight>> burst_;
+  Burst burst_;
   uint64_t rows_ = 0;
   size_t due_ = 0;  // Answers to take before another row is added.
   bool has_source_ended_ = false;
@@ -236,9 +249,9 @@ class Window : public ChannelEnd {
 void bind_window(nb::module_& module) {
   nb::class_<Window, ChannelEnd>(module, "Window", nb::is_final(), collectable<Window>())
       .def(nb::init<nb::handle, nb::handle, int64_t, nb::handle, const SettingsRef&, nb::handle,
-                    size_t, bool>(),
+                    size_t, bool, bool>(),
            nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
-           nb::arg())
+           nb::arg(), nb::arg())
       .def("add", &Window::add, nb::arg().none())
       .def("flush", &Window::flush)
       .def("end", &Window::end)

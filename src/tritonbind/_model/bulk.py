@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import time
 from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 Row: TypeAlias = "Mapping[str, TensorLike]"
 
 # Rows that never have to wait would otherwise starve the rest of the event loop.
-_ROWS_BETWEEN_YIELDS = 64
+_SECONDS_BETWEEN_YIELDS = 0.001
 
 
 def iter_rows(rows: Iterable[Row]) -> Iterator[Row]:
@@ -65,12 +66,13 @@ class Bulk:
             allocator_for(request, signature),
             self._concurrency,
             to_switch(ordered, "ordered"),
+            signature.can_relay,
         )
 
     def responses(self, rows: Iterator[Row]) -> Generator[InferenceResponse, None, None]:
-        take, factory, next_row = self._window.take, self._factory, rows.__next__
+        take, factory = self._window.take, self._factory
         try:
-            while response := take(factory, next_row, True):
+            while response := take(factory, rows, True):
                 yield response if response.error is None else self._failed(response, response.error)
         finally:
             self._window.close()
@@ -80,17 +82,18 @@ class Bulk:
 
         from .._aio.wakeup import readable
 
-        window, factory, next_row, unbroken = self._window, self._factory, rows.__next__, 0
+        window, factory, now = self._window, self._factory, time.monotonic
+        turn_ends = now() + _SECONDS_BETWEEN_YIELDS
         try:
-            while (response := window.take(factory, next_row, False)) or len(window):
+            while (response := window.take(factory, rows, False)) or len(window):
                 if response is None:
                     if await readable(window):
-                        unbroken = 0
+                        turn_ends = now() + _SECONDS_BETWEEN_YIELDS
                     continue
                 yield response if response.error is None else self._failed(response, response.error)
-                if (unbroken := unbroken + 1) >= _ROWS_BETWEEN_YIELDS:
-                    unbroken = 0
+                if now() > turn_ends:
                     await asyncio.sleep(0)
+                    turn_ends = now() + _SECONDS_BETWEEN_YIELDS
         finally:
             window.close()
 
@@ -123,22 +126,23 @@ class Bulk:
         import asyncio
 
         window, loop = self._window, asyncio.get_running_loop()
-        unbroken = 0
+        turn_ends: float | None = None
 
         def flush() -> None:
-            nonlocal unbroken
-            unbroken = 0
+            nonlocal turn_ends
+            turn_ends = None
             window.flush()
 
         async for row in rows:
             window.add(row)
-            if (unbroken := unbroken + 1) == 1:
+            if turn_ends is None:
+                turn_ends = time.monotonic() + _SECONDS_BETWEEN_YIELDS
                 # It runs when this task waits, whether for room or for a row.
                 loop.call_soon(flush)
             if len(window) >= self._concurrency:
                 has_room.clear()
                 await has_room.wait()
-            elif unbroken >= _ROWS_BETWEEN_YIELDS:
+            elif time.monotonic() > turn_ends:
                 await asyncio.sleep(0)
 
     def _failed(self, response: InferenceResponse, error: TritonError) -> InferenceResponse:

@@ -209,6 +209,7 @@ class Model:
         request: InferenceRequest | None,
         inputs: Any,
         raise_on_error: bool,
+        burst: _native.Burst | None = None,
     ) -> _Iterator:
         """Submit `request`, or if there is none, a dict of `inputs` by the quickest way."""
         if request is None:
@@ -216,10 +217,16 @@ class Model:
             if signature is None or signature.generation != server._generation:
                 signature = self._signature()
             convert, settings = signature.convert, signature.default_settings
-            stream = _native.submit(server, self.name, self.version, inputs, convert, settings)
+            name, version = self.name, self.version
+            if burst is None:
+                stream = _native.submit(server, name, version, inputs, convert, settings)
+            else:
+                stream = _native.submit_with(
+                    server, name, version, inputs, convert, settings, None, None, None, None, burst
+                )
         else:
             signature = request.model._signature()
-            stream = submit(request, signature)
+            stream = submit(request, signature, burst)
         responses = iterator(self, stream, raise_on_error)
         responses._is_decoupled = signature.is_decoupled
         return responses

@@ -13,6 +13,8 @@ from ..capi import DataType, InvalidArgumentError, Server, TritonError
 from ..config import FullModelConfig
 from .ensemble import Hazards, Step, hazards_of, steps_of
 
+_SCHEDULERS = {"dynamic_batching", "sequence_batching", "ensemble_scheduling"}
+
 
 @dataclass(frozen=True)
 class Signature:
@@ -23,6 +25,9 @@ class Signature:
     outputs: dict[str, DataType]
     is_batched: bool
     is_decoupled: bool
+    is_python: bool
+    # Whether its own thread may submit requests to it: see stream/relay.h.
+    can_relay: bool
     priority_levels: int | None
     steps: list[Step]
     is_cached: bool
@@ -79,6 +84,7 @@ def _read(server: Server, name: str, version: int, generation: int) -> Signature
         raise
     is_batched = config["max_batch_size"] > 0
     levels = int(config.get("dynamic_batching", {}).get("priority_levels", 0))
+    is_cached = config.get("response_cache", {}).get("enable", False)
     steps = steps_of(config)
     hazards = hazards_of(config, [(step, _signature_if_any(server, step)) for step in steps])
     return Signature(
@@ -90,10 +96,12 @@ def _read(server: Server, name: str, version: int, generation: int) -> Signature
         {each["name"]: to_data_type(each["data_type"]) for each in config["output"]},
         is_batched,
         config.get("model_transaction_policy", {}).get("decoupled", False),
+        config.get("backend") == "python",
+        not is_cached and not config.keys() & _SCHEDULERS,
         # An ensemble hands the priority on to its steps.
         None if steps else levels,
         steps,
-        config.get("response_cache", {}).get("enable", False),
+        is_cached,
         all(is_batched + [*map(int, each["dims"])].count(-1) <= 1 for each in config["input"]),
         hazards,
         _native.RequestSettings(**hazards),

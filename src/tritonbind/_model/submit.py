@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 _Value = TypeVar("_Value")
 
 
-def submit(request: InferenceRequest, signature: Signature) -> _native.Stream:
+def submit(
+    request: InferenceRequest, signature: Signature, burst: _native.Burst | None = None
+) -> _native.Stream:
     """Check every field, then submit. Nothing reaches the model if a field is refused."""
     model = request.model
     server = model._running()
@@ -45,6 +47,7 @@ def submit(request: InferenceRequest, signature: Signature) -> _native.Stream:
         None if request.trace is None or parent else begin_trace(request.trace),
         parent,
         feed,
+        burst,
     )
 
 
