@@ -20,6 +20,7 @@ from tritonbind.capi import (
 capi: ModuleType
 
 _Response = TypeVar("_Response")
+_Slotted = TypeVar("_Slotted")
 _View = TypeVar("_View", bound=TensorView)
 
 @type_check_only
@@ -257,6 +258,9 @@ def submit_with(
 
     A request that has no trace is left for the `burst` to submit.
     """
+
+def blank(type: type[_Slotted], /) -> _Slotted:
+    """A quicker `object.__new__`, for a Python class that has no native base."""
 
 def array_over(view: TensorView, /) -> numpy.typing.NDArray[Any] | None:
     """An array that shares the memory. None for BYTES, BF16 and GPU memory."""

@@ -16,8 +16,8 @@ using namespace nb::literals;
 
 // A copy for each export, since a view's shape can be assigned.
 struct Geometry {
-  Geometry(const Shape& extents, int64_t unit) : values(extents), rank(extents.size()) {
-    values.resize(2 * rank);
+  Geometry(const Shape& extents, int64_t unit) : values(2 * extents.size()), rank(extents.size()) {
+    std::copy(extents.begin(), extents.end(), values.begin());
     for (size_t axis = rank; axis-- > 0;) {
       values[rank + axis] = unit;
       unit *= std::max<int64_t>(values[axis], 1);
@@ -53,7 +53,8 @@ void fill_buffer(const TensorView& self, Py_buffer& view, int flags) {
   view.ndim = 1;
   if (flags & PyBUF_FORMAT) view.format = const_cast<char*>(type->buffer_format);
   if (!(flags & PyBUF_ND)) return;
-  auto geometry = std::make_unique<Geometry>(is_raw ? Shape{view.len} : tensor.shape, type->size);
+  auto geometry = is_raw ? std::make_unique<Geometry>(Shape{view.len}, type->size)
+                         : std::make_unique<Geometry>(tensor.shape, type->size);
   view.ndim = static_cast<int>(geometry->rank);
   view.shape = geometry->shape();
   if ((flags & PyBUF_STRIDES) == PyBUF_STRIDES) view.strides = geometry->strides();
@@ -231,6 +232,11 @@ void bind_tensor_view(nb::module_& module) {
            "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack_device__", dlpack_device);
 
+  module.def("blank", [](nb::type_object type) {
+    PyObject* instance = PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(type.ptr()), 0);
+    if (!instance) throw nb::python_error();
+    return nb::steal(instance);
+  });
   module.def("array_over", array_over);
   module.def(
       "lend_array",

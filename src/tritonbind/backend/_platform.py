@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from .._native import array_over, decode_bytes, encode_bytes, import_tensor, lend_array
+from .._native import array_over, blank, decode_bytes, encode_bytes, import_tensor, lend_array
 from .._telemetry.metrics import Metric
 from .._tensor.dtypes import TRITON_TO_NUMPY_DTYPE, to_config_type, to_data_type
 from .._tensor.memory import bytes_of
@@ -48,6 +48,7 @@ __all__ = [
     "UnavailableError",
     "View",
     "array_over",
+    "blank",
     "bytes_of",
     "decode_bytes",
     "encode_bytes",

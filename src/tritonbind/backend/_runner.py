@@ -5,7 +5,6 @@ from __future__ import annotations
 import abc
 import contextlib
 import inspect
-import itertools
 import threading
 import weakref
 from collections.abc import Awaitable, Callable, Sequence
@@ -17,7 +16,7 @@ from ._api.config import using_decoupled_model_transaction_policy
 from ._api.errors import TritonModelException, code_of, describe
 from ._api.monitoring import Logger
 from ._api.place import Place, current_place, running_in
-from ._api.request import to_request
+from ._api.request import to_requests
 from ._api.response import InferenceResponse
 from ._platform import Failure, UnavailableError, open_loop
 from ._port import Served
@@ -74,7 +73,6 @@ class Runner(Instance):
         self.has_readiness_check = hasattr(model, "is_ready")
         self._model = model
         self._place = place
-        self._places = itertools.repeat(place)
         self._on_finalized = on_finalized
         self._overlaps = overlaps or self.is_decoupled
         self._loop: LoopThread | None = None
@@ -83,10 +81,11 @@ class Runner(Instance):
         place.set_serving(True)
 
     def execute(self, batch: Sequence[Served]) -> None:
-        if current_place.get() is not self._place:
+        place = self._place
+        if current_place.get() is not place:
             self._take_thread()
         try:
-            result = self._model.execute([*map(to_request, batch, self._places)])
+            result = self._model.execute(to_requests(batch, place))
             if type(result) is not list and inspect.isawaitable(result):
                 self._await(batch, result)
             else:
@@ -175,7 +174,10 @@ class Runner(Instance):
             raise TritonModelException(
                 f"execute returned {len(responses)} responses for {len(batch)} requests"
             )
-        for served, response in zip(batch, responses):  # noqa: B905
+        position = 0
+        for served in batch:
+            response = responses[position]
+            position += 1  # noqa: SIM113 (`enumerate` slows a batch of one)
             try:
                 if isinstance(response, InferenceResponse):
                     if served.wants_reschedule:

@@ -12,7 +12,7 @@ from .._port import Call, Host, Replies, Reply, Served
 from .errors import TritonError, TritonModelException, as_model_exception, code_of
 from .place import Place, possible_places
 from .response import InferenceResponse
-from .tensor import Tensor, name_and_view, named
+from .tensor import Tensor, named
 from .text import Text, to_str
 
 if TYPE_CHECKING:
@@ -114,7 +114,7 @@ def start_call(
     host = _host_of(places, call.model_name)
     if not any(each.is_serving for each in places):
         raise TritonModelException("other models cannot be called during initialize or finalize")
-    views = dict(map(name_and_view, inputs))
+    views = {tensor._name: tensor._view for tensor in inputs}
     try:
         if len(views) < len(inputs):
             raise InvalidArgumentError("two inputs have the same name")

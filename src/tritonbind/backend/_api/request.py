@@ -8,14 +8,14 @@ import operator
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Final, Literal, overload
 
-from .._platform import MemoryType, View
+from .._platform import MemoryType, View, blank
 from .._port import Call, Served
 from . import MaybeNone
 from .calls import ResponseIterator, start_call
 from .errors import TritonModelException
 from .place import Place, find_place
 from .response import InferenceResponse, InferenceResponseSender, Parameters, checked_parameters
-from .tensor import Tensor, named, require_tensors
+from .tensor import Tensor, require_tensors
 from .text import Text, to_str
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class InferenceTrace:
 class InferenceRequest:
     """A request given to `execute`, or one built to call another model or to test this one."""
 
-    # `to_request` sets these too. All but the inputs is read when it is first asked for.
+    # `to_requests` sets these too. All but the inputs is read when it is first asked for.
     __slots__ = ("__dict__", "__weakref__", "_inputs", "_known_call", "_place", "_served")
     _inputs: list[Tensor]
     _known_call: Call | None
@@ -206,20 +206,32 @@ class InferenceRequest:
         return f"InferenceRequest({self._call.model_name!r}, {self._inputs})"
 
 
-def to_request(served: Served, place: Place) -> InferenceRequest:
-    """A request as `execute` gets it."""
-    request = object.__new__(InferenceRequest)
-    request._served = served
-    request._place = place
-    request._known_call = None
-    request._inputs = inputs = []
-    for name, view in served.take_inputs(View):
-        inputs.append(named(name, view))
-    return request
+def to_requests(batch: Iterable[Served], place: Place) -> list[InferenceRequest]:
+    """A batch as `execute` gets it."""
+    # Plain loops: before CPython 3.12 a comprehension costs a call, and most batches are of one.
+    requests = []
+    for served in batch:
+        request = blank(InferenceRequest)
+        request._served = served
+        request._place = place
+        request._known_call = None
+        request._inputs = inputs = []
+        for name, view in served.take_inputs(View):
+            tensor = blank(Tensor)
+            tensor._name, tensor._view, tensor._array = name, view, None
+            inputs.append(tensor)
+        requests.append(request)
+    return requests
 
 
 def get_input_tensor_by_name(inference_request: InferenceRequest, name: str) -> Tensor | MaybeNone:
     """The input of that name, or None."""
+    if type(inference_request) is InferenceRequest:
+        # Nearly every model calls this for each input, so it spares the method calls.
+        for tensor in inference_request._inputs:
+            if tensor._name == name:
+                return tensor
+        return None
     for tensor in inference_request.inputs():
         if tensor.name() == name:
             return tensor

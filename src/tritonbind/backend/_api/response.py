@@ -10,7 +10,7 @@ from .._platform import Failure
 from .._port import ParameterValues, Reply, Served
 from . import MaybeNone
 from .errors import TritonError, TritonModelException
-from .tensor import Tensor, name_and_view, require_tensors
+from .tensor import Tensor, require_tensors
 
 Parameters: TypeAlias = Mapping[str, str | int | float | bool]
 
@@ -54,7 +54,10 @@ class InferenceResponse:
 
     def _reply(self) -> Reply:
         error = None if self._error is None else (int(self._error._code), self._error._message)
-        return map(name_and_view, self._tensors), error, self._parameters
+        outputs = []
+        for tensor in self._tensors:
+            outputs.append((tensor._name, tensor._view))
+        return outputs, error, self._parameters
 
     def __repr__(self) -> str:
         return f"InferenceResponse({self._error or self._tensors})"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy
@@ -14,6 +13,7 @@ from .._platform import (
     MemoryType,
     View,
     array_over,
+    blank,
     bytes_of,
     decode_bytes,
     encode_bytes,
@@ -119,13 +119,9 @@ class Tensor:
         return f"Tensor({self._name!r}, {self.triton_dtype().name}, shape={self.shape()})"
 
 
-_blank = object.__new__
-name_and_view = operator.attrgetter("_name", "_view")
-
-
 def named(name: str, view: View) -> Tensor:
     """Give a name to one of tritonbind's own tensors."""
-    tensor = _blank(Tensor)
+    tensor = blank(Tensor)
     tensor._name = name
     tensor._view = view
     tensor._array = None

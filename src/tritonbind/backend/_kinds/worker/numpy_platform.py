@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 host = cast("RemoteHost", None)
 """Set as the worker starts."""
 
+blank = object.__new__
+
 
 def _enum(name: str, members: str) -> Any:
     return enum.IntEnum(name, members, start=0)
