@@ -33,7 +33,6 @@ _BINARY = (b"content-type", b"application/octet-stream")
 _EVENTS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-cache")]
 _PROMETHEUS = [(b"content-type", b"text/plain; charset=utf-8")]
 _MAX_PATH_LENGTH = 4096
-_CROWD = 4
 # Longer JSON is decoded on a thread, so that the event loop gets turns meanwhile.
 _MAX_INLINE_JSON = 1 << 18
 
@@ -139,10 +138,6 @@ class HttpApp:
                 call, binary = messages.decode_infer(name, version, text, data)
             if self._rules.forwarded:
                 self._rules.forward(exchange.headers, call)
-            if len(self._inference.tickets) > _CROWD:
-                # Requests that came together are all decoded and then submitted in a row, which
-                # wakes the model's thread once and not for each.
-                await asyncio.sleep(0)
             responses = ticket.single(call, exchange.headers)
             departures = self._watch(ticket, exchange)
             try:

@@ -17,9 +17,12 @@ from ... import (
 )
 from .._protocol.calls import Call
 from .._protocol.headers import Headers
+from .crowd import Crowd
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer
+
+    from ..._native import Burst
 
 STOPPING = "the server is stopping"
 _MAX_MODELS_KEPT = 4096
@@ -37,7 +40,7 @@ class Inference:
         self.tickets: set[Ticket] = set()
         # Those that were last seen to send one response, by name and version. Asking Triton for
         # each request would pass the GIL to a Python model and back.
-        self.plain_models: dict[tuple[str, str], Model] = {}
+        self.plain_models: dict[tuple[str, str], Crowd] = {}
 
     def cancel_all(self) -> None:
         for ticket in list(self.tickets):
@@ -88,11 +91,12 @@ class Ticket:
         """Submit to a model that is not decoupled, to await the `result()`."""
         known = self._inference.plain_models
         key = self._model_key = call.model_name, call.model_version
-        if (model := known.get(key)) is not None:
+        if (crowd := known.get(key)) is not None:
             try:
-                return self._submit(model, call, headers)
+                burst = crowd.burst(len(self._inference.tickets))
+                return self._submit(crowd.model, call, headers, burst)
             except TritonError:
-                if _is_loaded(model):  # If not, it may belong to an earlier run of the server.
+                if _is_loaded(crowd.model):  # If not, it may be of an earlier run of the server.
                     raise
         model = self._find(call)
         if self.is_decoupled:
@@ -101,7 +105,7 @@ class Ticket:
                 "use generate_stream or a gRPC stream"
             )
         if len(known) < _MAX_MODELS_KEPT:
-            known[key] = model
+            known[key] = Crowd(model)
         return self._submit(model, call, headers)
 
     def stream(self, call: Call, headers: Headers) -> AsyncResponseIterator:
@@ -116,11 +120,13 @@ class Ticket:
         self.is_decoupled = ModelTxnPropertyFlag.DECOUPLED in model.transaction_properties()
         return model
 
-    def _submit(self, model: Model, call: Call, headers: Headers) -> AsyncResponseIterator:
+    def _submit(
+        self, model: Model, call: Call, headers: Headers, burst: Burst | None = None
+    ) -> AsyncResponseIterator:
         if self._cause is not None:
             raise self._cause
         if (tracer := self._inference.tracer) is None:
-            self._responses = _submit(model, call)
+            self._responses = _submit(model, call, burst)
         else:
             from .tracing import start_span, tracing
 
@@ -151,9 +157,12 @@ def _is_loaded(model: Model) -> bool:
     return True
 
 
-def _submit(model: Model, call: Call) -> AsyncResponseIterator:
+def _submit(model: Model, call: Call, burst: Burst | None = None) -> AsyncResponseIterator:
     try:
-        return model.async_infer(inputs=call.inputs, **call.options)
+        if burst is None:
+            return model.async_infer(inputs=call.inputs, **call.options)
+        request = model.create_request(inputs=call.inputs, **call.options) if call.options else None
+        return model._submit(AsyncResponseIterator, request, call.inputs, True, burst)
     except InvalidArgumentError:
         priority = call.options.pop("priority", 0)
         if priority <= 0 or priority <= _priority_levels(model):
@@ -161,7 +170,7 @@ def _submit(model: Model, call: Call) -> AsyncResponseIterator:
     except (ValueError, TypeError, OverflowError) as error:
         raise InvalidArgumentError(str(error)) from None
     # The protocol gives the default to a priority that the model lacks; `infer` refuses it.
-    return _submit(model, call)
+    return _submit(model, call, burst)
 
 
 def _priority_levels(model: Model) -> int:

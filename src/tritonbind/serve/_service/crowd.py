@@ -1,0 +1,78 @@
+"""Submits the requests that come together as one burst."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+
+from ... import Model, _native
+
+# With no more than this many in flight, a request goes at once, unless a burst was lately larger.
+_FEW = 4
+_SMALL_BURSTS_IN_A_ROW = 8
+# A burst is complete when none has joined it for this many turns of the loop, or at this age.
+_QUIET_TURNS = 20
+_OLDEST_SECONDS = 5e-3
+# How long the loop stands back for a burst. It could not run beside a Python model anyway.
+_SECONDS_TO_WAKE = 500e-6
+_SECONDS_FOR_EACH = 8e-6
+_SECONDS_FOR_EACH_IN_PYTHON = 30e-6
+_MOST_BURSTS_BETWEEN_TRIALS = 1024
+
+
+class Crowd:
+    """The requests to one model.
+
+    Waking a quick model for each request, and passing the GIL to it and back, costs more than the
+    model does. So its requests are gathered, and the loop stands back until all are answered. A
+    model that takes longer than that gets those of each turn, and nobody waits for it.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        # In one attribute, since an application may be served by several threads' loops.
+        self._open: tuple[asyncio.AbstractEventLoop, _native.Burst] | None = None
+        self._small_bursts_left = 0
+        self._bursts_until_trial = 0
+        self._bursts_between_trials = 0
+
+    def burst(self, in_flight: int) -> _native.Burst | None:
+        """The burst for a request to join, or None if it should go at once."""
+        joinable = self._open
+        if in_flight <= _FEW and joinable is None and self._small_bursts_left <= 0:
+            return None
+        loop = asyncio.get_running_loop()
+        if joinable is not None and joinable[0] is loop:
+            return joinable[1]
+        signature, burst = self.model._signature(), _native.Burst()
+        self._open = loop, burst
+        self._bursts_until_trial -= 1
+        if signature.can_relay and self._bursts_until_trial < 0:
+            each = _SECONDS_FOR_EACH_IN_PYTHON if signature.is_python else _SECONDS_FOR_EACH
+            loop.call_soon(self._gather, burst, each, time.monotonic(), 0, 0)
+        else:
+            loop.call_soon(self._submit, burst)
+        return burst
+
+    def _submit(self, burst: _native.Burst) -> None:
+        self._open, self._small_bursts_left = None, 0
+        burst.submit()
+
+    def _gather(
+        self, burst: _native.Burst, seconds_each: float, began: float, last_size: int, quiet: int
+    ) -> None:
+        size = len(burst)
+        quiet = quiet + 1 if size == last_size else 0
+        if quiet < _QUIET_TURNS and time.monotonic() - began < _OLDEST_SECONDS:
+            loop = asyncio.get_running_loop()
+            loop.call_soon(self._gather, burst, seconds_each, began, size, quiet)
+            return
+        self._open = None
+        self._small_bursts_left -= 1
+        if size > _FEW:
+            self._small_bursts_left = _SMALL_BURSTS_IN_A_ROW
+        if not burst.submit_and_wait(_SECONDS_TO_WAKE + size * seconds_each):
+            self._bursts_until_trial = skipped = self._bursts_between_trials
+            self._bursts_between_trials = min(2 * skipped + 1, _MOST_BURSTS_BETWEEN_TRIALS)
+        elif size > _FEW:
+            self._bursts_between_trials = 0
