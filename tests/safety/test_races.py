@@ -115,6 +115,9 @@ def test_stop_against_submit_and_metrics(tmp_path):
             with pytest.raises((capi.UnavailableError, capi.InvalidArgumentError)) as refusal:
                 while True:
                     action()
+                    # The backend starts a thread for each stream, and a machine has only so many.
+                    if len(streams) + len(inboxes) > 1000:
+                        time.sleep(0.01)
             assert refusal.match(r"stop|not running|not ready")
 
         def read_metrics():
