@@ -104,8 +104,9 @@ def observe(server):
     seen["iterative"] = stream("iterative", "iterative")
     (statistics,) = server.model("double").statistics()["model_stats"]
     seen["statistics"] = [statistics["inference_count"], statistics["execution_count"]]
-    # NVIDIA's backend can abort its host as it ends an instance.
+    # NVIDIA's backend can abort its host after a load that fails, or as it ends an instance.
     if os.environ.get("TRITONBIND_PYTHON_BACKEND") != "subprocess":
+        seen["failed load"] = reported("failed_load")
         seen["ready after an unload"] = reported("unloading")
     return seen
 

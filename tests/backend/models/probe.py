@@ -261,7 +261,10 @@ class Cases:
         states = [pb_utils.is_model_ready("spare")]
         pb_utils.load_model("spare")
         states += [pb_utils.is_model_ready("spare"), pb_utils.is_model_ready("spare", "2")]
-        return report([*states, outcome(lambda: pb_utils.load_model("none"))])
+        return report(states)
+
+    def failed_load(self, request):
+        return report(outcome(lambda: pb_utils.load_model("none")))
 
     def unloading(self, request):
         pb_utils.unload_model("spare")
