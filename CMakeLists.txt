@@ -16,6 +16,8 @@ if(TRITONBIND_SANITIZE)
   add_link_options(-fsanitize=${TRITONBIND_SANITIZE})
   set(keep_symbols NOSTRIP)
   set(optimization -O1) # Instrumented code takes minutes longer to compile at -O2.
+  set(CMAKE_UNITY_BUILD ON) # And twice as long if each file instantiates the same templates.
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
 endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/native/*.cpp)

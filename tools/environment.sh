@@ -63,5 +63,7 @@ step build "$(
   contents_key pyproject.toml CMakeLists.txt src/native generated tools/tsan
   find src/tritonbind codegen -name __pycache__ -prune -o -print | sort | sha256sum
 )" build
+# Where PYTHONDONTWRITEBYTECODE is set, each subprocess of the tests would compile these anew.
+python -m compileall -q src/tritonbind tests/support >&2
 [[ -z ${preload:-} ]] || export LD_PRELOAD=$preload
 python -m tritonbind doctor >/dev/null || python -m tritonbind runtime install >/dev/null

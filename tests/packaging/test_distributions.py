@@ -75,6 +75,8 @@ def build_wheel(work, builder):
         # builds give ccache the same commands.
         env = {"TMPDIR": str(work), "CCACHE_BASEDIR": str(work), "CCACHE_NOHASHDIR": "1"}
         options = ["--no-deps", "--no-build-isolation", "--no-cache-dir", "-Cbuild-dir=build/wheel"]
+        # For speed. The build that the other tests use compiles each file alone, as users do.
+        options.append("-Ccmake.define.CMAKE_UNITY_BUILD=ON")
         pip(builder, "wheel", *options, "--wheel-dir", work / name, requirement, env=env)
         (wheel,) = (work / name).glob("*.whl")
         return wheel
