@@ -11,7 +11,10 @@ import time
 from .paths import ROOT
 
 _LEAK_WARNING = "nanobind: leaked"
-os.environ["TRITONBIND_REPORT_LEAKS"] = "1"  # For this process and its children.
+# For this process and its children.
+os.environ.update(
+    TRITONBIND_REPORT_LEAKS="1", ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1"
+)
 
 
 def run_script(source, *args, **options):

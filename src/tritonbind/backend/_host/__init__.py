@@ -14,6 +14,9 @@ from .server import ServerHost
 
 _ONNX = "onnxruntime"
 
+# Before any model imports it: its wheel would start an uploader and store an id of the device.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 
 def open_model(
     config: str, version: int, directory: bytes, backend_directory: bytes, backend: str, server: int
