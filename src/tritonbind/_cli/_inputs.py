@@ -7,7 +7,7 @@ import io
 import os
 import sys
 import tokenize
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy
 
 from .. import DataType, Tensor, TritonError, to_data_type
 from .._tensor import json
+from .._tensor.shapes import fit_shape
 from . import CommandError
 from ._embedded import listed, one_line
 
@@ -156,7 +157,7 @@ def to_tensors(
         with naming(f"input {name!r} ({wanted['datatype']} {wanted['shape']})"):
             if name in values:
                 tensor = _cast(values[name], to_data_type(wanted["datatype"]))
-                shape = _fit(tensor.shape, wanted["shape"], model["max_batch_size"] > 0)
+                shape = fit_shape(tensor.shape, wanted["shape"], model["max_batch_size"] > 0)
                 tensors[name] = Tensor(tensor.data_type, shape, tensor)
             elif not (partial or wanted["optional"]):
                 raise ValueError("it is required, and was not given")
@@ -171,20 +172,6 @@ def _cast(value: Any, data_type: DataType) -> Tensor:
             raise ValueError("it takes numbers, not text: use --input")
         return json.to_tensor(value[0] if len(value) == 1 else list(value), data_type)
     return json.to_tensor(value, data_type)
-
-
-def _fit(shape: Sequence[int], wanted: Sequence[int], is_batched: bool) -> tuple[int, ...]:
-    """Add dimensions of 1 where they were left out. Elements are never rearranged."""
-    candidates = [tuple(shape) or (1,) * len(wanted)]
-    if is_batched:
-        candidates.append((1, *shape))
-    if wanted and wanted[-1] == 1:
-        candidates.append((*shape, 1))
-    for candidate in candidates:
-        pairs = zip(candidate, wanted, strict=False)
-        if len(candidate) == len(wanted) and all(size in (-1, given) for given, size in pairs):
-            return candidate
-    raise ValueError(f"the value has shape {list(shape)}")
 
 
 @contextlib.contextmanager
