@@ -14,7 +14,7 @@ from .drift import history, report
 from .drift.compare import compare
 from .errors import CodegenError
 from .facts import store
-from .facts.snapshot import OLDEST_RELEASE
+from .facts.snapshot import OLDEST_RELEASE, Snapshot
 from .facts.source import Facts, Source
 from .parse.sources import expand, parse
 
@@ -158,11 +158,12 @@ def _update(arguments: argparse.Namespace) -> int:
         if history.is_older(source.snapshot, previous.snapshot, arguments.release):
             print(_nothing_to_update(path, source.snapshot, previous.snapshot))
             return 0
-        if source.unsupported:
-            names = "; ".join(f"{it.name} ({it.place}) is {it.reason}" for it in source.unsupported)
-            raise CodegenError(
-                f"{names}. No rule covers this: extend codegen/parse and codegen/facts"
-            )
+        if isinstance(facts := source.snapshot, Snapshot) and (
+            unbound := (*facts.constants, *facts.typedefs, *facts.structs, *facts.opaque)
+        ):
+            places = {it.name: source.places[it.name] for it in unbound}
+            names = "; ".join(f"{name} ({it.file.name}:{it.line})" for name, it in places.items())
+            raise CodegenError(f"{names}. No rule covers this: extend codegen/bind")
         reports[name] = report.as_text(compare(previous, source))
         snapshots[name] = history.carry_over(previous.snapshot, source.snapshot, arguments.release)
     return _report(reports.values(), checkout.write(snapshots.values(), accept=arguments.accept))

@@ -2,53 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Literal, TypeVar
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from ..errors import CodegenError
-from ..facts.schema import Field, Message, Method, Schema, Service
-from ..facts.snapshot import Enum, Enumerator, Function, Snapshot
+from ..facts.schema import Field, Message, Method, Schema, Service, default_json_name
+from ..facts.snapshot import (
+    Constant,
+    Enum,
+    Enumerator,
+    Function,
+    Opaque,
+    Parameter,
+    Snapshot,
+    Struct,
+    StructField,
+    Typedef,
+)
 from ..facts.source import Facts, Source
+from ..facts.variant import KINDS, name_of
+from .change import Change, Drift, Severity, dotted
 
-Severity = Literal["additive", "breaking"]
-_Any = str | Enum | Enumerator | Function | Message | Field | Service | Method
-_Declaration = TypeVar("_Declaration", bound=_Any)
-
-
-@dataclass(frozen=True)
-class Change:
-    """One difference. `kind` is a stable key; `old` and `new` are the values that differ."""
-
-    severity: Severity
-    kind: str
-    name: str
-    description: str
-    old: str | int | None = None
-    new: str | int | None = None
-
-
-@dataclass(frozen=True)
-class Drift:
-    """Every difference between two versions of one file, breaking ones first.
-
-    A .proto file has no version.
-    """
-
-    header: str
-    old_version: tuple[int, int] | None
-    new_version: tuple[int, int] | None
-    changes: tuple[Change, ...]
-
-    def count(self, severity: Severity) -> int:
-        """Count the changes of one class."""
-        return sum(change.severity == severity for change in self.changes)
-
-    @property
-    def version_not_bumped(self) -> bool:
-        """Whether the API changed and its version did not. Parameter names are not API."""
-        changed = any(change.kind != "parameter_renamed" for change in self.changes)
-        return changed and self.old_version is not None and self.old_version == self.new_version
+_Declaration = TypeVar("_Declaration")
 
 
 def compare(baseline: Source, header: Source) -> Drift:
@@ -56,24 +34,29 @@ def compare(baseline: Source, header: Source) -> Drift:
     old, new = baseline.snapshot, header.snapshot
     if old.header != new.header:
         raise CodegenError(f"cannot compare a {new.header} with a {old.header}")
-    # What a snapshot cannot hold is absent from it, but was not removed from the header.
-    unsupported = {each.name for each in header.unsupported}
-    changes = [
-        *_compare_versions(old, new),
-        *(
-            change
-            for change in _compare_declarations(old, new)
-            if not (change.kind.endswith("_removed") and change.name in unsupported)
-        ),
-        *_compare_unsupported(baseline, header),
-    ]
+    changes = [*_compare_versions(old, new), *_Comparison(old, new).changes()]
+    if isinstance(old, Snapshot) and isinstance(new, Snapshot):
+        seen = set(changes)
+        choices = {each.labels for each in (*old.conditionals, *new.conditionals)}
+        for macros in sorted(choices, key=lambda each: (len(each), each)):
+            flags = " ".join(f"-D{each}" for each in macros)
+            for change in _Comparison(defined(old, macros), defined(new, macros)).changes():
+                if change not in seen:
+                    seen.add(change)
+                    changes.append(
+                        replace(change, description=f"with {flags}, {change.description}")
+                    )
     changes.sort(key=lambda change: change.severity != "breaking")
     return Drift(new.header, old.api_version, new.api_version, tuple(changes))
 
 
-def dotted(version: tuple[int, int]) -> str:
-    """Write an API version as 1.34."""
-    return f"{version[0]}.{version[1]}"
+def defined(snapshot: Snapshot, macros: Iterable[str]) -> Snapshot:
+    """A header as it is with these macros defined."""
+    given = set(macros)
+    fitting = [each for each in snapshot.conditionals if given.issuperset(each.labels)]
+    for variant in sorted(fitting, key=lambda each: len(each.labels)):
+        snapshot = variant.applied_to(snapshot)
+    return snapshot
 
 
 def match_parameters(old: Function, new: Function) -> dict[int, int]:
@@ -107,134 +90,234 @@ def _compare_versions(old: Facts, new: Facts) -> Iterator[Change]:
         )
 
 
-def _compare_declarations(old: Facts, new: Facts) -> Iterator[Change]:
-    if isinstance(old, Snapshot) and isinstance(new, Snapshot):
-        yield from _compare_lists("handle", old.handles, new.handles, lambda *_: iter(()))
-        yield from _compare_lists("enum", old.enums, new.enums, _compare_enums)
-        yield from _compare_lists("callback", old.callbacks, new.callbacks, _compare_functions)
-        yield from _compare_lists("function", old.functions, new.functions, _compare_functions)
-    elif isinstance(old, Schema) and isinstance(new, Schema):
-        if old.package != new.package:
+class _Comparison:
+    """Two files, each with one set of macros."""
+
+    def __init__(self, old: Facts, new: Facts) -> None:
+        self._old, self._new = old, new
+
+    def changes(self) -> Iterator[Change]:
+        old, new = self._old, self._new
+        if isinstance(old, Schema) and isinstance(new, Schema) and old.package != new.package:
             names = old.package, new.package
             yield _changed("breaking", "package_changed", new.header, "package", *names)
-        yield from _compare_lists("enum", old.enums, new.enums, _compare_enums)
-        yield from _compare_lists("message", old.messages, new.messages, _compare_messages)
-        yield from _compare_lists("service", old.services, new.services, _compare_services)
+        before, after = _by_name(old), _by_name(new)
+        for name, (noun, declaration) in before.items():
+            if name not in after:
+                yield _removed(noun, name, declaration)
+            elif after[name][0] == noun:
+                yield from self._compare(noun, declaration, after[name][1])
+            elif isinstance(opaque := after[name][1], Opaque):
+                yield Change("breaking", "unsupported", name, f"now {opaque.reason}")
+            else:
+                was = declaration.reason if noun == "opaque" else noun
+                yield _changed("breaking", "kind_changed", name, "kind", was, after[name][0])
+        for name, (noun, declaration) in after.items():
+            if name not in before:
+                yield _added(noun, name, declaration)
+
+    def _compare(self, noun: str, old: Any, new: Any) -> Iterator[Change]:
+        if old == new:
+            return
+        yield from _compare_deprecation(name_of(new), old, new)
+        if isinstance(new, Function):
+            yield from self._compare_functions(old, new, is_callback=noun == "callback")
+        elif isinstance(new, Enum):
+            yield from _compare_members("enumerator", old.enumerators, new.enumerators, _values)
+        elif isinstance(new, Constant):
+            yield from _values(new.name, old, new)
+            yield from _differences("additive", "constant", new.name, type=(old.type, new.type))
+        elif isinstance(new, Typedef):
+            yield from self._compare_types("typedef_changed", new.name, "type", old.type, new.type)
+        elif isinstance(new, Struct):
+            yield from self._compare_structs(old, new)
+        elif isinstance(new, Message):
+            yield from _compare_members("field", old.fields, new.fields, _fields, f"{new.name}.")
+        elif isinstance(new, Service):
+            yield from _compare_members(
+                "method", old.methods, new.methods, _methods, f"{new.name}."
+            )
+        elif isinstance(new, Opaque):
+            description = f"changed in a way that cannot be judged: {new.reason}"
+            yield Change("breaking", "unsupported", new.name, description)
+
+    def _compare_functions(
+        self, old: Function, new: Function, *, is_callback: bool
+    ) -> Iterator[Change]:
+        name = new.name
+        if old.cpp_linkage != new.cpp_linkage:
+            linkages = ("C++" if each.cpp_linkage else "C" for each in (old, new))
+            yield _changed("breaking", "linkage_changed", name, "linkage", *linkages)
+        yield from self._compare_types(
+            "return_type_changed", name, "return type", old.returns, new.returns
+        )
+        # A parameter that moved breaks callers even where the types still line up.
+        in_place = {index: index for index in range(len(old.parameters))}
+        if len(old.parameters) != len(new.parameters) or match_parameters(old, new) != in_place:
+            lists = _parameter_list(old), _parameter_list(new)
+            yield _changed("breaking", "parameters_changed", name, "parameters", *lists)
+            return
+        for number, (was, now) in enumerate(zip(old.parameters, new.parameters, strict=True), 1):
+            subject, kind = f"type of parameter {now.name}", "parameter_type_changed"
+            # A callback that is given a const pointer may no longer write through it.
+            if _gains_const(was, now) and not is_callback:
+                yield _changed("additive", kind, name, subject, was.type, now.type)
+            else:
+                yield from self._compare_types(kind, name, subject, was.type, now.type)
+            if was.name != now.name:
+                subject = f"name of parameter {number}"
+                yield _changed("additive", "parameter_renamed", name, subject, was.name, now.name)
+
+    def _compare_structs(self, old: Struct, new: Struct) -> Iterator[Change]:
+        def compare_fields(name: str, was: StructField, now: StructField) -> Iterator[Change]:
+            yield from _differences("breaking", "field", name, offset=(was.offset, now.offset))
+            types = _field_type(was), _field_type(now)
+            yield from self._compare_types("field_type_changed", name, "type", *types)
+
+        size, alignment = (old.size, new.size), (old.alignment, new.alignment)
+        yield from _differences("breaking", "struct", new.name, size=size, alignment=alignment)
+        # Even a field that fits into padding is one that older callers leave unset.
+        for change in _compare_members(
+            "field", old.fields, new.fields, compare_fields, f"{new.name}."
+        ):
+            yield replace(change, severity="breaking") if change.kind == "field_added" else change
+
+    def _compare_types(
+        self, kind: str, name: str, subject: str, old: str, new: str
+    ) -> Iterator[Change]:
+        if old != new:
+            is_same = _resolved(old, self._old) == _resolved(new, self._new)
+            yield _changed("additive" if is_same else "breaking", kind, name, subject, old, new)
 
 
-def _compare_lists(
+def _by_name(facts: Facts) -> dict[str, tuple[str, Any]]:
+    """Each declaration, with the noun for its kind."""
+    lists = {kind.removesuffix("s"): getattr(facts, kind, ()) for kind in KINDS}
+    return {name_of(each): (noun, each) for noun, listed in lists.items() for each in listed}
+
+
+def _resolved(type_: str, facts: Facts) -> str:
+    """A type without the header's own typedefs. One of a pointer stays, as `const` binds to it."""
+    typedefs = facts.typedefs if isinstance(facts, Snapshot) else ()
+    for each in reversed(typedefs):
+        if "*" not in each.type or not type_.startswith("const "):
+            type_ = re.sub(rf"\b{each.name}\b", each.type, type_)
+    return type_
+
+
+def _gains_const(old: Parameter, new: Parameter) -> bool:
+    is_input = old.direction == new.direction == "in"
+    return is_input and new.type == f"const {old.type}" and old.type.count("*") == 1
+
+
+def _compare_members(
     noun: str,
     old: Sequence[_Declaration],
     new: Sequence[_Declaration],
-    compare_pair: Callable[[_Declaration, _Declaration], Iterator[Change]],
+    compare_pair: Callable[[str, _Declaration, _Declaration], Iterator[Change]],
     scope: str = "",
 ) -> Iterator[Change]:
-    before = {scope + _name(each): each for each in old}
-    after = {scope + _name(each): each for each in new}
-    for name, declaration in before.items():
+    before = {scope + name_of(each): each for each in old}
+    after = {scope + name_of(each): each for each in new}
+    for name, member in before.items():
         if name in after:
-            yield from compare_pair(declaration, after[name])
+            yield from compare_pair(name, member, after[name])
+            yield from _compare_deprecation(name, member, after[name])
         else:
-            content = _content(declaration)
-            yield Change("breaking", f"{noun}_removed", name, f"{noun} removed", old=content)
-    for name, declaration in after.items():
+            yield _removed(noun, name, member)
+    for name, member in after.items():
         if name not in before:
-            content = _content(declaration)
-            description = f"{noun} added" if content is None else f"{noun} added: {content}"
-            yield Change("additive", f"{noun}_added", name, description, new=content)
+            yield _added(noun, name, member)
 
 
-def _compare_enums(old: Enum, new: Enum) -> Iterator[Change]:
-    return _compare_lists("enumerator", old.enumerators, new.enumerators, _compare_enumerators)
-
-
-def _compare_enumerators(old: Enumerator, new: Enumerator) -> Iterator[Change]:
+def _values(name: str, old: Enumerator | Constant, new: Enumerator | Constant) -> Iterator[Change]:
     if old.value != new.value:
-        yield _changed("breaking", "value_changed", new.name, "value", old.value, new.value)
+        yield _changed("breaking", "value_changed", name, "value", _value(old), _value(new))
 
 
-def _compare_functions(old: Function, new: Function) -> Iterator[Change]:
-    name = new.name
-    if old.returns != new.returns:
+def _fields(name: str, old: Field, new: Field) -> Iterator[Change]:
+    default = default_json_name(new.name)
+    return _differences(
+        "breaking",
+        "field",
+        name,
+        number=(old.number, new.number),
+        type=(old.declared_type, new.declared_type),
+        oneof=(old.oneof or "none", new.oneof or "none"),
+        json_name=(old.json_name or default, new.json_name or default),
+    )
+
+
+def _methods(name: str, old: Method, new: Method) -> Iterator[Change]:
+    if old.signature != new.signature:
         yield _changed(
-            "breaking", "return_type_changed", name, "return type", old.returns, new.returns
+            "breaking", "method_changed", name, "signature", old.signature, new.signature
         )
-    # A parameter that moved breaks callers even where the types still line up.
-    in_place = {index: index for index in range(len(old.parameters))}
-    if len(old.parameters) != len(new.parameters) or match_parameters(old, new) != in_place:
-        lists = _parameter_list(old), _parameter_list(new)
-        yield _changed("breaking", "parameters_changed", name, "parameters", *lists)
-        return
-    for number, (before, after) in enumerate(zip(old.parameters, new.parameters, strict=True), 1):
-        if before.type != after.type:
-            subject = f"type of parameter {after.name}"
-            yield _changed(
-                "breaking", "parameter_type_changed", name, subject, before.type, after.type
-            )
-        if before.name != after.name:
-            subject = f"name of parameter {number}"
-            yield _changed("additive", "parameter_renamed", name, subject, before.name, after.name)
 
 
-def _compare_messages(old: Message, new: Message) -> Iterator[Change]:
-    def compare_fields(before: Field, after: Field) -> Iterator[Change]:
-        name = f"{new.name}.{after.name}"
-        for subject, was, now in (
-            ("number", before.number, after.number),
-            ("type", before.declared_type, after.declared_type),
-            ("oneof", before.oneof or "none", after.oneof or "none"),
-        ):
-            if was != now:
-                yield _changed("breaking", f"field_{subject}_changed", name, subject, was, now)
-
-    return _compare_lists("field", old.fields, new.fields, compare_fields, f"{new.name}.")
+def _compare_deprecation(name: str, old: object, new: object) -> Iterator[Change]:
+    was, now = getattr(old, "deprecated", False), getattr(new, "deprecated", False)
+    if was != now:
+        description = "deprecated" if now else "no longer deprecated"
+        yield Change("additive", "deprecated" if now else "undeprecated", name, description)
 
 
-def _compare_services(old: Service, new: Service) -> Iterator[Change]:
-    def compare_methods(before: Method, after: Method) -> Iterator[Change]:
-        name, was, now = f"{new.name}.{after.name}", before.signature, after.signature
-        if was != now:
-            yield _changed("breaking", "method_changed", name, "signature", was, now)
-
-    return _compare_lists("method", old.methods, new.methods, compare_methods, f"{new.name}.")
-
-
-def _compare_unsupported(baseline: Source, header: Source) -> Iterator[Change]:
-    old = baseline.snapshot
-    known = {enum.name for enum in old.enums}
-    if isinstance(old, Snapshot):
-        known.update(old.handles, (each.name for each in (*old.callbacks, *old.functions)))
-    known.update(each.name for enum in old.enums for each in enum.enumerators)
-    for each in header.unsupported:
-        severity: Severity = "breaking" if each.name in known else "additive"
-        description = f"cannot be compared or bound: {each.reason} ({each.place})"
-        yield Change(severity, "unsupported", each.name, description)
-    remaining = {each.name for each in header.unsupported}
-    for each in baseline.unsupported:
-        if each.name not in remaining:
-            yield Change("breaking", "unsupported", each.name, f"no longer {each.reason}")
+def _differences(
+    severity: Severity, noun: str, name: str, **subjects: tuple[str | int, str | int]
+) -> Iterator[Change]:
+    for subject, (old, new) in subjects.items():
+        if old != new:
+            yield _changed(severity, f"{noun}_{subject}_changed", name, subject, old, new)
 
 
 def _changed(
-    severity: Severity, kind: str, name: str, subject: str, old: str | int, new: str | int
+    severity: Severity, kind: str, name: str, subject: str, old: str | float, new: str | float
 ) -> Change:
     return Change(severity, kind, name, f"{subject} changed from {old} to {new}", old, new)
 
 
-def _name(declaration: _Any) -> str:
-    return declaration if isinstance(declaration, str) else declaration.name
+def _removed(noun: str, name: str, declaration: object) -> Change:
+    if isinstance(declaration, Opaque):
+        return Change("breaking", "unsupported", name, f"no longer {declaration.reason}")
+    return Change("breaking", f"{noun}_removed", name, f"{noun} removed", old=_content(declaration))
 
 
-def _content(declaration: _Any) -> str | int | None:
+def _added(noun: str, name: str, declaration: object) -> Change:
+    if isinstance(declaration, Opaque):
+        # A block that was not read may hold anything.
+        severity: Severity = "breaking" if name.startswith("#") else "additive"
+        return Change(severity, "unsupported", name, f"added, and not read: {declaration.reason}")
+    content = _content(declaration)
+    description = f"{noun} added" if content is None else f"{noun} added: {content}"
+    return Change("additive", f"{noun}_added", name, description, new=content)
+
+
+def _content(declaration: object) -> str | float | None:
     if isinstance(declaration, Field):
         return f"{declaration.declared_type} = {declaration.number}"
     if isinstance(declaration, Method):
         return declaration.signature
     if isinstance(declaration, Function):
-        return f"{declaration.returns} {_parameter_list(declaration)}"
+        linkage = ', outside extern "C"' * declaration.cpp_linkage
+        return f"{declaration.returns} {_parameter_list(declaration)}{linkage}"
     if isinstance(declaration, Enum):
         return ", ".join(f"{each.name} = {each.value}" for each in declaration.enumerators)
-    return declaration.value if isinstance(declaration, Enumerator) else None
+    if isinstance(declaration, Struct):
+        return "; ".join(f"{_field_type(each)} {each.name}" for each in declaration.fields)
+    if isinstance(declaration, StructField):
+        return f"{_field_type(declaration)} at {declaration.offset}"
+    if isinstance(declaration, Typedef):
+        return declaration.type
+    return _value(declaration) if isinstance(declaration, Enumerator | Constant) else None
+
+
+def _value(declaration: Enumerator | Constant) -> str | float:
+    value = declaration.value
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else value
+
+
+def _field_type(field: StructField) -> str:
+    return field.type if field.length is None else f"{field.type}[{field.length}]"
 
 
 def _parameter_list(function: Function) -> str:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from .compare import Drift, dotted
+from .change import Drift, dotted
 
 FORMATS = ("text", "markdown", "json")
 JSON_FORMAT = 1

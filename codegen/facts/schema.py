@@ -6,14 +6,24 @@ Messages and enums are listed flat, under dotted names without the package, as i
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from .snapshot import Enum
+from .variant import Variant
+
+
+def default_json_name(name: str) -> str:
+    """`max_batch_size` is `maxBatchSize`."""
+    return re.sub(r"_+(.?)", lambda match: match[1].upper(), name)
 
 
 @dataclass(frozen=True)
 class Field:
-    """A field. With a `key` type it is a map, and `type` is that of its values."""
+    """A field. With a `key` type it is a map, and `type` is that of its values.
+
+    `json_name` is set only where it is not protobuf's default.
+    """
 
     name: str
     number: int
@@ -23,6 +33,8 @@ class Field:
     oneof: str | None = None
     optional: bool = False
     since: str | None = None
+    json_name: str | None = None
+    deprecated: bool = False
 
     @property
     def declared_type(self) -> str:
@@ -50,6 +62,7 @@ class Method:
     streams_requests: bool = False
     streams_responses: bool = False
     since: str | None = None
+    deprecated: bool = False
 
     @property
     def signature(self) -> str:
@@ -69,7 +82,10 @@ class Service:
 
 @dataclass(frozen=True)
 class Schema:
-    """Every declaration of a .proto file. `header` is the file's name upstream."""
+    """Every declaration of a .proto file. `header` is the file's name upstream.
+
+    `releases` says how they were in each supported release.
+    """
 
     header: str
     package: str
@@ -77,4 +93,5 @@ class Schema:
     enums: tuple[Enum, ...]
     messages: tuple[Message, ...]
     services: tuple[Service, ...]
+    releases: tuple[Variant[Schema], ...] = ()
     api_version: None = None

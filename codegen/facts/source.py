@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TypeAlias
 
 from .schema import Schema
@@ -12,17 +14,19 @@ Facts: TypeAlias = Snapshot | Schema
 
 
 @dataclass(frozen=True)
-class Unsupported:
-    """A declaration that a snapshot cannot hold. `place` is its file name and line."""
+class Place:
+    """A line of a file."""
 
-    name: str
-    reason: str
-    place: str
+    file: Path
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
 
 
 @dataclass(frozen=True)
 class Source:
-    """A parsed header or .proto file: its facts, and whatever did not fit in them."""
+    """A file's facts, and where each name is declared, as in `Message.field` or `Struct.field`."""
 
     snapshot: Facts
-    unsupported: tuple[Unsupported, ...] = ()
+    places: Mapping[str, Place] = field(default_factory=dict, compare=False)

@@ -1,18 +1,58 @@
-"""The stored form of facts: one JSON file for each header and each .proto file."""
+"""The stored form of facts: one JSON file for each header and each .proto file.
+
+An object has the fields of its dataclass, less those that have their default. So a new kind of
+fact needs no new format.
+"""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
 from ..errors import CodegenError
 from .schema import Field, Message, Method, Schema, Service
-from .snapshot import Enum, Enumerator, Function, Parameter, Snapshot
+from .snapshot import (
+    Constant,
+    Enum,
+    Enumerator,
+    Function,
+    Opaque,
+    Parameter,
+    Snapshot,
+    Struct,
+    StructField,
+    Typedef,
+)
 from .source import Facts
+from .variant import Variant
 
 FORMAT = 1
+
+# The class of the objects in each list.
+_ITEMS: dict[tuple[type, str], type] = {
+    (Snapshot, "enums"): Enum,
+    (Snapshot, "callbacks"): Function,
+    (Snapshot, "functions"): Function,
+    (Snapshot, "constants"): Constant,
+    (Snapshot, "typedefs"): Typedef,
+    (Snapshot, "structs"): Struct,
+    (Snapshot, "opaque"): Opaque,
+    (Snapshot, "conditionals"): Variant,
+    (Snapshot, "releases"): Variant,
+    (Enum, "enumerators"): Enumerator,
+    (Function, "parameters"): Parameter,
+    (Struct, "fields"): StructField,
+    (Schema, "enums"): Enum,
+    (Schema, "messages"): Message,
+    (Schema, "services"): Service,
+    (Schema, "releases"): Variant,
+    (Message, "fields"): Field,
+    (Service, "methods"): Method,
+}
+_ON_ONE_LINE = ("api_version", "former_names", "imports", "labels")
 
 
 def load(path: str | Path) -> Facts:
@@ -24,12 +64,12 @@ def load(path: str | Path) -> Facts:
                 f"{path}: snapshot format {document['format']!r} is not supported"
                 f" (this version reads format {FORMAT})"
             )
-        return _load_schema(document) if "messages" in document else _load_header(document)
+        return _load_facts(document)
     except OSError as error:
         raise CodegenError(f"{path}: {error.strerror}") from error
     except KeyError as error:
         raise CodegenError(f"{path}: not a snapshot: the key {error} is missing") from error
-    except (TypeError, ValueError) as error:
+    except (AttributeError, TypeError, ValueError) as error:
         raise CodegenError(f"{path}: not a snapshot: {error}") from error
 
 
@@ -43,96 +83,39 @@ def load_all(directory: Path) -> dict[str, Facts]:
 
 def dumps(facts: Facts) -> str:
     """Write a snapshot as JSON with one line per handle, enumerator, parameter and field."""
-    body = _dump_schema(facts) if isinstance(facts, Schema) else _dump_header(facts)
-    return _lay_out({"format": FORMAT, "header": facts.header, **body}, "") + "\n"
+    return _lay_out({"format": FORMAT, **_dump(facts)}, "") + "\n"
 
 
-def _load_header(document: dict[str, Any]) -> Snapshot:
-    major, minor = document["api_version"]
-    return Snapshot(
-        header=document["header"],
-        prefix=document["prefix"],
-        api_version=(major, minor),
-        handles=tuple(document["handles"]),
-        enums=tuple(map(_load_enum, document["enums"])),
-        callbacks=tuple(map(_load_function, document["callbacks"])),
-        functions=tuple(map(_load_function, document["functions"])),
-    )
+def _load_facts(document: dict[str, Any]) -> Facts:
+    stated = {key: value for key, value in document.items() if key != "format"}
+    if "package" not in stated:
+        _major, _minor = stated["api_version"]
+    facts: Facts = _load(Schema if "package" in stated else Snapshot, stated)
+    return facts
 
 
-def _dump_header(snapshot: Snapshot) -> dict[str, object]:
-    return {
-        "prefix": snapshot.prefix,
-        "api_version": snapshot.api_version,
-        "handles": list(snapshot.handles),
-        "enums": [_dump_enum(enum) for enum in snapshot.enums],
-        "callbacks": [_dump_function(callback) for callback in snapshot.callbacks],
-        "functions": [_dump_function(function) for function in snapshot.functions],
-    }
+def _load(kind: type, entry: dict[str, Any]) -> Any:
+    def member(key: str, value: Any) -> Any:
+        if (kind, key) in _ITEMS:
+            return tuple(_load(_ITEMS[kind, key], each) for each in value)
+        if kind is Variant and key == "changed":
+            return _load_facts(value)
+        return tuple(value) if isinstance(value, list) else value
+
+    build: Callable[..., Any] = kind
+    return build(**{key: member(key, value) for key, value in entry.items()})
 
 
-def _load_schema(document: dict[str, Any]) -> Schema:
-    return Schema(
-        header=document["header"],
-        package=document["package"],
-        imports=tuple(document["imports"]),
-        enums=tuple(map(_load_enum, document["enums"])),
-        messages=tuple(
-            Message(each["name"], tuple(Field(**field) for field in each["fields"]))
-            for each in document["messages"]
-        ),
-        services=tuple(
-            Service(each["name"], tuple(Method(**method) for method in each["methods"]))
-            for each in document["services"]
-        ),
-    )
+def _dump(fact: Any) -> dict[str, object]:
+    def member(key: str, value: object) -> object:
+        if isinstance(value, tuple) and key not in _ON_ONE_LINE:
+            return [member("", each) for each in value]
+        return _dump(value) if is_dataclass(value) else value
 
-
-def _dump_schema(schema: Schema) -> dict[str, object]:
-    return {
-        "package": schema.package,
-        "imports": schema.imports,
-        "enums": [_dump_enum(enum) for enum in schema.enums],
-        "messages": [
-            {"name": each.name, "fields": [_stated(field) for field in each.fields]}
-            for each in schema.messages
-        ],
-        "services": [
-            {"name": each.name, "methods": [_stated(method) for method in each.methods]}
-            for each in schema.services
-        ],
-    }
-
-
-def _stated(fact: object) -> dict[str, object]:
-    return {key: value for key, value in vars(fact).items() if value}
-
-
-def _dump_enum(enum: Enum) -> dict[str, object]:
-    return {"name": enum.name, "enumerators": [vars(each) for each in enum.enumerators]}
-
-
-def _load_enum(entry: dict[str, Any]) -> Enum:
-    return Enum(entry["name"], tuple(Enumerator(**each) for each in entry["enumerators"]))
-
-
-def _load_function(entry: dict[str, Any]) -> Function:
-    parameters = tuple(
-        Parameter(
-            each["name"], each["type"], each["direction"], tuple(each.get("former_names", ()))
-        )
-        for each in entry["parameters"]
-    )
-    return Function(entry["name"], entry["returns"], parameters, entry.get("since"))
-
-
-def _dump_function(function: Function) -> dict[str, object]:
-    return {
-        "name": function.name,
-        **({"since": function.since} if function.since else {}),
-        "returns": function.returns,
-        "parameters": [_stated(parameter) for parameter in function.parameters],
-    }
+    stated = [each.name for each in fields(fact) if getattr(fact, each.name) != each.default]
+    if isinstance(fact, Function):
+        stated.sort(key=lambda key: key in ("returns", "parameters"))
+    return {key: member(key, getattr(fact, key)) for key in stated}
 
 
 def _lay_out(value: object, indent: str) -> str:
@@ -145,7 +128,7 @@ def _lay_out(value: object, indent: str) -> str:
 
     if isinstance(value, list) and value:
         return block("[", (_lay_out(item, inner) for item in value), "]")
-    if isinstance(value, dict) and any(isinstance(item, list) for item in value.values()):
+    if isinstance(value, dict) and any(isinstance(item, list | dict) for item in value.values()):
         members = (f"{json.dumps(key)}: {_lay_out(item, inner)}" for key, item in value.items())
         return block("{", members, "}")
     return json.dumps(value)

@@ -60,7 +60,7 @@ def drift(codegen, tmp_path):
             "T_Resize",
         ),
         ("height", "height, ...", "breaking", "unsupported", "T_Resize"),
-        ("T_Box;", "T_Box { int a; };", "breaking", "unsupported", "T_Box"),
+        ("T_Box;", "T_Box { int a; };", "breaking", "kind_changed", "T_Box"),
     ],
 )
 def test_each_change_is_named_and_classed(drift, old, new, severity, kind, name):

@@ -1,7 +1,21 @@
+import os
+from dataclasses import replace
+
 import pytest
 
 from codegen.errors import CodegenError
-from codegen.facts.snapshot import Enum, Enumerator, Function, Parameter, Snapshot
+from codegen.facts import store
+from codegen.facts.snapshot import (
+    Constant,
+    Enum,
+    Enumerator,
+    Function,
+    Parameter,
+    Snapshot,
+    Struct,
+    StructField,
+    Typedef,
+)
 from codegen.parse.header import parse
 from tests.codegen.headers import FIRST_BODY_LINE, expand, header_text, parse_body, write_header
 
@@ -20,7 +34,6 @@ def test_every_kind_of_declaration(tmp_path):
     header = parse_body(tmp_path, SAMPLE, version=(2, 17), prefix="TRITONTOY")
     values = {"RED": -1, "GREEN": 0, "BLUE": 16, "NAVY": 16}
     visit = (Parameter("box", "TRITONTOY_Box*", "in"), Parameter("seen", "size_t*", "out"))
-    assert header.unsupported == ()
     assert header.snapshot == Snapshot(
         header="tritontoy.h",
         prefix="TRITONTOY",
@@ -88,7 +101,7 @@ def test_unnamed_parameters_are_numbered(tmp_path):
         'struct T_Box;; static_assert(sizeof(int) == 4, ""); void T_F(T_Box* box);',
         "struct T_Box; struct T_Box; void T_F(T_Box* box); void T_F(T_Box* box);",
         '#define T_API __attribute__((visibility("default")))\nstruct T_Box;\n'
-        "T_API void T_F(struct T_Box* box) __attribute__((deprecated));",
+        "T_API void T_F(struct T_Box* box);",
         "#define GUARD_H\nstruct T_Box; void T_F(T_Box* box);\n#if 0\nvoid T_G();\n#endif",
     ],
 )
@@ -136,14 +149,15 @@ def test_declarations_moved_to_an_included_file_are_kept(tmp_path):
 @pytest.mark.parametrize(
     ("body", "name", "reason"),
     [
-        ("struct T_Pair { int a; };", "T_Pair", "struct with fields"),
-        ("struct T_Pair; struct T_Pair { int a; };", "T_Pair", "struct with fields"),
-        ("typedef struct { int a; } T_Pair;", "T_Pair", "struct with fields"),
+        ("struct T_Bits { int a : 3; };", "T_Bits", "bit fields"),
+        ("struct T_Any { union { int a; float b; }; };", "T_Any", "unnamed members"),
+        ("struct __attribute__((packed)) T_Tight { char a; int b; };", "T_Tight", "packed"),
+        ("struct alignas(64) T_Wide { int a; };", "T_Wide", "aligned"),
+        ("struct T_Grid { int cells[2][2]; };", "T_Grid", "'int[2]'"),
         ("union T_Any { int a; };", "T_Any", "union"),
         ("void T_Log(const char* format, ...);", "T_Log", "variadic"),
         ("typedef void (*T_LogFn_t)(int, ...);", "T_LogFn_t", "variadic"),
         ("extern int T_Count;", "T_Count", "global variable"),
-        ("enum { T_LIMIT = 3 };", "T_LIMIT", "anonymous enum"),
         ("enum T_Bare { T_A };", "T_Bare", "without a typedef"),
         ("typedef enum : uint8_t { T_A } T_Small;", "T_Small", "size of an int"),
         ("typedef enum {} T_Empty;", "T_Empty", "without enumerators"),
@@ -152,8 +166,10 @@ def test_declarations_moved_to_an_included_file_are_kept(tmp_path):
         ("void T_Ref(int& value);", "T_Ref", "'int &'"),
         ("void T_Poll(volatile int* flag);", "T_Poll", "volatile"),
         ("static inline int T_One(void) { return 1; }", "T_One", "does not export"),
-        ("typedef uint64_t T_Id;", "T_Id", "typedef"),
-        ("#define T_MAX_DIMS 8", "T_MAX_DIMS", "macro"),
+        ("#define T_TWICE(x) ((x) * 2)", "T_TWICE", "macro"),
+        ("#define T_NEVER (1.0 / 0.0)", "T_NEVER", "macro"),
+        ('#define T_CUT "a\\0b"', "T_CUT", "macro"),
+        ("#define MAX_DIMS 8", "MAX_DIMS", "starts with TRITONSERVER_"),
         ("void helper(void);", "helper", "starts with TRITONSERVER_"),
         ("namespace extras { void T_F(); }", "extras", "C++"),
         ("namespace { void T_F(); }", "(unnamed)", "C++"),
@@ -161,17 +177,88 @@ def test_declarations_moved_to_an_included_file_are_kept(tmp_path):
 )
 def test_what_a_snapshot_cannot_hold_is_named(tmp_path, body, name, reason):
     header = parse_body(tmp_path, body)
-    (found,) = header.unsupported
-    assert (found.name, found.place) == (expand(name), f"api.h:{FIRST_BODY_LINE}")
+    (found,) = header.snapshot.opaque
+    assert (found.name, header.places[found.name].line) == (expand(name), FIRST_BODY_LINE)
     assert reason in found.reason
-    assert header.snapshot == parse_body(tmp_path, "").snapshot
+    assert replace(header.snapshot, opaque=()) == parse_body(tmp_path, "").snapshot
+
+
+DATA = """
+#define T_MAX_DIMS (4 * T_TWO)
+#define T_TWO 2
+#define T_ALL UINT64_MAX
+#define T_RATIO 0.5f
+#define T_NAME "hé" "ron" // a bird
+enum { T_LIMIT = -3 };
+static const bool T_ON = true;
+typedef uint32_t T_Id;
+typedef struct pair_s { char tag; T_Id ids[3]; const char* name; } T_Pair;
+__attribute__((deprecated("why"))) void T_Get(struct pair_s* pair, T_Id* id);
+#ifdef GPU
+void T_OnGpu(void);
+#endif
+union T_Any { int a; };
+"""
+
+
+@pytest.mark.parametrize("last", ["", "void T_C(int class);"], ids=["as C++", "as C"])
+def test_constants_typedefs_and_structs_are_read_and_stored(tmp_path, last):
+    snapshot = parse_body(tmp_path, DATA + last).snapshot
+    assert set(snapshot.constants) == {
+        Constant(expand(name), type_, value)
+        for name, type_, value in [
+            ("T_MAX_DIMS", "int", 8),
+            ("T_TWO", "int", 2),
+            ("T_ALL", "unsigned long", 2**64 - 1),
+            ("T_RATIO", "float", 0.5),
+            ("T_NAME", "const char*", "héron"),
+            ("T_LIMIT", "int", -3),
+            ("T_ON", "bool", True),
+        ]
+    }
+    assert snapshot.typedefs == (Typedef(expand("T_Id"), "uint32_t"),)
+    fields = ("tag", "char", 0), ("ids", expand("T_Id"), 4, 3), ("name", "const char*", 16)
+    assert snapshot.structs == (
+        Struct(expand("T_Pair"), 24, 8, tuple(StructField(*f) for f in fields)),
+    )
+    get = snapshot.functions[0]
+    assert (get.deprecated, get.cpp_linkage) == (True, False)
+    assert [(it.type, it.direction) for it in get.parameters] == [
+        (expand("T_Pair*"), "in"),
+        (expand("T_Id*"), "out"),
+    ]
+    (gpu,) = snapshot.conditionals
+    assert (gpu.labels, [it.name for it in gpu.changed.functions]) == (
+        ("GPU",),
+        [expand("T_OnGpu")],
+    )
+    (tmp_path / "stored.json").write_text(store.dumps(snapshot))
+    assert store.load(tmp_path / "stored.json") == snapshot
+
+
+def test_what_uses_an_opaque_type_is_opaque(tmp_path):
+    body = """#include <stdio.h>
+    union T_Any { int a; }; typedef union T_Any* T_Ref; void T_Set(T_Ref any);
+    void T_Dump(FILE* file); void T_Plain(void);"""
+    snapshot = parse_body(tmp_path, body).snapshot
+    assert [it.name for it in snapshot.opaque] == expand("T_Any T_Ref T_Set T_Dump").split()
+    assert [it.name for it in snapshot.functions] == [expand("T_Plain")]
+
+
+def test_a_folder_with_a_latin_1_name_is_read(tmp_path):
+    folder = tmp_path / os.fsdecode("Größe".encode("latin-1"))
+    folder.mkdir()
+    (folder / "part.h").write_text(expand(SAMPLE))
+    source = parse_body(folder, '#include "part.h"')
+    assert source == parse_body(tmp_path, SAMPLE)
+    assert source.places[expand("T_Reset")].file == folder / "part.h"
 
 
 @pytest.mark.parametrize(
     ("body", "offset", "message"),
     [
         ("void T_F(widget w);", 0, "unknown type name 'widget'"),
-        ("#include <cuda.h>", 0, "'cuda.h' file not found"),
+        ("#include <cuda.h>", 0, "'cuda.h' file not found; name its folder with -I"),
         ("struct T_Box; void T_F(T_Box* box);\nvoid T_G(int;", 1, "expected ')'"),
         ("void T_F(int class);\nvoid T_G(int;", 1, "expected ')'"),
     ],
