@@ -7,10 +7,11 @@ import tritonbind
 from tests.backend.writing import DECOUPLED, all_responses, ask, on_both_backends
 from tests.support import wait_until
 from tritonbind import capi
+from tritonbind._error_text import split_error
 
 STRICT = {"parameters": {"strict_outputs": {"string_value": "true"}}}
 MISBEHAVIOUR = {
-    "1 / 0": 'ZeroDivisionError: division by zero\n\nTraceback[^$]*model.py", line',
+    "1 / 0": 'ZeroDivisionError: division by zero\n\nAt:\n  Traceback[^$]*model.py", line',
     "sys.exit(3)": "SystemExit: 3",
     "(_ for _ in ()).throw(ValueError('\\0 \\udc80 end'))": r"ValueError: \\0 \\udc80 end",
     "[]": "0 responses for 1 requests",
@@ -195,3 +196,51 @@ def test_integers_of_another_width_are_converted_only_if_they_fit(load, shared, 
                 assert result == [[0, value]]
             else:
                 assert f"its configuration says {declared}" in str(result)
+
+
+@on_both_backends
+def test_a_request_that_was_cancelled_in_the_queue_never_runs(load, tmp_path):
+    seen = tmp_path / "seen"
+    model = load(f"""
+        def execute(self, requests):
+            with open({str(seen)!r}, "a") as file:
+                file.write(str(int(given(requests[0]).item())))
+            while not given(requests[0]).item() and not requests[0].is_cancelled():
+                time.sleep(0.002)
+            return [out(1)]
+    """)
+    streams = [model.infer(inputs={"IN": [n]}, raise_on_error=False) for n in range(6)]
+    wait_until(seen.exists)
+    for number in 4, 2, 1, 0:
+        streams[number].cancel()
+    errors = [type(each.result(20).error) for each in streams]
+    assert [n for n, each in enumerate(errors) if each is capi.CancelledError] == [1, 2, 4]
+    assert seen.read_text() == "035"
+    (statistics,) = model.statistics()["model_stats"]
+    assert (statistics["inference_count"], statistics["execution_count"]) == (3, 3)
+
+
+@on_both_backends
+def test_a_final_response_with_no_outputs_is_passed_on(load):
+    send = "requests[0].get_response_sender().send(pb_utils.InferenceResponse(parameters=P), FINAL)"
+    model = load(f"def execute(self, requests): {send}", DECOUPLED, top="P = {'last': True}")
+    (response,) = model.infer(inputs={"IN": [0]})
+    assert (response.final, response.outputs, response.parameters) == (True, {}, {"last": True})
+
+
+@pytest.mark.parametrize(
+    "top, cause",
+    [
+        ("def (secret", "SyntaxError: invalid syntax"),
+        ("import no_such_module", "ModuleNotFoundError: No module named 'no_such_module'"),
+        ("open(__file__ + 'x')", "No such file or directory: '.../model.pyx'"),
+    ],
+)
+@on_both_backends
+def test_a_message_names_its_cause_once_and_no_folder_or_source(load, top, cause):
+    with pytest.raises(tritonbind.TritonError) as caught:
+        load("pass", top=top)
+    message, details = split_error(str(caught.value))
+    assert message.endswith(cause) and "\n" not in message
+    assert str(caught.value).count(cause.partition(": '.")[0]) == 1
+    assert top in details and "/1/model.py" in details

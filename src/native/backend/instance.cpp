@@ -20,6 +20,10 @@ Failure stopped_failure() {
   return Failure(TRITONSERVER_ERROR_CANCELLED, "the server was stopped before the model finished");
 }
 
+static Failure cancelled_failure() {
+  return Failure(TRITONSERVER_ERROR_CANCELLED, "the request was cancelled before it began");
+}
+
 Instance::Instance(TRITONBACKEND_ModelInstance* handle, const TRITONSERVER_Server* server,
                    ModelId model, nb::handle runner, size_t warm_up_batches,
                    std::shared_ptr<Warnings> warnings)
@@ -44,13 +48,26 @@ void Instance::execute(TRITONBACKEND_Request** requests, uint32_t count) noexcep
 bool Instance::run(TRITONBACKEND_Request** requests, uint32_t count, bool were_gathered) noexcept {
   std::lock_guard turn(turn_);
   Times times{now()};
-  std::vector<std::shared_ptr<Exchange>> batch;
+  std::vector<std::shared_ptr<Exchange>> batch, dropped;
   batch.reserve(count);
   const bool is_warm_up = warm_up.begin_batch();
   for (uint32_t i = 0; i < count; ++i) {
     batch.push_back(std::make_shared<Exchange>(shared_from_this(), requests[i], is_warm_up));
-    batch.back()->read();
+    Exchange& exchange = *batch.back();
+    // The sequence batcher drops what it can, and a model may count on each place of its batch.
+    if (has_sequences || is_warm_up || !exchange.is_cancelled()) {
+      exchange.read();
+    } else {
+      dropped.push_back(std::move(batch.back()));
+      batch.pop_back();
+    }
   }
+  for (const auto& exchange : dropped) {
+    exchange->fail(is_stopping ? stopped_failure() : cancelled_failure());
+    exchange->leave_execute({}, false);
+  }
+  if (batch.empty()) return were_gathered;
+  count = batch.size();
 
   times.compute_start = now();
   bool may_gather = false;
@@ -139,7 +156,7 @@ TRITONSERVER_Error* Instance::finalize() noexcept {
 
 void Instance::report(TRITONBACKEND_Request* request, bool success, const Times& times) noexcept {
   std::lock_guard lock(handle_mutex_);
-  if (!handle_) return;
+  if (!handle_ || !times.start) return;  // One that never ran is neither a success nor a failure.
   ignore(api::ModelInstanceReportStatistics(handle_, request, success, times.start,
                                             times.compute_start, times.compute_end, now()));
 }

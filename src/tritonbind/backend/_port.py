@@ -67,9 +67,12 @@ class Host(Protocol):
     """The server that has loaded a model. Its methods raise `_platform.Failure`."""
 
     def call(
-        self, call: Call, inputs: NamedViews, parent: Served | None, decoupled: bool, /
+        self, call: Call, inputs: NamedViews, parent: Served | None, decoupled: bool, lends: bool, /
     ) -> Replies:
-        """Submit a request. It is traced as a child of `parent`."""
+        """Submit a request. It is traced as a child of `parent`.
+
+        Its inputs are copied, unless the caller `lends` them until the last response.
+        """
 
     def load(self, name: str, config: str, files: Mapping[str, bytes] | None, /) -> None: ...
     def unload(self, name: str, with_dependents: bool, /) -> None: ...

@@ -18,7 +18,7 @@ from ._api.monitoring import Logger
 from ._api.place import Place, current_place, running_in
 from ._api.request import to_requests
 from ._api.response import InferenceResponse
-from ._platform import Failure, UnavailableError, open_loop
+from ._platform import ErrorCode, Failure, UnavailableError, open_loop
 from ._port import Served
 
 if TYPE_CHECKING:
@@ -192,11 +192,23 @@ class Runner(Instance):
                 fail([served], code_of(error), self._failure(error))
 
     def _fail(self, batch: Sequence[Served], error: BaseException) -> None:
-        self._causes.add(cause := Cause(error))
-        fail(batch, code_of(error), self._failure(error), cause)
+        message, cause = self._failure(error), Cause(error)
+        self._causes.add(cause)
+        if self._place.half_read_calls:
+            # A variable would keep such a call going, and so the other model loaded.
+            cause.drop_frames()
+        fail(batch, code_of(error), message, cause)
 
     def _failure(self, error: BaseException) -> str:
         return self._describe(f"model {self._place.model_name!r} failed", error)
+
+
+def drop_if_cancelled(batch: Sequence[Served]) -> bool:
+    """End a batch that has not begun, if nobody waits for it any more."""
+    is_abandoned = all(served.is_cancelled() for served in batch)
+    if is_abandoned:
+        fail(batch, ErrorCode.CANCELLED, "the request was cancelled before it began")
+    return is_abandoned
 
 
 def fail(batch: Sequence[Served], code: int, message: str, cause: Cause | None = None) -> None:

@@ -244,3 +244,50 @@ def test_a_call_carries_the_trace_of_another_frontend(tmp_path):
         tmp_path,
     )
     assert finished.stdout == "True True\n"
+
+
+@on_both_backends
+def test_a_call_has_the_values_that_it_was_given(load):
+    model = load("""
+        async def execute(self, requests):
+            array, calls = np.zeros(5000, np.float32), []
+            inputs, slowly = [pb_utils.Tensor("INPUT0", array)], {"delay_ms": 10}
+            request = pb_utils.InferenceRequest("", 0, inputs, [], "identity", parameters=slowly)
+            for number in range(4):
+                array[:] = number
+                calls.append(request.async_exec() if number % 2 else request.exec(decoupled=True))
+            array[:] = -1
+            responses = [await each if n % 2 else next(each) for n, each in enumerate(calls)]
+            return [out(*(each.output_tensors()[0].as_numpy().mean() for each in responses))]
+    """)
+    assert ask(model) == [0, 1, 2, 3]
+
+
+def test_a_call_that_is_waited_for_lends_its_inputs(server, load):
+    model = load(
+        """
+        def execute(self, requests):
+            array = np.zeros(5000, np.float32)
+            inputs, echo = [pb_utils.Tensor("INPUT0", array)], {"echo": True}
+            request = pb_utils.InferenceRequest("", 0, inputs, [], "identity", parameters=echo)
+            address = json.loads(request.exec().parameters())["input_address"]
+            return [out(address == array.ctypes.data)]
+        """,
+        top="import json",
+    )
+    assert ask(model) == [1]
+
+
+@on_both_backends
+def test_a_stream_that_the_model_keeps_outlives_an_exception(load):
+    model = load("""
+        def execute(self, requests):
+            if not hasattr(self, "stream"):
+                parameters = {"responses": 5, "delay_ms": 20}
+                self.stream = stream = call("stream", parameters=parameters).exec(decoupled=True)
+                next(stream)
+                raise ValueError
+            return [out(*(each.has_error() for each in self.stream))]
+    """)
+    (error,) = all_responses(model)
+    assert isinstance(error, capi.InternalError) and ask(model) == [0] * 5

@@ -28,7 +28,8 @@ class ResponseIterator:
     read, the next loop starts over. Dropping a half-read iterator cancels the call.
     """
 
-    def __init__(self, source: Replies | InferenceResponse) -> None:
+    def __init__(self, source: Replies | InferenceResponse, place: Place | None = None) -> None:
+        self._place = place
         self._source = None if isinstance(source, InferenceResponse) else source
         self._responses = [source] if isinstance(source, InferenceResponse) else []
         self._position = 0
@@ -68,6 +69,8 @@ class ResponseIterator:
             self._source = None
             if self._canceller:
                 self._canceller.detach()
+                if self._place:
+                    self._place.half_read_calls.discard(weakref.ref(self))
         else:
             self._cancel_when_dropped()
         if reply is not None:
@@ -78,6 +81,9 @@ class ResponseIterator:
         if self._canceller is None and self._source:
             self._canceller = weakref.finalize(self, self._source.cancel)
             self._canceller.atexit = False
+            if self._place:
+                calls = self._place.half_read_calls
+                calls.add(weakref.ref(self, calls.discard))
 
     async def _started(self) -> Self:
         """Wait until `next` would not block."""
@@ -107,7 +113,12 @@ def _to_response(reply: Reply) -> InferenceResponse:
 
 
 def start_call(
-    place: Place | None, call: Call, inputs: list[Tensor], parent: Served | None, decoupled: bool
+    place: Place | None,
+    call: Call,
+    inputs: list[Tensor],
+    parent: Served | None,
+    decoupled: bool,
+    lends: bool,
 ) -> ResponseIterator:
     """Submit a request. If Triton refuses it, its one response has the error."""
     places = [place] if place else possible_places()
@@ -118,7 +129,7 @@ def start_call(
     try:
         if len(views) < len(inputs):
             raise InvalidArgumentError("two inputs have the same name")
-        return ResponseIterator(host.call(call, views.items(), parent, decoupled))
+        return ResponseIterator(host.call(call, views.items(), parent, decoupled, lends), place)
     except Failure as error:
         return ResponseIterator(InferenceResponse(error=TritonError(str(error), code_of(error))))
 

@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-import traceback
 from collections.abc import Iterator
-
-from .calls import ResponseIterator
 
 
 class Cause:
@@ -14,13 +10,6 @@ class Cause:
 
     def __init__(self, exception: BaseException) -> None:
         self._exception = exception
-        # Its frames would keep a half-read call going, and so the other model loaded.
-        for each in _chain(exception):
-            # The first frame still runs, and reading its variables would tie it to the exception.
-            for frame, _ in itertools.islice(traceback.walk_tb(each.__traceback__), 1, None):
-                for value in list(frame.f_locals.values()):
-                    if type(value) is ResponseIterator:
-                        value.cancel()
 
     def __call__(self, error: Exception) -> None:
         error.__cause__ = self._exception

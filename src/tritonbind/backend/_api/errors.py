@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from types import TracebackType
 from typing import Final
 
+from ..._error_text import with_details
 from .._platform import ErrorCode, Failure
 from .text import Text, to_str
 
@@ -64,15 +65,15 @@ def code_of(error: BaseException) -> ErrorCode:
     return next(codes, ErrorCode.INTERNAL)
 
 
-def describe(summary: str, error: BaseException) -> str:
-    """`summary`, then the exception and its traceback, as text that C can carry."""
+def describe(summary: str, error: BaseException, advice: str = "") -> str:
+    """`summary` and the exception, with its traceback as the details, as text that C can carry."""
     # The first frame is that of the backend, which caught it.
     frames = error.__traceback__ and error.__traceback__.tb_next
-    headline = traceback.format_exception_only(error)[-1].strip()
-    # A file that does not compile has no frame, and its error says where it is.
+    # A file that does not compile has no frame, and its error quotes the source in indented lines.
     shown = _from_the_models(frames) or (None if isinstance(error, SyntaxError) else frames)
-    details = "".join(traceback.format_exception(type(error), error, shown)) if frames else ""
-    text = f"{summary}: {headline}\n\n{details}".rstrip()
+    headline = "".join(line for line in traceback.format_exception_only(error) if line[0] != " ")
+    details = "".join(traceback.format_exception(type(error), error, shown)).removesuffix(headline)
+    text = with_details(f"{summary}: {headline}{advice}".rstrip(), details if frames else "")
     return text.replace("\0", "\\0").encode(errors="backslashreplace").decode()
 
 

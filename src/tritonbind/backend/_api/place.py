@@ -5,6 +5,7 @@ import contextvars
 import dataclasses
 import sys
 import threading
+import weakref
 from collections.abc import Iterator
 from types import FrameType
 
@@ -27,6 +28,7 @@ class Place:
     version_directory: str
     is_serving: bool = False
     """True from the end of `initialize` to the start of `finalize`."""
+    half_read_calls: set[weakref.ref[object]] = dataclasses.field(default_factory=set, init=False)
 
     def set_serving(self, is_serving: bool) -> None:
         self.is_serving = is_serving

@@ -179,7 +179,7 @@ class InferenceRequest:
     def exec(self, decoupled: bool) -> InferenceResponse | ResponseIterator: ...
     def exec(self, decoupled: bool = False) -> InferenceResponse | ResponseIterator:
         """Call the model. A failure comes back as a response with an error."""
-        responses = self._start(decoupled)
+        responses = self._start(decoupled, lends=not decoupled)
         return responses if decoupled else responses._only()
 
     @overload
@@ -195,12 +195,12 @@ class InferenceRequest:
         import asyncio
 
         loop = asyncio.get_running_loop()
-        responses = self._start(decoupled)
+        responses = self._start(decoupled, lends=False)
         return loop.create_task(responses._started() if decoupled else responses._async_only())
 
-    def _start(self, decoupled: bool) -> ResponseIterator:
+    def _start(self, decoupled: bool, *, lends: bool) -> ResponseIterator:
         place = self._place or find_place()
-        return start_call(place, self._call, self._inputs, self.trace()._parent, decoupled)
+        return start_call(place, self._call, self._inputs, self.trace()._parent, decoupled, lends)
 
     def __repr__(self) -> str:
         return f"InferenceRequest({self._call.model_name!r}, {self._inputs})"

@@ -6,6 +6,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, cast
 
+import numpy
+
 from ... import _native, capi
 from ..._model.model import Model
 from ..._model.request import InferenceRequest
@@ -14,6 +16,8 @@ from ..._model.streams import ResponseIterator
 from ..._server import control
 from ..._server.parameters import load_parameters
 from ..._tensor import cuda
+from ..._tensor.memory import bytes_of
+from ..._tensor.tensor import Tensor
 from .._api.errors import code_of
 from .._port import Call, NamedViews, Reply, Served
 
@@ -28,7 +32,7 @@ class ServerHost:
     )
 
     def call(
-        self, call: Call, inputs: NamedViews, parent: Served | None, decoupled: bool
+        self, call: Call, inputs: NamedViews, parent: Served | None, decoupled: bool, lends: bool
     ) -> _Replies:
         key = call.model_name, call.model_version
         model = self._model(*key)
@@ -38,6 +42,8 @@ class ServerHost:
             raise capi.InvalidArgumentError(
                 f"model {call.model_name!r} is decoupled: call it with decoupled=True"
             )
+        if not lends:
+            inputs = [(name, _copied(view)) for name, view in inputs]
         settings = call.request_id, call.flags, call.correlation_id, call.timeout, call.parameters
         wants_all = not call.outputs or call.outputs == signature.outputs.keys()
         if wants_all and not (any(settings) or call.output_memory or parent):
@@ -109,6 +115,12 @@ class _Replies:
 
     def cancel(self) -> None:
         self._responses.cancel()
+
+
+def _copied(view: Tensor) -> Tensor:
+    if view.memory_type == capi.MemoryType.GPU:
+        return view
+    return Tensor(view.data_type, view.shape, numpy.array(bytes_of(view), numpy.uint8))
 
 
 def _gpu_or_none(preferred: tuple[int, int] | None) -> str | None:

@@ -1,6 +1,7 @@
 """A worker that dies takes only its own open requests with it, and is replaced."""
 
 import os
+import re
 import signal
 
 import pytest
@@ -9,6 +10,7 @@ import tritonbind
 from tests.backend.kinds.worker.watching import IMPORTS, OBEYS, is_running, pid_of, run, submit
 from tests.backend.writing import DECOUPLED, ask, settings, write_python_model
 from tests.support import wait_for_event, wait_until
+from tritonbind._error_text import split_error
 
 START, END = 1, 2
 PATIENT = {"max_sequence_idle_microseconds": 10**8}
@@ -38,6 +40,7 @@ def test_a_death_is_reported_and_the_next_request_is_served(load):
         with pytest.raises(tritonbind.InternalError, match=message) as caught:
             run(model, code)
         assert "in listen" not in str(caught.value)
+        assert re.fullmatch(r"the worker of model '\w+' [\w ]+", split_error(str(caught.value))[0])
         pids.add(pid_of(model))
     assert [is_running(pid) for pid in pids].count(True) == 1 and len(pids) == len(DEATHS) + 1
 

@@ -1,6 +1,7 @@
 """Quick requests cross to a worker in crowds, and neither the model nor a client can tell."""
 
 import os
+import time
 
 import numpy as np
 import pytest
@@ -84,3 +85,12 @@ def test_an_unload_lets_a_crowd_finish(crowd, server, mark):
     server.unload(model)
     os.truncate(mark, 0)
     assert wrong(sent) == {}
+
+
+def test_the_cancelled_requests_of_a_crowd_do_not_run(crowd, mark):
+    _, sent, slow = crowd("while mark.stat().st_size: time.sleep(0.002)")
+    for each in sent[slow + 1 :]:
+        each.cancel()
+    time.sleep(0.05)  # Longer than a whole crowd of quick requests may take.
+    os.truncate(mark, 0)
+    assert wrong(sent) == dict.fromkeys(range(slow + 1, len(sent)), tritonbind.CancelledError)

@@ -9,7 +9,7 @@ import pytest
 
 import tritonbind
 from tests.backend.kinds.worker.watching import IMPORTS, OBEYS, run, shared_bytes, submit
-from tests.support import wait_until
+from tests.support import run_script, wait_until
 
 ECHO = "response = pb_utils.InferenceResponse([pb_utils.Tensor('OUT', given(request))])"
 MIB = 2**20
@@ -87,3 +87,30 @@ def test_requests_and_crashes_leave_nothing_behind(load):
 
     before = blocks_after(200)
     assert all(blocks_after(1000) - before < 400)
+
+
+@pytest.mark.forks
+def test_a_forked_child_keeps_its_own_values():
+    run_script("""
+        import os, warnings, numpy as np, tritonbind
+
+        warnings.simplefilter("ignore", DeprecationWarning)
+        with tritonbind.Server(python_backend="worker") as server:
+            tensors = {"inputs": {"x": "FP32"}, "outputs": {"y": "FP32"}}
+            model = server.add_model("echo", lambda x: x, python_backend="worker", **tensors)
+
+            def echo(value):
+                return model.infer(inputs={"x": np.full(5000, value, "f")}).result().outputs["y"]
+
+            dropped, kept = echo(1).as_numpy(), echo(2).as_numpy()
+            reader, writer = os.pipe()
+            if not (child := os.fork()):
+                os.read(reader, 1)
+                kept += 1
+                os._exit(0 if set(dropped) == {1} and set(kept) == {3} else 1)
+            del dropped
+            for value in range(10, 20):
+                echo(value)
+            os.write(writer, b"!")
+            assert os.waitpid(child, 0)[1] == 0 and set(kept) == {2}
+    """)

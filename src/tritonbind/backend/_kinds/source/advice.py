@@ -32,7 +32,9 @@ def describe_with_remedy(summary: str, error: BaseException) -> str:
     message = describe(summary, error)
     headline = message.partition("\n")[0]
     if isinstance(error, SystemExit) and "argparse.py" in message:
-        return f"{message}\n\n{_ARGUMENTS}"
+        return describe(summary, error, _ARGUMENTS)
     if isinstance(getattr(error, "obj", None), threading.local) or _OF_THREADS.search(headline):
-        return f"{message}\n\n{_THREADS}"
-    return f"{message}\n\n{_SECOND_IMPORT}" if _OF_SECOND_IMPORT.search(headline) else message
+        return describe(summary, error, _THREADS)
+    if _OF_SECOND_IMPORT.search(headline):
+        return describe(summary, error, _SECOND_IMPORT)
+    return message

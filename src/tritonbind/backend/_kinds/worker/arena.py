@@ -8,6 +8,7 @@ and divides its offset, and the file is mapped in windows that double, so no blo
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import mmap
 import os
 import threading
@@ -110,17 +111,19 @@ class Inbox(_Arena):
         super().__init__(descriptor)
         self._is_closed = False
         self._capacities: dict[int, int] = {}
-        self._lent: set[int] = set()
+        self._lent: dict[int, Block] = {}
         self._released: list[Block] = []
         self._trimmed: list[Block] = []
+        with _forking:
+            _inboxes.add(self)
 
     def borrow(self, block: Block) -> NDArray[numpy.uint8]:
         """The block's bytes. It is released when this array and its views have gone."""
-        with self._lock:
+        with _forking, self._lock:
             if self._is_closed:
                 raise Gone
             self._capacities[block[0]] = _capacity(block[1])
-            self._lent.add(block[0])
+            self._lent[block[0]] = block
             array = self._array(block)
         weakref.finalize(array, self._release, block).atexit = False
         return array
@@ -145,12 +148,56 @@ class Inbox(_Arena):
             self._give_back((offset, self._capacities[offset]))
         self._file.close()
 
+    def copy_lent(self) -> list[tuple[NDArray[numpy.uint8], bytes]]:
+        """Each block that is lent, and what it holds now."""
+        arrays = map(self._array, self._lent.copy().values())
+        return [(array, array.tobytes()) for array in arrays]
+
     def _release(self, block: Block) -> None:
-        self._lent.discard(block[0])
+        self._lent.pop(block[0], None)
         if self._is_closed:
             self._give_back(block)
         else:
             self._released.append(block)
+
+
+# A fork shares these pages, where it copies all others, and the parent goes on to reuse them. So
+# the child gets pages of its own at the same addresses, with what they held before the fork.
+_forking = threading.RLock()
+_inboxes: weakref.WeakSet[Inbox] = weakref.WeakSet()
+_copies: list[tuple[NDArray[numpy.uint8], bytes]] = []
+_MAP_FIXED = 0x10
+_mmap = ctypes.CFUNCTYPE(
+    ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long
+)(("mmap", ctypes.CDLL(None)))
+
+
+def _before_fork() -> None:
+    _forking.acquire()
+    for inbox in _inboxes:
+        _copies.extend(inbox.copy_lent())
+
+
+def _after_fork() -> None:
+    _copies.clear()
+    _forking.release()
+
+
+def _after_fork_in_child() -> None:
+    global _forking
+    _forking = threading.RLock()
+    _inboxes.clear()
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
+    for array, data in _drained(_copies):
+        address = array.ctypes.data
+        if _mmap(address, len(data), mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0) != address:
+            raise MemoryError("a forked child could not copy the tensors in shared memory")
+        array[:] = numpy.frombuffer(data, numpy.uint8)
+
+
+os.register_at_fork(
+    before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child
+)
 
 
 def _capacity(size: int) -> int:

@@ -50,6 +50,7 @@ def import_backend() -> None:
     parent = sys.modules["tritonbind"] = _Parent("tritonbind")
     parent.__spec__ = importlib.util.spec_from_loader("tritonbind", None)
     steps = [
+        _register("tritonbind._error_text", os.path.dirname(_BACKEND), "_error_text.py"),
         _register("tritonbind._public", os.path.dirname(_BACKEND), "_public.py"),
         _register("tritonbind.backend", _BACKEND, "__init__.py"),
         _register("tritonbind.backend._kinds", _BACKEND, "_kinds", "__init__.py"),

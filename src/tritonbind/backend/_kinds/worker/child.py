@@ -11,6 +11,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Sequence
 from importlib import machinery
 from pathlib import Path
@@ -19,14 +20,14 @@ from typing import Any
 
 from ..._api.errors import describe
 from ..._api.place import PLACE_KEY, Place
-from ..._runner import Runner
+from ..._runner import Runner, drop_if_cancelled
 from .. import Kind, ModelSpec
 from ..source.model import SourceModel, module_name, run_module
 from . import numpy_platform
 from .line import Gone, Line
 from .main_loop import main_loop
 from .remote import RemoteHost, RemoteServed
-from .wire import Answers, Peer
+from .wire import SECONDS_OF_A_QUICK_REQUEST, Answers, Peer
 
 
 def serve(
@@ -89,9 +90,13 @@ class _Worker:
 
     def execute(self, batches: list[list[Any]]) -> Answers:
         """The answers of the last batch. The others' leave at once, so that no crash takes them."""
-        for requests in batches[:-1]:
-            self._host.peer.write(self._early, self._execute(requests))
-        return self._execute(batches[-1])
+        # The host has just looked for cancellations, and to ask costs more than a quick batch.
+        stale_at = time.monotonic() + SECONDS_OF_A_QUICK_REQUEST * len(batches)
+        answers = self._execute(batches[0])
+        for requests in batches[1:]:
+            self._host.peer.write(self._early, answers)
+            answers = self._execute(requests, checks=time.monotonic() > stale_at)
+        return answers
 
     def require_ready(self) -> None:
         self._runner.require_ready()
@@ -105,10 +110,11 @@ class _Worker:
         with contextlib.suppress(KeyError, RuntimeError):
             self._host.waiting[token]()
 
-    def _execute(self, requests: list[Any]) -> Answers:
+    def _execute(self, requests: list[Any], *, checks: bool = False) -> Answers:
         answers: Answers = []
         batch = [RemoteServed(self._host, answers, *request) for request in requests]
-        self._runner.execute(batch)
+        if not (checks and drop_if_cancelled(batch)):
+            self._runner.execute(batch)
         for served in batch:
             served.answers = None
         return answers

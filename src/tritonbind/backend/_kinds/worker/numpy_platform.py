@@ -256,14 +256,6 @@ def _writable(array: NDArray[Any]) -> NDArray[Any]:
     return array if array.flags.writeable else numpy.asarray(_Writable(array))
 
 
-def remember_cause(message: str, error: BaseException, owner: object) -> None:
-    """An exception stays in its process; its traceback travels as text."""
-
-
-def forget_causes(owner: object) -> None:
-    pass
-
-
 def log_message(level: int, file: str, line: int, message: str) -> None:
     host.request("log", level, file, line, message)
 

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from .... import capi
+from ...._error_text import with_details
 from ...._memory_file import memory_file
 from ..._api.errors import code_of
 from ..._port import Host, Served
@@ -180,7 +181,7 @@ class Process:
         with self._last_words, self._lifeline:
             words = _trimmed(os.pread(self._last_words.fileno(), _LONGEST_LAST_WORDS, 0))
         summary = f"the worker of model {self._model_name!r} {reason}"
-        self.failure = error_type(f"{summary}\n\n{words}".rstrip())
+        self.failure = error_type(with_details(summary, words))
         for line in self._lines:
             line.interrupt()
         # By its turn, whoever was calling has taken the answers that came, and the unbegun batches.

@@ -64,7 +64,7 @@ class RemoteHost:
         return Handle(self.peer, self.request(method, *arguments))
 
     def call(
-        self, call: Call, inputs: NamedViews, parent: Served | None, decoupled: bool
+        self, call: Call, inputs: NamedViews, parent: Served | None, decoupled: bool, lends: bool
     ) -> RemoteReplies:
         # A worker cannot read GPU memory, so the preference for it stays behind.
         fields = plain(list(vars(dataclasses.replace(call, output_memory=None)).values()))

@@ -82,7 +82,7 @@ class Services:
     def call(self, fields: list[Any], inputs: Packed, parent: int, decoupled: bool) -> int:
         views, call = self._peer.unpack(inputs), Call(*fields)
         call.outputs = set(call.outputs)
-        return self._hold(self._host.call(call, views, self.requests.get(parent), decoupled))
+        return self._hold(self._host.call(call, views, self.requests.get(parent), decoupled, True))
 
     def take(self, key: int) -> tuple[PackedReply | None, bool]:
         reply, is_last = self._objects[key].take() if key in self._objects else (None, True)

@@ -17,19 +17,19 @@ from ..._api.errors import code_of
 from ..._api.monitoring import Logger
 from ..._platform import View
 from ..._port import Served
-from ..._runner import Instance, fail
+from ..._runner import Instance, drop_if_cancelled, fail
 from .. import ModelSpec
 from .dispatch import Batch
 from .environment import Environment
 from .process import Process
 from .watchdog import Limits, ServerState, Watchdog
+from .wire import SECONDS_OF_A_QUICK_REQUEST
 
 _SECONDS_FOR_IS_READY = 5
 _FIRST_DELAY, _LONGEST_DELAY = 0.1, 30.0
 _CRASHES_IN_A_LOOP = 5
 _SECONDS_TO_PROVE_ITSELF = 10.0
 _MOST_SEQUENCES = 2**16
-_SECONDS_OF_A_QUICK_REQUEST = 0.001
 _REQUESTS_IN_A_TRIAL, _REQUESTS_BETWEEN_TRIALS = 2, 64
 
 
@@ -162,7 +162,10 @@ class WorkerInstance(Instance):
         )
         while batches:
             try:
-                life = self._life or self._stand_in(batches)
+                if (life := self._life) is None:
+                    life = self._stand_in(batches)
+                    if not self.has_sequences and not _without_cancelled(batches):
+                        break
             except capi.TritonError as error:
                 left = [served for batch in batches for served, _ in batch]
                 fail(left, code_of(error), str(error))
@@ -180,7 +183,7 @@ class WorkerInstance(Instance):
         self._lone_requests = 0 if count > 1 else self._lone_requests + 1
         # Only gathering shows whether there is a crowd, so it is tried now and then.
         is_worth_it = self._lone_requests % _REQUESTS_BETWEEN_TRIALS < _REQUESTS_IN_A_TRIAL
-        is_quick = seconds < count * _SECONDS_OF_A_QUICK_REQUEST
+        is_quick = seconds < count * SECONDS_OF_A_QUICK_REQUEST
         return is_worth_it and is_quick and self._is_plain and len(self._model.instances) == 1
 
     def _start(self, process: Process, sequences: dict[int | str, None] | None) -> None:
@@ -276,6 +279,13 @@ class WorkerInstance(Instance):
             fail(lost, capi.ErrorCode.UNAVAILABLE, message)
         rest = [request for request in batch if request[0] not in lost]
         return batch if self._has_slots and rest else rest
+
+
+def _without_cancelled(batches: collections.deque[Batch]) -> collections.deque[Batch]:
+    for _ in range(len(batches)):
+        if wanted := [each for each in batches.popleft() if not drop_if_cancelled([each[0]])]:
+            batches.append(wanted)
+    return batches
 
 
 def _pickled(spec: ModelSpec, function: object) -> bytes:

@@ -30,6 +30,8 @@ PackedReply: TypeAlias = tuple[Packed, "tuple[int, str] | None", "dict[str, Any]
 # The last responses of a batch, each under the key of its request.
 Answers: TypeAlias = list[tuple[int, PackedReply]]
 
+SECONDS_OF_A_QUICK_REQUEST = 0.001
+
 # Up to here, bytes are cheaper inside the message than in a block of their own.
 _LARGEST_INLINE = 4096
 _FORMAT = 4
