@@ -44,6 +44,13 @@ def to_enum(enum_type: type[_Enum], value: object, what: str) -> _Enum:
     )
 
 
+def to_flags(flags_type: type[enum.IntFlag], value: object, what: str) -> int:
+    """Accept members of one enum of flags, or a plain integer."""
+    if isinstance(value, enum.Enum) and not isinstance(value, flags_type):
+        raise TypeError(f"{what} must be a {flags_type.__name__}, not {type(value).__name__}")
+    return to_integer(value, what, 0, 2**32 - 1)
+
+
 def to_version(value: object) -> int:
     """Accept a model version as Triton's index and metadata spell it, or as a number."""
     if isinstance(value, str):

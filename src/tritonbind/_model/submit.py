@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, TypeVar
 
 from .. import _native
-from .._arguments import to_integer
+from .._arguments import to_flags, to_integer
 from .._telemetry.tracing import begin_trace
-from ..capi import DataType, InvalidArgumentError
+from ..capi import DataType, InvalidArgumentError, RequestFlag
 from .ensemble import prunes_wrongly
 from .outputs import allocator_for
 
@@ -68,7 +68,7 @@ def settings_for(request: InferenceRequest, signature: Signature) -> _native.Req
     limit = request.max_buffered
     return _native.RequestSettings(
         request_id=request_id or "",
-        flags=to_integer(request.flags, "flags", 0, 2**32 - 1),
+        flags=to_flags(RequestFlag, request.flags, "flags"),
         correlation_id=correlation_id or 0,
         priority=_priority(request, signature),
         timeout=to_integer(timeout, "timeout, in microseconds,"),

@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, TypeAlias
+import enum
+from typing import Any, Literal, TypeAlias
 
 import numpy
 
 from ..capi import DataType, InvalidArgumentError
 
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
-
-DataTypeLike: TypeAlias = "DataType | str | DTypeLike"
+# fmt: off
+DataTypeName: TypeAlias = Literal[
+    "BOOL", "UINT8", "UINT16", "UINT32", "UINT64", "INT8", "INT16", "INT32", "INT64",
+    "FP16", "FP32", "FP64", "BYTES", "BF16",
+    "TYPE_BOOL", "TYPE_UINT8", "TYPE_UINT16", "TYPE_UINT32", "TYPE_UINT64", "TYPE_INT8",
+    "TYPE_INT16", "TYPE_INT32", "TYPE_INT64", "TYPE_FP16", "TYPE_FP32", "TYPE_FP64",
+    "TYPE_BYTES", "TYPE_STRING", "TYPE_BF16", "TYPE_INVALID",
+    "bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64",
+    "float16", "float32", "float64", "object", "bytes", "str", "bfloat16",
+]
+# fmt: on
+# Not NumPy's DTypeLike, which has `str` and so would pass any misspelt name.
+DataTypeLike: TypeAlias = "DataType | DataTypeName | type[Any] | numpy.dtype[Any]"
 
 # BF16 is absent so that ml_dtypes is imported only when it is needed.
 TRITON_TO_NUMPY_DTYPE: dict[DataType, type[numpy.generic]] = {
@@ -46,6 +56,8 @@ def to_data_type(data_type: DataTypeLike) -> DataType:
         return data_type
     if isinstance(data_type, str) and data_type in _BY_NAME:
         return _BY_NAME[data_type]
+    if isinstance(data_type, enum.Enum):
+        raise TypeError(f"a data type must be a DataType, not {type(data_type).__name__}")
     try:
         # NumPy would take None for float64.
         dtype = None if data_type is None else numpy.dtype(data_type)
