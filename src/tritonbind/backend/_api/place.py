@@ -55,7 +55,8 @@ def find_place() -> Place | None:
     """The instance that was called, or on a model's own thread the one whose code is running."""
     called = current_place.get()
     place = None if _THREADS_INHERIT_CONTEXT else called
-    frame: FrameType | None = sys._getframe()
+    # Not this frame, which would refer to itself and keep its callers' variables alive.
+    frame: FrameType | None = sys._getframe(1)
     while place is None and frame is not None:
         place = frame.f_builtins.get(PLACE_KEY)
         frame = frame.f_back
