@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from ..errors import CodegenError
-from ..facts.snapshot import Enum, Function, Snapshot
+from ..facts.snapshot import Enum, Enumerator, Function, Snapshot
 from ..rules.edits import Edit
 from ..rules.rule_file import CallbackRule, EnumRule, FunctionRule, HandleRule, Rules
 from .members import Members
@@ -120,7 +120,14 @@ def _add_handle(handle: str, snapshot: Snapshot, rules: Rules, binding: Binding)
         # Its calls may wait for a thread that wants the GIL.
         demand("handles", handle, text, values | {"blocking": True}, is_safe=True)
     binding.classes[handle] = Class(
-        name, handle, deleter, rule.summary, rule.cpp_class, rule.collectable, rule.blocking
+        name,
+        handle,
+        deleter,
+        rule.summary,
+        rule.cpp_class,
+        rule.collectable,
+        rule.blocking,
+        rule.type_variables,
     )
     fate: Fate = "hand-written" if rule.cpp_class else "generated"
     binding.rows.append(Row("handle", handle, name, fate))
@@ -132,13 +139,9 @@ def _add_enum(enum: Enum, rule: EnumRule, binding: Binding) -> None:
         values = {"name": f"{name}Enum"}
         demand("enums", enum.name, binding.describe_clash(name), values, is_safe=True)
     prefix = enumerator_prefix(enum) if rule.prefix is None else rule.prefix
-    members = tuple(
-        EnumMember(python_name(item.name.removeprefix(prefix)), item.name, item.value)
-        if item.name.startswith(prefix)
-        else EnumMember(python_name(unprefixed(item.name)), item.name, item.value)
-        for item in enum.enumerators
-    )
+    members = tuple(_enum_member(each, prefix, rule) for each in enum.enumerators)
     _check_members(enum, rule, members)
+    binding.unexplained += [each.c_name for each in members if each.name not in rule.members]
     doc = rule.summary or sentence(snake_case(name))
     binding.enums[enum.name] = EnumClass(name, enum.name, doc, rule.flags, members)
     binding.rows.append(Row("enum", enum.name, name, "generated"))
@@ -150,7 +153,16 @@ def _add_enum(enum: Enum, rule: EnumRule, binding: Binding) -> None:
         if _is_taken(exception, binding):
             values = {f"exceptions.{member.c_name}": exception.removesuffix("Error") + "CodeError"}
             demand("enums", enum.name, binding.describe_clash(exception), values, is_safe=True)
-        binding.exceptions.append(ExceptionClass(exception, member.c_name))
+        doc = f"{member.doc} Triton's code is {member.c_name}."
+        binding.exceptions.append(ExceptionClass(exception, member.c_name, doc))
+
+
+def _enum_member(enumerator: Enumerator, prefix: str, rule: EnumRule) -> EnumMember:
+    c_name = enumerator.name
+    name = python_name(
+        c_name.removeprefix(prefix) if c_name.startswith(prefix) else unprefixed(c_name)
+    )
+    return EnumMember(name, c_name, enumerator.value, rule.members.get(name) or sentence(name))
 
 
 def _check_members(enum: Enum, rule: EnumRule, members: tuple[EnumMember, ...]) -> None:
@@ -163,6 +175,8 @@ def _check_members(enum: Enum, rule: EnumRule, members: tuple[EnumMember, ...]) 
             )
     if rule.prefix and not any(name.startswith(rule.prefix) for name in c_names):
         raise RuleNeededError(stale(f"{unmatched}: {rule.prefix}", "enums", enum.name, "prefix"))
+    for name in sorted(rule.members.keys() - {member.name for member in members}):
+        raise RuleNeededError(stale(f"{unmatched}: {name}", "enums", enum.name, "members", name))
     first: dict[str, str] = {}
     for member in members:
         if (other := first.setdefault(member.name, member.c_name)) != member.c_name:

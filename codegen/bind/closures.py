@@ -8,7 +8,7 @@ from ..facts.snapshot import Function, Parameter
 from ..rules.rule_file import CallbackRule, FunctionRule, Rules
 from .crossing import Crossing, constructs
 from .model import Binding, Class, Keyword
-from .naming import keyword_of, variable_of
+from .naming import USERP, keyword_of, variable_of
 from .parameters import Parameters, user_pointer
 from .problems import demand, demand_cpp
 
@@ -55,7 +55,7 @@ class Closure(Parameters):
         """Those of the callbacks and of the user pointer."""
         parts = {each: self._cross(each) for each in self._callbacks}
         if self and (userp := self._userp):
-            keyword = Keyword(keyword_of(userp), "object", None if self.is_held else "None")
+            keyword = Keyword(keyword_of(userp), USERP, None if self.is_held else "None")
             parts[userp] = Crossing(
                 "closure_key", "value", f"nb::handle {variable_of(userp)}", keyword
             )
@@ -105,7 +105,7 @@ class Closure(Parameters):
         # Triton has to be able to call the callback that ends the others, so that one is not null.
         if rule.nullable and parameter not in map(self._last, self._ends):
             argument = f"{name}.is_none() ? nullptr : &{argument}"
-        annotation = callback.name + " | None" * (rule.nullable or rule.optional)
+        annotation = callback.subscripted + " | None" * (rule.nullable or rule.optional)
         keyword = Keyword(keyword_of(parameter), annotation, rule.default)
         return Crossing(str(argument), "callback", f"nb::handle {name}", keyword)
 

@@ -100,13 +100,14 @@ class Crossings(Parameters):
         if rule.address:
             return takes("value", "uintptr_t", "int", f"reinterpret_cast<{c_type}>({name})")
         if flags := self._flags_enum(c_type, rule):
-            check = f'require_known_bits({name}, kKnownBits<{flags}>, "{label}");'
-            argument = f"static_cast<{flags}>({name})" if c_type == flags else name
-            either = f"{self._binding.enums[flags].name} | int"
-            return takes("flags", "uint32_t", either, argument, check)
+            bits = f'to_bits({name}_given, nb::type<{flags}>(), kKnownBits<{flags}>, "{label}")'
+            # `int` would let a checker pass the members of every other enum.
+            keyword = Keyword(label, f"{self._binding.enums[flags].name} | Literal[0]")
+            convert = f"const auto {name} = static_cast<{c_type}>({bits});"
+            return Crossing(name, "flags", f"nb::handle {name}_given", keyword, (convert,))
         if annotation := self.value_annotation(c_type):
-            convert = self._rules.enums[c_type].convert if c_type in self._rules.enums else None
-            return takes("value", c_type, annotation, f"{convert}({name})" if convert else name)
+            through = self._rules.enums[c_type].convert if c_type in self._rules.enums else None
+            return takes("value", c_type, annotation, f"{through}({name})" if through else name)
         if c_type == "const char*" and rule.path:
             encode = f'const std::string {name}_bytes = to_path({name}, "{label}");'
             argument = f"{name}_bytes.c_str()"

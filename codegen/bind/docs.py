@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Iterable, Mapping
 
@@ -31,6 +32,7 @@ class Docstring:
         self._refusals: list[str] = []
         self._errors = dict(rule.raises)
         self._can_fail = False
+        self.deprecated = rule.deprecated
 
     def of_function(self, function: Function, owner: Class | None, setter: Function | None) -> None:
         """Add what the declaration says."""
@@ -67,7 +69,7 @@ class Docstring:
         """Explain each parameter."""
         callbacks = {each.name: each.doc for each in self._binding.callbacks.values()}
         for keyword in keywords:
-            how = callbacks.get(keyword.annotation.removesuffix(" | None"))
+            how = callbacks.get(re.split(r"\W", keyword.annotation)[0])
             parts = self._explain(keyword.name), how, notes.get(keyword.name)
             self._arguments[keyword.name] = " ".join(filter(None, parts))
 
@@ -75,7 +77,8 @@ class Docstring:
         """The finished text."""
         if not self._rule.summary:
             self._binding.unexplained.append(self._name)
-        facts = self._facts + ["May block, and releases the GIL."] * blocking
+        facts = [f"Deprecated. {self.deprecated}"] if self.deprecated else []
+        facts += self._facts + ["May block, and releases the GIL."] * blocking
         if self._refusals:
             self._raises("InvalidArgumentError", " ".join(self._refusals))
         if self._can_fail:

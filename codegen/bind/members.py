@@ -153,6 +153,7 @@ class Members:
             () if is_setter else doc.lines(blocking=blocking),
             is_method=owner is not None,
             is_property=bool(rule.property),
+            deprecated=doc.deprecated,
         )
 
 
@@ -186,6 +187,7 @@ def _hand_written(
     )
     doc.of_keywords(keywords, {})
     returns, lines = ast.unparse(definition.returns), doc.lines(blocking=blocking)
+    target, is_property = f"&{rule.hand_written}", bool(rule.property)
     return Member(
-        name, f"&{rule.hand_written}", keywords, returns, lines, bool(owner), bool(rule.property)
+        name, target, keywords, returns, lines, bool(owner), is_property, deprecated=doc.deprecated
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+from .naming import type_variables
 from .problems import Problem
 
 Fate = Literal["generated", "hand-written", "declared", "entry point"]
@@ -53,6 +54,12 @@ class CallbackType:
     target: str | None = None
     trampoline: Wrapper | None = None
 
+    @property
+    def subscripted(self) -> str:
+        """The name with its type variables, as the annotation of a parameter."""
+        variables = ", ".join(type_variables(self.annotation))
+        return f"{self.name}[{variables}]" if variables else self.name
+
 
 @dataclass(frozen=True)
 class Member:
@@ -66,6 +73,14 @@ class Member:
     is_method: bool
     is_property: bool = False
     setter: Member | None = None
+    deprecated: str | None = None
+
+    @property
+    def has_generic_default(self) -> bool:
+        """Whether a user pointer defaults to None, which mypy cannot express."""
+        return any(
+            k.default and k.annotation in type_variables(k.annotation) for k in self.keywords
+        )
 
 
 @dataclass
@@ -79,6 +94,7 @@ class Class:
     cpp_class: bool
     collectable: bool
     blocking: bool
+    type_variables: list[str]
     members: list[Member] = field(default_factory=list)
 
     def is_overloaded(self, member: Member) -> bool:
@@ -93,6 +109,7 @@ class EnumMember:
     name: str
     c_name: str
     value: int
+    doc: str
 
 
 @dataclass(frozen=True)
@@ -112,6 +129,7 @@ class ExceptionClass:
 
     name: str
     c_name: str
+    doc: str
 
 
 @dataclass(frozen=True)
@@ -146,6 +164,14 @@ class Binding:
         """Say that a Python name is taken, and by which declaration if by any."""
         holder = next((f" by {row.c_name}" for row in self.rows if row.python == python), "")
         return f"the Python name {python} is taken{holder}"
+
+    def type_variables(self) -> list[str]:
+        """Those that the stubs have to define."""
+        members = [*self.functions, *(m for each in self.classes.values() for m in each.members)]
+        annotations = [keyword.annotation for member in members for keyword in member.keywords]
+        annotations += [callback.annotation for callback in self.callbacks.values()]
+        annotations += [name for each in self.classes.values() for name in each.type_variables]
+        return sorted(type_variables(" ".join(annotations)))
 
     def top_level_names(self) -> list[str]:
         """The names that the module exports."""

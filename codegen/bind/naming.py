@@ -14,16 +14,23 @@ _WORDS = {"UInt": "Uint"}
 # What a wrapper's body refers to, so no parameter may hide it.
 _TAKEN_IN_CPP = frozenset(
     """call callee change check closure created lease lock memory own owned registration
-    require_known_bits require_text result returned self step target to_flags to_str
+    require_text result returned self step target to_bits to_flags to_str
     without_gil""".split()  # noqa: SIM905
 )
 
 # What the stubs refer to, so no function, method or class may hide it.
 TAKEN_IN_STUBS = frozenset(
-    """Any Callable Exception Future NativeType PathLike Self Sequence TensorSource TypeAlias bool
-    bytearray bytes enum final float int memoryview numpy object overload property str
-    tuple""".split()  # noqa: SIM905
+    """Any Callable Exception Future Generic Literal NativeType PathLike Self Sequence TensorSource
+    TypeAlias TypeVar asyncio bool bytearray bytes deprecated enum final float int memoryview numpy
+    object overload property str tuple""".split()  # noqa: SIM905
 )
+
+USERP = "_Userp"
+
+
+def type_variables(annotation: str) -> list[str]:
+    """Those of an annotation, in order. Each ties a callback's argument to a user pointer."""
+    return list(dict.fromkeys(re.findall(r"\b_\w*Userp\b", annotation)))
 
 
 def unprefixed(name: str) -> str:

@@ -12,7 +12,7 @@ from ..errors import CodegenError
 from ..facts.snapshot import Function, Parameter
 from ..rules.rule_file import CallbackRule, ParameterRule
 from .model import Binding, Value, Wrapper
-from .naming import keyword_of, type_name, variable_of
+from .naming import USERP, keyword_of, type_name, variable_of
 from .parameters import ERROR, Parameters, user_pointer
 from .problems import demand
 
@@ -68,7 +68,7 @@ class Trampoline(Parameters):
     def annotation(self) -> str:
         """The callable's type."""
         results = [str(self.value_annotation(c_type)) for _, c_type, _ in self._results]
-        returns = f"tuple[{', '.join(results)}]" if results[1:] else "".join(results) or "object"
+        returns = f"tuple[{', '.join(results)}]" if results[1:] else "".join(results) or "_Ignored"
         arguments = ", ".join(value.annotation for value in self.arguments.values())
         return f"Callable[[{arguments}], {returns}]"
 
@@ -135,7 +135,7 @@ class Trampoline(Parameters):
     def _cross(self, parameter: Parameter) -> Value | None:
         name, rule = variable_of(parameter), self.rule(parameter)
         if parameter == self._userp:
-            return Value("callee.userp", "Any")
+            return Value("callee.userp", USERP)
         if parameter == self._holder and self._rule.held_by:
             return Value("callee.holder", self._binding.classes[self._rule.held_by].name)
         if measured := self._measured.get(parameter):

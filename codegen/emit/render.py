@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import json
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import jinja2
 
 from ..bind.model import Keyword, Member
-from ..bind.naming import unprefixed
+from ..bind.naming import type_variables, unprefixed
 from ..bind.project import Project
 from ..errors import CodegenError
 from ..facts.snapshot import Function
@@ -65,6 +66,8 @@ def _environment() -> jinja2.Environment:
         cpp_arguments=_cpp_arguments,
         docstring=_docstring,
         signature=_signature,
+        text_signature=_text_signature,
+        type_variables=type_variables,
         wrap_cpp=_wrap_cpp,
     )
     return environment
@@ -103,7 +106,7 @@ def _cpp_arguments(member: Member) -> list[str]:
         argument = f'nb::arg("{keyword.name}")'
         if keyword.default is not None:
             argument += f" = {_cpp_default(keyword.default)}"
-        elif re.search(r"\bNone\b|^object$", keyword.annotation):
+        elif re.search(r"\bNone\b|^object$|^_\w*Userp$", keyword.annotation):
             argument += ".none()"
         arguments.append(argument)
     return arguments
@@ -124,14 +127,30 @@ def _docstring(lines: str | Sequence[str]) -> str:
 
 
 def _signature(member: Member) -> str:
+    return f"def {member.name}({', '.join(_parameters(member, _annotated))}) -> {member.returns}"
+
+
+def _text_signature(overloads: Sequence[Member]) -> str:
+    """For `inspect`, which knows no overloads: it gets the parameters that they all begin with."""
+    lists = [_parameters(member, _bare) for member in overloads]
+    shared = list(os.path.commonprefix(lists))  # noqa: RUF071
+    rest = [] if all(each == shared for each in lists) else ["*args", "**kwargs"]
+    return f"({', '.join(shared + rest)})"
+
+
+def _parameters(member: Member, spell: Callable[[Keyword], str]) -> list[str]:
     parameters = ["self"] if member.is_method else []
     for keyword in member.keywords:
         if keyword.keyword_only and "*" not in parameters:
             parameters.append("*")
-        parameters.append(_parameter(keyword))
-    return f"def {member.name}({', '.join(parameters)}) -> {member.returns}"
+        parameters.append(spell(keyword))
+    return parameters
 
 
-def _parameter(keyword: Keyword) -> str:
+def _annotated(keyword: Keyword) -> str:
     default = "" if keyword.default is None else f" = {keyword.default}"
     return f"{keyword.name}: {keyword.annotation}{default}"
+
+
+def _bare(keyword: Keyword) -> str:
+    return keyword.name if keyword.default is None else f"{keyword.name}={keyword.default}"

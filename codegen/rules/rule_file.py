@@ -52,6 +52,7 @@ class FunctionRule:
     args: dict[str, str] = field(default_factory=dict)
     returns: str | None = None
     raises: dict[str, str] = field(default_factory=dict)
+    deprecated: str | None = None
     name: str | None = None
     property: bool | None = None
     blocking: bool | None = None
@@ -84,6 +85,7 @@ class HandleRule:
     cpp_class: bool = False
     collectable: bool = False
     records_edits: bool = False
+    type_variables: list[str] = field(default_factory=list)
     blocking: bool = False
     transfer: Literal["full"] | None = None
     reached_by: str | None = None
@@ -98,6 +100,7 @@ class EnumRule:
     summary: str | None = None
     name: str | None = None
     prefix: str | None = None
+    members: dict[str, str] = field(default_factory=dict)
     flags: bool = False
     convert: str | None = None
     exceptions: dict[str, str] | None = None

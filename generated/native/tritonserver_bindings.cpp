@@ -8,6 +8,7 @@
 #include "request/trace.h"
 #include "binding/borrowed.h"
 #include "binding/callback.h"
+#include "binding/introspection.h"
 #include "binding/sharing.h"
 #include "tritonserver_handles.h"
 
@@ -202,9 +203,11 @@ auto MetricsFormatted(
 }
 
 auto InferenceTraceLevelString(
-    uint32_t level) {
-  require_known_bits(level, kKnownBits<TRITONSERVER_InferenceTraceLevel>, "level");
-  const auto result = c::InferenceTraceLevelString(static_cast<TRITONSERVER_InferenceTraceLevel>(level));
+    nb::handle level_given) {
+  const auto level = static_cast<TRITONSERVER_InferenceTraceLevel>(to_bits(level_given,
+        nb::type<TRITONSERVER_InferenceTraceLevel>(), kKnownBits<TRITONSERVER_InferenceTraceLevel>,
+        "level"));
+  const auto result = c::InferenceTraceLevelString(level);
   return to_str(result);
 }
 
@@ -215,9 +218,11 @@ auto InferenceTraceActivityString(
 }
 
 auto InferenceTraceNew(
-    InferenceTrace* self, uint32_t level, uint64_t parent_id, nb::handle activity_fn,
+    InferenceTrace* self, nb::handle level_given, uint64_t parent_id, nb::handle activity_fn,
     nb::handle release_fn, nb::handle trace_userp) {
-  require_known_bits(level, kKnownBits<TRITONSERVER_InferenceTraceLevel>, "level");
+  const auto level = static_cast<TRITONSERVER_InferenceTraceLevel>(to_bits(level_given,
+        nb::type<TRITONSERVER_InferenceTraceLevel>(), kKnownBits<TRITONSERVER_InferenceTraceLevel>,
+        "level"));
   require_tensor_callback(level, nb::none());
   Closure closure{trace_userp};
   void* const closure_key = closure.key();
@@ -226,17 +231,19 @@ auto InferenceTraceNew(
   static constexpr char release_fn_name[] = "release_fn";
   closure.add_optional(release_fn_name, release_fn);
   TRITONSERVER_InferenceTrace* created{};
-  check(c::InferenceTraceNew(&created, static_cast<TRITONSERVER_InferenceTraceLevel>(level),
-        parent_id, trampolines::InferenceTraceActivityFn<activity_fn_name>,
-        InferenceTrace::on_release, closure_key));
+  check(c::InferenceTraceNew(&created, level, parent_id,
+        trampolines::InferenceTraceActivityFn<activity_fn_name>, InferenceTrace::on_release,
+        closure_key));
   auto owned = own(created);
   new (self) InferenceTrace(std::move(owned), std::move(closure));
 }
 
 auto InferenceTraceTensorNew(
-    InferenceTrace* self, uint32_t level, uint64_t parent_id, nb::handle activity_fn,
+    InferenceTrace* self, nb::handle level_given, uint64_t parent_id, nb::handle activity_fn,
     nb::handle tensor_activity_fn, nb::handle release_fn, nb::handle trace_userp) {
-  require_known_bits(level, kKnownBits<TRITONSERVER_InferenceTraceLevel>, "level");
+  const auto level = static_cast<TRITONSERVER_InferenceTraceLevel>(to_bits(level_given,
+        nb::type<TRITONSERVER_InferenceTraceLevel>(), kKnownBits<TRITONSERVER_InferenceTraceLevel>,
+        "level"));
   require_tensor_callback(level, tensor_activity_fn);
   Closure closure{trace_userp};
   void* const closure_key = closure.key();
@@ -247,8 +254,7 @@ auto InferenceTraceTensorNew(
   static constexpr char release_fn_name[] = "release_fn";
   closure.add_optional(release_fn_name, release_fn);
   TRITONSERVER_InferenceTrace* created{};
-  check(c::InferenceTraceTensorNew(&created,
-        static_cast<TRITONSERVER_InferenceTraceLevel>(level), parent_id,
+  check(c::InferenceTraceTensorNew(&created, level, parent_id,
         trampolines::InferenceTraceActivityFn<activity_fn_name>,
         trampolines::InferenceTraceTensorActivityFn<tensor_activity_fn_name>,
         InferenceTrace::on_release, closure_key));
@@ -353,8 +359,9 @@ auto InferenceRequestFlags(
 }
 
 auto InferenceRequestSetFlags(
-    InferenceRequest& self, uint32_t flags) {
-  require_known_bits(flags, kKnownBits<TRITONSERVER_RequestFlag>, "flags");
+    InferenceRequest& self, nb::handle flags_given) {
+  const auto flags = static_cast<uint32_t>(to_bits(flags_given,
+        nb::type<TRITONSERVER_RequestFlag>(), kKnownBits<TRITONSERVER_RequestFlag>, "flags"));
   const auto step = [=](TRITONSERVER_InferenceRequest* target) {
     return c::InferenceRequestSetFlags(target, flags);
   };
@@ -1138,8 +1145,9 @@ auto ServerModelConfig(
 }
 
 auto ServerModelIndex(
-    Server& self, uint32_t flags) {
-  require_known_bits(flags, kKnownBits<TRITONSERVER_ModelIndexFlag>, "flags");
+    Server& self, nb::handle flags_given) {
+  const auto flags = static_cast<uint32_t>(to_bits(flags_given,
+        nb::type<TRITONSERVER_ModelIndexFlag>(), kKnownBits<TRITONSERVER_ModelIndexFlag>, "flags"));
   TRITONSERVER_Message* model_index{};
   const auto lease = self.use();
   check(without_gil([&] {
@@ -1330,6 +1338,8 @@ void bind_members(nb::class_<BufferAttributes> type) {
       "The size of the buffer in bytes.\n\n"
       "Calls ``TRITONSERVER_BufferAttributesByteSize``, added in r22.04.\nAssigning calls ``TRITONSERVER_BufferAttributesSetByteSize``.\n\n"
       "Raises:\n    InvalidArgumentError: This BufferAttributes is closed.\n    TritonError: Triton reported any other failure.");
+  set_signature(type, "close", "(self)");
+  set_signature(type, "__init__", "(self)");
 }
 
 void bind_members(nb::class_<InferenceRequest> type) {
@@ -1385,7 +1395,7 @@ void bind_members(nb::class_<InferenceRequest> type) {
       "priority", wrappers::InferenceRequestPriority, wrappers::InferenceRequestSetPriority,
       nb::rv_policy::move, kInTurn,
       "The priority, in 32 bits. Triton replaces one out of range with the default.\n\n"
-      "Calls ``TRITONSERVER_InferenceRequestPriority``, added in r21.02.\nAssigning calls ``TRITONSERVER_InferenceRequestSetPriority``.\n\n"
+      "Deprecated. Use priority_uint64.\nCalls ``TRITONSERVER_InferenceRequestPriority``, added in r21.02.\nAssigning calls ``TRITONSERVER_InferenceRequestSetPriority``.\n\n"
       "Raises:\n    InvalidArgumentError: This InferenceRequest is closed.\n    TritonError: Triton reported any other failure.");
   type.def_prop_rw(
       "priority_uint64", wrappers::InferenceRequestPriorityUInt64, wrappers::InferenceRequestSetPriorityUInt64,
@@ -1500,7 +1510,7 @@ void bind_members(nb::class_<InferenceRequest> type) {
       "set_release_callback", &InferenceRequest::set_release_callback, kInTurn,
       nb::arg("request_release_fn").none(),
       nb::arg("request_release_userp") = nb::none(),
-      nb::sig("def set_release_callback(self, request_release_fn: InferenceRequestReleaseFn | None, request_release_userp: object = None) -> None"),
+      nb::sig("def set_release_callback(self, request_release_fn: InferenceRequestReleaseFn[_Userp] | None, request_release_userp: _Userp = None) -> None"),
       "Set what is called when Triton is done with the request.\n\n"
       "Calls ``TRITONSERVER_InferenceRequestSetReleaseCallback``, added in r21.02.\n\n"
       "Args:\n    request_release_fn: Runs once for each submit. The request can then be changed\n        again. Called as ``(request, flags, userp)``.\n    request_release_userp: Any object, for request_release_fn.\n\n"
@@ -1511,7 +1521,7 @@ void bind_members(nb::class_<InferenceRequest> type) {
       nb::arg("response_allocator_userp").none(),
       nb::arg("response_fn").none(),
       nb::arg("response_userp") = nb::none(),
-      nb::sig("def set_response_callback(self, response_allocator: ResponseAllocator | None, response_allocator_userp: object, response_fn: InferenceResponseCompleteFn | None, response_userp: object = None) -> None"),
+      nb::sig("def set_response_callback(self, response_allocator: ResponseAllocator[_AllocatorUserp, Any] | None, response_allocator_userp: _AllocatorUserp, response_fn: InferenceResponseCompleteFn[_Userp] | None, response_userp: _Userp = None) -> None"),
       "Set the allocator, None for the native one, and what receives responses.\n\n"
       "Calls ``TRITONSERVER_InferenceRequestSetResponseCallback``, added in r21.02.\n\n"
       "Args:\n    response_allocator: Provides the memory of outputs.\n    response_allocator_userp: Any object, for the allocator's callbacks.\n    response_fn: Gets each response; the last call has FINAL. With None, use\n        get_next_response. Called as ``(response, flags, userp)``.\n    response_userp: Any object, for response_fn.\n\n"
@@ -1559,6 +1569,28 @@ void bind_members(nb::class_<InferenceRequest> type) {
       "Resolve a future with the next response and its flags, if there is no response_fn.\n\n"
       "Args:\n    future: A future that nothing else resolves. A cancelled one takes no response.\n\n"
       "Raises:\n    InvalidArgumentError: The request has a response_fn.");
+  set_signature(type, "close", "(self)");
+  set_signature(type, "__init__", "(self, server, model_name, model_version=-1)");
+  set_signature(type, "add_input", "(self, name, datatype, shape)");
+  set_signature(type, "add_raw_input", "(self, name)");
+  set_signature(type, "add_requested_output", "(self, name)");
+  set_signature(type, "append_input_data", "(self, name, base, byte_size=None, memory_type=None, memory_type_id=None)");
+  set_signature(type, "append_input_data_with_buffer_attributes", "(self, name, base, buffer_attributes)");
+  set_signature(type, "append_input_data_with_host_policy", "(self, name, base, byte_size, memory_type, memory_type_id, host_policy_name)");
+  set_signature(type, "cancel", "(self)");
+  set_signature(type, "get_next_response", "(self, future)");
+  set_signature(type, "is_cancelled", "(self)");
+  set_signature(type, "remove_all_input_data", "(self, name)");
+  set_signature(type, "remove_all_inputs", "(self)");
+  set_signature(type, "remove_all_requested_outputs", "(self)");
+  set_signature(type, "remove_input", "(self, name)");
+  set_signature(type, "remove_requested_output", "(self, name)");
+  set_signature(type, "set_bool_parameter", "(self, key, value)");
+  set_signature(type, "set_double_parameter", "(self, key, value)");
+  set_signature(type, "set_int_parameter", "(self, key, value)");
+  set_signature(type, "set_release_callback", "(self, request_release_fn, request_release_userp=None)");
+  set_signature(type, "set_response_callback", "(self, response_allocator, response_allocator_userp, response_fn, response_userp=None)");
+  set_signature(type, "set_string_parameter", "(self, key, value)");
 }
 
 void bind_members(nb::class_<InferenceResponse> type) {
@@ -1617,6 +1649,11 @@ void bind_members(nb::class_<InferenceResponse> type) {
       "Args:\n    index: The output's position, from 0.\n    class_index: The class, which is a line of the output's label file.\n\n"
       "Returns:\n    An empty string if there is none.\n\n"
       "Raises:\n    InvalidArgumentError: The index is out of bounds. This InferenceResponse is closed.\n    UnavailableError: The model was unloaded after it responded.\n    TritonError: Triton reported any other failure.");
+  set_signature(type, "close", "(self)");
+  set_signature(type, "output", "(self, index)");
+  set_signature(type, "output_classification_label", "(self, index, class_index)");
+  set_signature(type, "parameter", "(self, index)");
+  set_signature(type, "throw_if_response_error", "(self)");
 }
 
 void bind_members(nb::class_<InferenceTrace> type) {
@@ -1628,7 +1665,7 @@ void bind_members(nb::class_<InferenceTrace> type) {
       nb::arg("activity_fn").none(),
       nb::arg("release_fn").none(),
       nb::arg("trace_userp").none(),
-      nb::sig("def __init__(self, level: InferenceTraceLevel | int, parent_id: int, activity_fn: InferenceTraceActivityFn | None, release_fn: InferenceTraceReleaseFn | None, trace_userp: object) -> None"),
+      nb::sig("def __init__(self, level: InferenceTraceLevel | Literal[0], parent_id: int, activity_fn: InferenceTraceActivityFn[_Userp] | None, release_fn: InferenceTraceReleaseFn[_Userp] | None, trace_userp: _Userp) -> None"),
       "Create a trace of timestamps.\n\n"
       "Calls ``TRITONSERVER_InferenceTraceNew``, added in r21.02.\nChild traces share the callbacks, and each is released apart.\n\n"
       "Args:\n    level: What to record.\n    parent_id: The id of the trace that this one belongs under, or 0.\n    activity_fn: Told of each timestamp. Called as ``(trace, activity, timestamp_ns,\n        userp)``. An exception goes to sys.unraisablehook.\n    release_fn: Runs when Triton is done with the trace. Called as ``(trace, userp)``.\n    trace_userp: Any object. The callbacks get it as their last argument.\n\n"
@@ -1641,7 +1678,7 @@ void bind_members(nb::class_<InferenceTrace> type) {
       nb::arg("tensor_activity_fn").none(),
       nb::arg("release_fn").none(),
       nb::arg("trace_userp").none(),
-      nb::sig("def __init__(self, level: InferenceTraceLevel | int, parent_id: int, activity_fn: InferenceTraceActivityFn | None, tensor_activity_fn: InferenceTraceTensorActivityFn | None, release_fn: InferenceTraceReleaseFn | None, trace_userp: object) -> None"),
+      nb::sig("def __init__(self, level: InferenceTraceLevel | Literal[0], parent_id: int, activity_fn: InferenceTraceActivityFn[_Userp] | None, tensor_activity_fn: InferenceTraceTensorActivityFn[_Userp] | None, release_fn: InferenceTraceReleaseFn[_Userp] | None, trace_userp: _Userp) -> None"),
       "Create a trace of timestamps and tensors.\n\n"
       "Calls ``TRITONSERVER_InferenceTraceTensorNew``, added in r22.02.\nA tensor's address is valid only during tensor_activity_fn.\n\n"
       "Args:\n    level: What to record.\n    parent_id: The id of the trace that this one belongs under, or 0.\n    activity_fn: Told of each timestamp. Called as ``(trace, activity, timestamp_ns,\n        userp)``. An exception goes to sys.unraisablehook.\n    tensor_activity_fn: Told of each input and output. Called as ``(trace, activity,\n        name, datatype, base, byte_size, shape, memory_type, memory_type_id, userp)``.\n        An exception goes to sys.unraisablehook.\n    release_fn: Runs when Triton is done with the trace. Called as ``(trace, userp)``.\n    trace_userp: Any object. The callbacks get it as their last argument.\n\n"
@@ -1693,6 +1730,10 @@ void bind_members(nb::class_<InferenceTrace> type) {
       "Text that travels with the trace, to Python models among others.\n\n"
       "Calls ``TRITONSERVER_InferenceTraceContext``, added in r24.03.\nAssigning calls ``TRITONSERVER_InferenceTraceSetContext``.\n\n"
       "Raises:\n    UnsupportedError: The Triton library predates r24.03.\n    InvalidArgumentError: This InferenceTrace is closed.\n    TritonError: Triton reported any other failure.");
+  set_signature(type, "close", "(self)");
+  set_signature(type, "__init__", "(self, level, parent_id, activity_fn, *args, **kwargs)");
+  set_signature(type, "report_activity", "(self, timestamp, activity_name)");
+  set_signature(type, "spawn_child_trace", "(self)");
 }
 
 void bind_members(nb::class_<Message> type) {
@@ -1712,6 +1753,9 @@ void bind_members(nb::class_<Message> type) {
       "Calls ``TRITONSERVER_MessageSerializeToJson``, added in r21.02.\n\n"
       "Returns:\n    Text for `json.loads`.\n\n"
       "Raises:\n    InvalidArgumentError: This Message is closed.\n    TritonError: Triton reported any other failure.");
+  set_signature(type, "close", "(self)");
+  set_signature(type, "__init__", "(self, base)");
+  set_signature(type, "serialize_to_json", "(self)");
 }
 
 void bind_members(nb::class_<Metrics> type) {
@@ -1725,6 +1769,8 @@ void bind_members(nb::class_<Metrics> type) {
       "Args:\n    format: Only PROMETHEUS exists.\n\n"
       "Returns:\n    Prometheus's text format.\n\n"
       "Raises:\n    InvalidArgumentError: This Metrics is closed.\n    TritonError: Triton reported any other failure.");
+  set_signature(type, "close", "(self)");
+  set_signature(type, "formatted", "(self, format)");
 }
 
 void bind_members(nb::class_<Parameter> type) {
@@ -1738,6 +1784,8 @@ void bind_members(nb::class_<Parameter> type) {
       "Calls ``TRITONSERVER_ParameterNew``, added in r22.03.\nBytes are held, not copied.\n\n"
       "Args:\n    name: The parameter's name.\n    value: Its type becomes the parameter's.\n\n"
       "Raises:\n    InvalidArgumentError: The value is of another type, or an integer that does not fit\n        in 64 bits.");
+  set_signature(type, "close", "(self)");
+  set_signature(type, "__init__", "(self, name, value)");
 }
 
 void bind_members(nb::class_<ResponseAllocator> type) {
@@ -1747,7 +1795,7 @@ void bind_members(nb::class_<ResponseAllocator> type) {
       nb::arg("alloc_fn"),
       nb::arg("release_fn") = nb::none(),
       nb::arg("start_fn") = nb::none(),
-      nb::sig("def __init__(self, alloc_fn: ResponseAllocatorAllocFn, release_fn: ResponseAllocatorReleaseFn | None = None, start_fn: ResponseAllocatorStartFn | None = None) -> None"),
+      nb::sig("def __init__(self, alloc_fn: ResponseAllocatorAllocFn[_Userp, _BufferUserp], release_fn: ResponseAllocatorReleaseFn[_BufferUserp] | None = None, start_fn: ResponseAllocatorStartFn[_Userp] | None = None) -> None"),
       "Create an allocator.\n\n"
       "Calls ``TRITONSERVER_ResponseAllocatorNew``, added in r21.02.\n\n"
       "Args:\n    alloc_fn: Provides the memory of one output: a writable buffer, a DLPack object or\n        an address. Called as ``(allocator, tensor_name, byte_size, memory_type,\n        memory_type_id, userp) -> buffer, buffer_userp, memory_type, memory_type_id``.\n    release_fn: Runs when the last view of a buffer goes. Called as ``(allocator,\n        buffer, buffer_userp, byte_size, memory_type, memory_type_id)``.\n    start_fn: Runs before the outputs of each response are allocated. Called as\n        ``(allocator, userp)``. An exception becomes a Triton error.\n\n"
@@ -1755,7 +1803,7 @@ void bind_members(nb::class_<ResponseAllocator> type) {
   type.def(
       "set_buffer_attributes_function", wrappers::ResponseAllocatorSetBufferAttributesFunction, kInTurn,
       nb::arg("buffer_attributes_fn"),
-      nb::sig("def set_buffer_attributes_function(self, buffer_attributes_fn: ResponseAllocatorBufferAttributesFn) -> None"),
+      nb::sig("def set_buffer_attributes_function(self, buffer_attributes_fn: ResponseAllocatorBufferAttributesFn[_Userp, _BufferUserp]) -> None"),
       "Set the callback that gives a new buffer its CUDA IPC handle.\n\n"
       "Calls ``TRITONSERVER_ResponseAllocatorSetBufferAttributesFunction``, added in r22.04.\n\n"
       "Args:\n    buffer_attributes_fn: Runs after alloc_fn. Of what it sets, Triton keeps only the\n        IPC handle. Called as ``(allocator, tensor_name, buffer_attributes, userp,\n        buffer_userp)``.\n\n"
@@ -1763,11 +1811,15 @@ void bind_members(nb::class_<ResponseAllocator> type) {
   type.def(
       "set_query_function", wrappers::ResponseAllocatorSetQueryFunction, kInTurn,
       nb::arg("query_fn"),
-      nb::sig("def set_query_function(self, query_fn: ResponseAllocatorQueryFn) -> None"),
+      nb::sig("def set_query_function(self, query_fn: ResponseAllocatorQueryFn[_Userp]) -> None"),
       "Set the callback that says where an output would be allocated.\n\n"
       "Calls ``TRITONSERVER_ResponseAllocatorSetQueryFunction``, added in r21.12.\n\n"
       "Args:\n    query_fn: Is given the place that the backend prefers, and returns its own choice.\n        Called as ``(allocator, userp, tensor_name, byte_size, memory_type,\n        memory_type_id) -> memory_type, memory_type_id``. An exception becomes a Triton\n        error.\n\n"
       "Raises:\n    InvalidArgumentError: This ResponseAllocator is closed.\n    TritonError: Triton reported any other failure.");
+  set_signature(type, "close", "(self)");
+  set_signature(type, "__init__", "(self, alloc_fn, release_fn=None, start_fn=None)");
+  set_signature(type, "set_buffer_attributes_function", "(self, buffer_attributes_fn)");
+  set_signature(type, "set_query_function", "(self, query_fn)");
 }
 
 void bind_members(nb::class_<Server> type) {
@@ -1905,7 +1957,7 @@ void bind_members(nb::class_<Server> type) {
   type.def(
       "model_index", wrappers::ServerModelIndex, kInTurn,
       nb::arg("flags") = 0,
-      nb::sig("def model_index(self, flags: ModelIndexFlag | int = 0) -> Message"),
+      nb::sig("def model_index(self, flags: ModelIndexFlag | Literal[0] = 0) -> Message"),
       "The models of all repositories, with their states.\n\n"
       "Calls ``TRITONSERVER_ServerModelIndex``, added in r21.02.\nMay block, and releases the GIL.\n\n"
       "Args:\n    flags: READY lists only the models that can take requests.\n\n"
@@ -1969,6 +2021,30 @@ void bind_members(nb::class_<Server> type) {
   type.def_prop_ro(
       "_generation", &Server::generation, nb::rv_policy::move, kInTurn,
       "A number that changes whenever the set of loaded models may have.");
+  set_signature(type, "close", "(self)");
+  set_signature(type, "__init__", "(self, options)");
+  set_signature(type, "_ptr", "(self)");
+  set_signature(type, "infer_async", "(self, inference_request, trace=None)");
+  set_signature(type, "is_live", "(self)");
+  set_signature(type, "is_ready", "(self)");
+  set_signature(type, "load_model", "(self, model_name)");
+  set_signature(type, "load_model_with_parameters", "(self, model_name, parameters)");
+  set_signature(type, "metadata", "(self)");
+  set_signature(type, "metrics", "(self)");
+  set_signature(type, "model_batch_properties", "(self, model_name, model_version=-1)");
+  set_signature(type, "model_config", "(self, model_name, model_version=-1, config_version=1)");
+  set_signature(type, "model_index", "(self, flags=0)");
+  set_signature(type, "model_is_ready", "(self, model_name, model_version=-1)");
+  set_signature(type, "model_metadata", "(self, model_name, model_version=-1)");
+  set_signature(type, "model_statistics", "(self, model_name, model_version=-1)");
+  set_signature(type, "model_transaction_properties", "(self, model_name, model_version=-1)");
+  set_signature(type, "poll_model_repository", "(self)");
+  set_signature(type, "register_model_repository", "(self, repository_path, name_mapping=())");
+  set_signature(type, "set_exit_timeout", "(self, timeout)");
+  set_signature(type, "stop", "(self, *, cancel=False)");
+  set_signature(type, "unload_model", "(self, model_name)");
+  set_signature(type, "unload_model_and_dependents", "(self, model_name)");
+  set_signature(type, "unregister_model_repository", "(self, repository_path)");
 }
 
 void bind_members(nb::class_<ServerOptions> type) {
@@ -2075,8 +2151,8 @@ void bind_members(nb::class_<ServerOptions> type) {
       "set_response_cache_byte_size", wrappers::ServerOptionsSetResponseCacheByteSize, kInTurn,
       nb::arg("size"),
       nb::sig("def set_response_cache_byte_size(self, size: int) -> None"),
-      "Use the local response cache. Deprecated for set_cache_config.\n\n"
-      "Calls ``TRITONSERVER_ServerOptionsSetResponseCacheByteSize``, added in r21.10.\n\n"
+      "Use the local response cache.\n\n"
+      "Deprecated. Use set_cache_config.\nCalls ``TRITONSERVER_ServerOptionsSetResponseCacheByteSize``, added in r21.10.\n\n"
       "Args:\n    size: Its size in bytes; 0 changes nothing.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed.\n    TritonError: Triton reported any other failure.");
   type.def(
@@ -2304,6 +2380,47 @@ void bind_members(nb::class_<ServerOptions> type) {
       "Calls ``TRITONSERVER_ServerOptionsSetMetricsConfig``, added in r23.04.\n\n"
       "Args:\n    name: The group of settings, or an empty string for the general ones.\n    setting: The setting's name.\n    value: Its value.\n\n"
       "Raises:\n    InvalidArgumentError: This ServerOptions is closed. `name` has a NUL character.\n        `setting` has a NUL character. `value` has a NUL character.\n    TritonError: Triton reported any other failure.");
+  set_signature(type, "close", "(self)");
+  set_signature(type, "__init__", "(self)");
+  set_signature(type, "add_rate_limiter_resource", "(self, resource_name, resource_count, device)");
+  set_signature(type, "set_backend_config", "(self, backend_name, setting, value)");
+  set_signature(type, "set_backend_directory", "(self, backend_dir)");
+  set_signature(type, "set_buffer_manager_thread_count", "(self, thread_count)");
+  set_signature(type, "set_cache_config", "(self, cache_name, config_json)");
+  set_signature(type, "set_cache_directory", "(self, cache_dir)");
+  set_signature(type, "set_cpu_metrics", "(self, cpu_metrics)");
+  set_signature(type, "set_cuda_memory_pool_byte_size", "(self, gpu_device, size)");
+  set_signature(type, "set_cuda_virtual_address_size", "(self, gpu_device, cuda_virtual_address_size)");
+  set_signature(type, "set_enable_peer_access", "(self, enable_peer_access)");
+  set_signature(type, "set_exit_on_error", "(self, exit)");
+  set_signature(type, "set_exit_timeout", "(self, timeout)");
+  set_signature(type, "set_gpu_metrics", "(self, gpu_metrics)");
+  set_signature(type, "set_host_policy", "(self, policy_name, setting, value)");
+  set_signature(type, "set_log_error", "(self, log)");
+  set_signature(type, "set_log_file", "(self, file)");
+  set_signature(type, "set_log_format", "(self, format)");
+  set_signature(type, "set_log_info", "(self, log)");
+  set_signature(type, "set_log_verbose", "(self, level)");
+  set_signature(type, "set_log_warn", "(self, log)");
+  set_signature(type, "set_metrics", "(self, metrics)");
+  set_signature(type, "set_metrics_config", "(self, name, setting, value)");
+  set_signature(type, "set_metrics_interval", "(self, metrics_interval_ms)");
+  set_signature(type, "set_min_supported_compute_capability", "(self, cc)");
+  set_signature(type, "set_model_config_name", "(self, model_config_name)");
+  set_signature(type, "set_model_control_mode", "(self, mode)");
+  set_signature(type, "set_model_load_device_limit", "(self, kind, device_id, fraction)");
+  set_signature(type, "set_model_load_retry_count", "(self, retry_count)");
+  set_signature(type, "set_model_load_thread_count", "(self, thread_count)");
+  set_signature(type, "set_model_namespacing", "(self, enable_namespace)");
+  set_signature(type, "set_model_repository_path", "(self, model_repository_path)");
+  set_signature(type, "set_pinned_memory_pool_byte_size", "(self, size)");
+  set_signature(type, "set_rate_limiter_mode", "(self, mode)");
+  set_signature(type, "set_repo_agent_directory", "(self, repoagent_dir)");
+  set_signature(type, "set_response_cache_byte_size", "(self, size)");
+  set_signature(type, "set_server_id", "(self, server_id)");
+  set_signature(type, "set_startup_model", "(self, model_name)");
+  set_signature(type, "set_strict_model_config", "(self, strict)");
+  set_signature(type, "set_strict_readiness", "(self, strict)");
 }
 
 void bind_members(nb::class_<Metric> type) {
@@ -2361,6 +2478,11 @@ void bind_members(nb::class_<Metric> type) {
       "The kind of the metric.\n\n"
       "Calls ``TRITONSERVER_GetMetricKind``, added in r22.04.\n\n"
       "Raises:\n    InvalidArgumentError: This Metric is closed.\n    TritonError: Triton reported any other failure.");
+  set_signature(type, "close", "(self)");
+  set_signature(type, "__init__", "(self, family, *args, **kwargs)");
+  set_signature(type, "increment", "(self, value)");
+  set_signature(type, "observe", "(self, value)");
+  set_signature(type, "set_value", "(self, value)");
 }
 
 void bind_members(nb::class_<MetricFamily> type) {
@@ -2380,6 +2502,8 @@ void bind_members(nb::class_<MetricFamily> type) {
       "The kind of the family's metrics.\n\n"
       "Calls ``TRITONSERVER_GetMetricFamilyKind``, added in r24.08.\n\n"
       "Raises:\n    UnsupportedError: The Triton library predates r24.08.\n    InvalidArgumentError: This MetricFamily is closed.\n    TritonError: Triton reported any other failure.");
+  set_signature(type, "close", "(self)");
+  set_signature(type, "__init__", "(self, kind, name, description)");
 }
 
 void bind_members(nb::class_<MetricArgs> type) {
@@ -2398,6 +2522,9 @@ void bind_members(nb::class_<MetricArgs> type) {
       "Calls ``TRITONSERVER_MetricArgsSetHistogram``, added in r24.08.\n\n"
       "Args:\n    buckets: The bounds. A last bucket for all above them is implied.\n\n"
       "Raises:\n    InvalidArgumentError: They are not strictly ascending. This MetricArgs is closed.\n    UnsupportedError: The Triton library predates r24.08.\n    TritonError: Triton reported any other failure.");
+  set_signature(type, "close", "(self)");
+  set_signature(type, "__init__", "(self)");
+  set_signature(type, "set_histogram", "(self, buckets)");
 }
 
 }  // namespace
@@ -2406,153 +2533,236 @@ void bind_tritonserver_values(nb::module_& module) {
   nb::enum_<TRITONSERVER_DataType>(
       module, "DataType", nb::is_arithmetic(),
       "The element type of a tensor.")
-      .value("INVALID", TRITONSERVER_TYPE_INVALID)
-      .value("BOOL", TRITONSERVER_TYPE_BOOL)
-      .value("UINT8", TRITONSERVER_TYPE_UINT8)
-      .value("UINT16", TRITONSERVER_TYPE_UINT16)
-      .value("UINT32", TRITONSERVER_TYPE_UINT32)
-      .value("UINT64", TRITONSERVER_TYPE_UINT64)
-      .value("INT8", TRITONSERVER_TYPE_INT8)
-      .value("INT16", TRITONSERVER_TYPE_INT16)
-      .value("INT32", TRITONSERVER_TYPE_INT32)
-      .value("INT64", TRITONSERVER_TYPE_INT64)
-      .value("FP16", TRITONSERVER_TYPE_FP16)
-      .value("FP32", TRITONSERVER_TYPE_FP32)
-      .value("FP64", TRITONSERVER_TYPE_FP64)
-      .value("BYTES", TRITONSERVER_TYPE_BYTES)
-      .value("BF16", TRITONSERVER_TYPE_BF16);
+      .value("INVALID", TRITONSERVER_TYPE_INVALID,
+             "No type: the answer for a name that Triton does not know.")
+      .value("BOOL", TRITONSERVER_TYPE_BOOL,
+             "One byte, 0 or 1.")
+      .value("UINT8", TRITONSERVER_TYPE_UINT8,
+             "An unsigned 8-bit integer.")
+      .value("UINT16", TRITONSERVER_TYPE_UINT16,
+             "An unsigned 16-bit integer.")
+      .value("UINT32", TRITONSERVER_TYPE_UINT32,
+             "An unsigned 32-bit integer.")
+      .value("UINT64", TRITONSERVER_TYPE_UINT64,
+             "An unsigned 64-bit integer.")
+      .value("INT8", TRITONSERVER_TYPE_INT8,
+             "A signed 8-bit integer.")
+      .value("INT16", TRITONSERVER_TYPE_INT16,
+             "A signed 16-bit integer.")
+      .value("INT32", TRITONSERVER_TYPE_INT32,
+             "A signed 32-bit integer.")
+      .value("INT64", TRITONSERVER_TYPE_INT64,
+             "A signed 64-bit integer.")
+      .value("FP16", TRITONSERVER_TYPE_FP16,
+             "An IEEE half-precision float.")
+      .value("FP32", TRITONSERVER_TYPE_FP32,
+             "An IEEE single-precision float.")
+      .value("FP64", TRITONSERVER_TYPE_FP64,
+             "An IEEE double-precision float.")
+      .value("BYTES", TRITONSERVER_TYPE_BYTES,
+             "A byte string of any length, stored after its length in 4 bytes. A config calls it TYPE_STRING.")
+      .value("BF16", TRITONSERVER_TYPE_BF16,
+             "A bfloat16: the upper 16 bits of an FP32.");
   nb::enum_<TRITONSERVER_MemoryType>(
       module, "MemoryType", nb::is_arithmetic(),
       "Where a buffer lies.")
-      .value("CPU", TRITONSERVER_MEMORY_CPU)
-      .value("CPU_PINNED", TRITONSERVER_MEMORY_CPU_PINNED)
-      .value("GPU", TRITONSERVER_MEMORY_GPU);
+      .value("CPU", TRITONSERVER_MEMORY_CPU,
+             "Ordinary host memory.")
+      .value("CPU_PINNED", TRITONSERVER_MEMORY_CPU_PINNED,
+             "Page-locked host memory, which a GPU copies faster.")
+      .value("GPU", TRITONSERVER_MEMORY_GPU,
+             "The memory of the GPU that the memory type id names.");
   nb::enum_<TRITONSERVER_ParameterType>(
       module, "ParameterType", nb::is_arithmetic(),
       "The type of a parameter's value.")
-      .value("STRING", TRITONSERVER_PARAMETER_STRING)
-      .value("INT", TRITONSERVER_PARAMETER_INT)
-      .value("BOOL", TRITONSERVER_PARAMETER_BOOL)
-      .value("DOUBLE", TRITONSERVER_PARAMETER_DOUBLE)
-      .value("BYTES", TRITONSERVER_PARAMETER_BYTES);
+      .value("STRING", TRITONSERVER_PARAMETER_STRING,
+             "Text with no NUL.")
+      .value("INT", TRITONSERVER_PARAMETER_INT,
+             "A signed 64-bit integer.")
+      .value("BOOL", TRITONSERVER_PARAMETER_BOOL,
+             "True or False.")
+      .value("DOUBLE", TRITONSERVER_PARAMETER_DOUBLE,
+             "A 64-bit float. Cores before r24.02 lack it.")
+      .value("BYTES", TRITONSERVER_PARAMETER_BYTES,
+             "Raw bytes, such as a file of a model.");
   nb::enum_<TRITONSERVER_InstanceGroupKind>(
       module, "InstanceGroupKind", nb::is_arithmetic(),
       "The kind of device that a model instance runs on.")
-      .value("AUTO", TRITONSERVER_INSTANCEGROUPKIND_AUTO)
-      .value("CPU", TRITONSERVER_INSTANCEGROUPKIND_CPU)
-      .value("GPU", TRITONSERVER_INSTANCEGROUPKIND_GPU)
-      .value("MODEL", TRITONSERVER_INSTANCEGROUPKIND_MODEL);
+      .value("AUTO", TRITONSERVER_INSTANCEGROUPKIND_AUTO,
+             "Triton chooses between GPU and CPU as the model loads.")
+      .value("CPU", TRITONSERVER_INSTANCEGROUPKIND_CPU,
+             "The instance runs on the host.")
+      .value("GPU", TRITONSERVER_INSTANCEGROUPKIND_GPU,
+             "The instance is given one GPU.")
+      .value("MODEL", TRITONSERVER_INSTANCEGROUPKIND_MODEL,
+             "The model or its backend chooses the devices.");
   nb::enum_<TRITONSERVER_LogLevel>(
       module, "LogLevel", nb::is_arithmetic(),
       "The severity of a log message.")
-      .value("INFO", TRITONSERVER_LOG_INFO)
-      .value("WARN", TRITONSERVER_LOG_WARN)
-      .value("ERROR", TRITONSERVER_LOG_ERROR)
-      .value("VERBOSE", TRITONSERVER_LOG_VERBOSE);
+      .value("INFO", TRITONSERVER_LOG_INFO,
+             "An ordinary event.")
+      .value("WARN", TRITONSERVER_LOG_WARN,
+             "Something that may need attention.")
+      .value("ERROR", TRITONSERVER_LOG_ERROR,
+             "A failure.")
+      .value("VERBOSE", TRITONSERVER_LOG_VERBOSE,
+             "Detail that is written only with a verbose level of 1 or more.");
   nb::enum_<TRITONSERVER_LogFormat>(
       module, "LogFormat", nb::is_arithmetic(),
       "The style of timestamps in the log.")
-      .value("DEFAULT", TRITONSERVER_LOG_DEFAULT)
-      .value("ISO8601", TRITONSERVER_LOG_ISO8601);
+      .value("DEFAULT", TRITONSERVER_LOG_DEFAULT,
+             "The level's letter, month and day, then the time with microseconds.")
+      .value("ISO8601", TRITONSERVER_LOG_ISO8601,
+             "The date and time as in 2026-01-31T12:00:00Z, then the level's letter.");
   nb::enum_<TRITONSERVER_Error_Code>(
       module, "ErrorCode", nb::is_arithmetic(),
       "The kind of an error. Each has an exception class.")
-      .value("UNKNOWN", TRITONSERVER_ERROR_UNKNOWN)
-      .value("INTERNAL", TRITONSERVER_ERROR_INTERNAL)
-      .value("NOT_FOUND", TRITONSERVER_ERROR_NOT_FOUND)
-      .value("INVALID_ARG", TRITONSERVER_ERROR_INVALID_ARG)
-      .value("UNAVAILABLE", TRITONSERVER_ERROR_UNAVAILABLE)
-      .value("UNSUPPORTED", TRITONSERVER_ERROR_UNSUPPORTED)
-      .value("ALREADY_EXISTS", TRITONSERVER_ERROR_ALREADY_EXISTS)
-      .value("CANCELLED", TRITONSERVER_ERROR_CANCELLED);
+      .value("UNKNOWN", TRITONSERVER_ERROR_UNKNOWN,
+             "A failure of no known kind.")
+      .value("INTERNAL", TRITONSERVER_ERROR_INTERNAL,
+             "A failure inside Triton, a backend or a model.")
+      .value("NOT_FOUND", TRITONSERVER_ERROR_NOT_FOUND,
+             "A model, a version or another named thing does not exist.")
+      .value("INVALID_ARG", TRITONSERVER_ERROR_INVALID_ARG,
+             "An argument or a request is wrong.")
+      .value("UNAVAILABLE", TRITONSERVER_ERROR_UNAVAILABLE,
+             "The server or the model cannot do this now.")
+      .value("UNSUPPORTED", TRITONSERVER_ERROR_UNSUPPORTED,
+             "This library, backend or model does not offer this.")
+      .value("ALREADY_EXISTS", TRITONSERVER_ERROR_ALREADY_EXISTS,
+             "The thing to be added is there already.")
+      .value("CANCELLED", TRITONSERVER_ERROR_CANCELLED,
+             "The request was cancelled.");
   nb::enum_<TRITONSERVER_MetricFormat>(
       module, "MetricFormat", nb::is_arithmetic(),
       "A text format for metrics.")
-      .value("PROMETHEUS", TRITONSERVER_METRIC_PROMETHEUS);
+      .value("PROMETHEUS", TRITONSERVER_METRIC_PROMETHEUS,
+             "The text that Prometheus scrapes.");
   nb::enum_<TRITONSERVER_InferenceTraceLevel>(
       module, "InferenceTraceLevel", nb::is_arithmetic(), nb::is_flag(),
-      "What a trace records. MIN and MAX mean TIMESTAMPS.")
-      .value("DISABLED", TRITONSERVER_TRACE_LEVEL_DISABLED)
-      .value("MIN", TRITONSERVER_TRACE_LEVEL_MIN)
-      .value("MAX", TRITONSERVER_TRACE_LEVEL_MAX)
-      .value("TIMESTAMPS", TRITONSERVER_TRACE_LEVEL_TIMESTAMPS)
-      .value("TENSORS", TRITONSERVER_TRACE_LEVEL_TENSORS);
+      "What a trace records.")
+      .value("DISABLED", TRITONSERVER_TRACE_LEVEL_DISABLED,
+             "Nothing is recorded.")
+      .value("MIN", TRITONSERVER_TRACE_LEVEL_MIN,
+             "Deprecated. Use TIMESTAMPS, which it means.")
+      .value("MAX", TRITONSERVER_TRACE_LEVEL_MAX,
+             "Deprecated. Use TIMESTAMPS, which it means.")
+      .value("TIMESTAMPS", TRITONSERVER_TRACE_LEVEL_TIMESTAMPS,
+             "The time of each activity.")
+      .value("TENSORS", TRITONSERVER_TRACE_LEVEL_TENSORS,
+             "The values of inputs and outputs.");
+  show_flag_names(module.attr("InferenceTraceLevel"));
   nb::enum_<TRITONSERVER_InferenceTraceActivity>(
       module, "InferenceTraceActivity", nb::is_arithmetic(),
       "A point in the life of a request.")
-      .value("REQUEST_START", TRITONSERVER_TRACE_REQUEST_START)
-      .value("QUEUE_START", TRITONSERVER_TRACE_QUEUE_START)
-      .value("COMPUTE_START", TRITONSERVER_TRACE_COMPUTE_START)
-      .value("COMPUTE_INPUT_END", TRITONSERVER_TRACE_COMPUTE_INPUT_END)
-      .value("COMPUTE_OUTPUT_START", TRITONSERVER_TRACE_COMPUTE_OUTPUT_START)
-      .value("COMPUTE_END", TRITONSERVER_TRACE_COMPUTE_END)
-      .value("REQUEST_END", TRITONSERVER_TRACE_REQUEST_END)
-      .value("TENSOR_QUEUE_INPUT", TRITONSERVER_TRACE_TENSOR_QUEUE_INPUT)
-      .value("TENSOR_BACKEND_INPUT", TRITONSERVER_TRACE_TENSOR_BACKEND_INPUT)
-      .value("TENSOR_BACKEND_OUTPUT", TRITONSERVER_TRACE_TENSOR_BACKEND_OUTPUT)
-      .value("CUSTOM_ACTIVITY", TRITONSERVER_TRACE_CUSTOM_ACTIVITY);
+      .value("REQUEST_START", TRITONSERVER_TRACE_REQUEST_START,
+             "The server took the request.")
+      .value("QUEUE_START", TRITONSERVER_TRACE_QUEUE_START,
+             "The request entered the model's scheduler.")
+      .value("COMPUTE_START", TRITONSERVER_TRACE_COMPUTE_START,
+             "An instance began to work on it.")
+      .value("COMPUTE_INPUT_END", TRITONSERVER_TRACE_COMPUTE_INPUT_END,
+             "The backend had the inputs ready.")
+      .value("COMPUTE_OUTPUT_START", TRITONSERVER_TRACE_COMPUTE_OUTPUT_START,
+             "The model had run, and the backend turned to the outputs.")
+      .value("COMPUTE_END", TRITONSERVER_TRACE_COMPUTE_END,
+             "The instance was done with it.")
+      .value("REQUEST_END", TRITONSERVER_TRACE_REQUEST_END,
+             "The request was released.")
+      .value("TENSOR_QUEUE_INPUT", TRITONSERVER_TRACE_TENSOR_QUEUE_INPUT,
+             "An input, as the request entered the scheduler.")
+      .value("TENSOR_BACKEND_INPUT", TRITONSERVER_TRACE_TENSOR_BACKEND_INPUT,
+             "An input, as the backend got it.")
+      .value("TENSOR_BACKEND_OUTPUT", TRITONSERVER_TRACE_TENSOR_BACKEND_OUTPUT,
+             "An output, as the backend sent it.")
+      .value("CUSTOM_ACTIVITY", TRITONSERVER_TRACE_CUSTOM_ACTIVITY,
+             "One that was reported by name, as with `InferenceTrace.report_activity`.");
   nb::enum_<TRITONSERVER_RequestFlag>(
       module, "RequestFlag", nb::is_arithmetic(), nb::is_flag(),
       "A request's place in its sequence.")
-      .value("SEQUENCE_START", TRITONSERVER_REQUEST_FLAG_SEQUENCE_START)
-      .value("SEQUENCE_END", TRITONSERVER_REQUEST_FLAG_SEQUENCE_END);
+      .value("SEQUENCE_START", TRITONSERVER_REQUEST_FLAG_SEQUENCE_START,
+             "The first request of its sequence.")
+      .value("SEQUENCE_END", TRITONSERVER_REQUEST_FLAG_SEQUENCE_END,
+             "The last request of its sequence.");
+  show_flag_names(module.attr("RequestFlag"));
   nb::enum_<TRITONSERVER_RequestReleaseFlag>(
       module, "RequestReleaseFlag", nb::is_arithmetic(), nb::is_flag(),
       "How a request was released.")
-      .value("ALL", TRITONSERVER_REQUEST_RELEASE_ALL)
-      .value("RESCHEDULE", TRITONSERVER_REQUEST_RELEASE_RESCHEDULE);
+      .value("ALL", TRITONSERVER_REQUEST_RELEASE_ALL,
+             "Triton is done with the request and its inputs.")
+      .value("RESCHEDULE", TRITONSERVER_REQUEST_RELEASE_RESCHEDULE,
+             "A backend hands the request back to the scheduler, to be given it again.");
+  show_flag_names(module.attr("RequestReleaseFlag"));
   nb::enum_<TRITONSERVER_ResponseCompleteFlag>(
       module, "ResponseCompleteFlag", nb::is_arithmetic(), nb::is_flag(),
       "Marks the last response of a request.")
-      .value("FINAL", TRITONSERVER_RESPONSE_COMPLETE_FINAL);
+      .value("FINAL", TRITONSERVER_RESPONSE_COMPLETE_FINAL,
+             "No more responses follow.");
+  show_flag_names(module.attr("ResponseCompleteFlag"));
   nb::enum_<TRITONSERVER_ModelControlMode>(
       module, "ModelControlMode", nb::is_arithmetic(),
       "When models are loaded and unloaded.")
-      .value("NONE", TRITONSERVER_MODEL_CONTROL_NONE)
-      .value("POLL", TRITONSERVER_MODEL_CONTROL_POLL)
-      .value("EXPLICIT", TRITONSERVER_MODEL_CONTROL_EXPLICIT);
+      .value("NONE", TRITONSERVER_MODEL_CONTROL_NONE,
+             "All models are loaded at start, and none later.")
+      .value("POLL", TRITONSERVER_MODEL_CONTROL_POLL,
+             "All are loaded at start, and each poll follows the repositories' changes.")
+      .value("EXPLICIT", TRITONSERVER_MODEL_CONTROL_EXPLICIT,
+             "The startup models are loaded, and others on request.");
   nb::enum_<TRITONSERVER_RateLimitMode>(
       module, "RateLimitMode", nb::is_arithmetic(),
       "How executions are scheduled across models.")
-      .value("OFF", TRITONSERVER_RATE_LIMIT_OFF)
-      .value("EXEC_COUNT", TRITONSERVER_RATE_LIMIT_EXEC_COUNT);
+      .value("OFF", TRITONSERVER_RATE_LIMIT_OFF,
+             "An instance runs as soon as it is free and has a request.")
+      .value("EXEC_COUNT", TRITONSERVER_RATE_LIMIT_EXEC_COUNT,
+             "Instances wait for their resources, and take turns by their priorities.");
   nb::enum_<TRITONSERVER_ModelBatchFlag>(
       module, "ModelBatchFlag", nb::is_arithmetic(), nb::is_flag(),
       "How a model batches.")
-      .value("UNKNOWN", TRITONSERVER_BATCH_UNKNOWN)
-      .value("FIRST_DIM", TRITONSERVER_BATCH_FIRST_DIM);
+      .value("UNKNOWN", TRITONSERVER_BATCH_UNKNOWN,
+             "Triton does not batch for it, and cannot tell whether it batches by itself.")
+      .value("FIRST_DIM", TRITONSERVER_BATCH_FIRST_DIM,
+             "The first dimension of each tensor is the batch.");
+  show_flag_names(module.attr("ModelBatchFlag"));
   nb::enum_<TRITONSERVER_ModelIndexFlag>(
       module, "ModelIndexFlag", nb::is_arithmetic(), nb::is_flag(),
       "Filters for the model index.")
-      .value("READY", TRITONSERVER_INDEX_FLAG_READY);
+      .value("READY", TRITONSERVER_INDEX_FLAG_READY,
+             "Only the models that can take requests.");
+  show_flag_names(module.attr("ModelIndexFlag"));
   nb::enum_<TRITONSERVER_ModelTxnPropertyFlag>(
       module, "ModelTxnPropertyFlag", nb::is_arithmetic(), nb::is_flag(),
       "How many responses a model sends for a request.")
-      .value("ONE_TO_ONE", TRITONSERVER_TXN_ONE_TO_ONE)
-      .value("DECOUPLED", TRITONSERVER_TXN_DECOUPLED);
+      .value("ONE_TO_ONE", TRITONSERVER_TXN_ONE_TO_ONE,
+             "Exactly one response.")
+      .value("DECOUPLED", TRITONSERVER_TXN_DECOUPLED,
+             "Any number of responses, at any time.");
+  show_flag_names(module.attr("ModelTxnPropertyFlag"));
   nb::enum_<TRITONSERVER_MetricKind>(
       module, "MetricKind", nb::is_arithmetic(),
       "How a metric changes.")
-      .value("COUNTER", TRITONSERVER_METRIC_KIND_COUNTER)
-      .value("GAUGE", TRITONSERVER_METRIC_KIND_GAUGE)
-      .value("HISTOGRAM", TRITONSERVER_METRIC_KIND_HISTOGRAM);
+      .value("COUNTER", TRITONSERVER_METRIC_KIND_COUNTER,
+             "A value that only rises.")
+      .value("GAUGE", TRITONSERVER_METRIC_KIND_GAUGE,
+             "A value that rises, falls or is set.")
+      .value("HISTOGRAM", TRITONSERVER_METRIC_KIND_HISTOGRAM,
+             "Counts of samples in buckets.");
 
   bind_error(module, "UnknownError", TRITONSERVER_ERROR_UNKNOWN,
-             "Triton reported TRITONSERVER_ERROR_UNKNOWN.");
+             "A failure of no known kind. Triton's code is TRITONSERVER_ERROR_UNKNOWN.");
   bind_error(module, "InternalError", TRITONSERVER_ERROR_INTERNAL,
-             "Triton reported TRITONSERVER_ERROR_INTERNAL.");
+             "A failure inside Triton, a backend or a model. Triton's code is TRITONSERVER_ERROR_INTERNAL.");
   bind_error(module, "NotFoundError", TRITONSERVER_ERROR_NOT_FOUND,
-             "Triton reported TRITONSERVER_ERROR_NOT_FOUND.");
+             "A model, a version or another named thing does not exist. Triton's code is TRITONSERVER_ERROR_NOT_FOUND.");
   bind_error(module, "InvalidArgumentError", TRITONSERVER_ERROR_INVALID_ARG,
-             "Triton reported TRITONSERVER_ERROR_INVALID_ARG.");
+             "An argument or a request is wrong. Triton's code is TRITONSERVER_ERROR_INVALID_ARG.");
   bind_error(module, "UnavailableError", TRITONSERVER_ERROR_UNAVAILABLE,
-             "Triton reported TRITONSERVER_ERROR_UNAVAILABLE.");
+             "The server or the model cannot do this now. Triton's code is TRITONSERVER_ERROR_UNAVAILABLE.");
   bind_error(module, "UnsupportedError", TRITONSERVER_ERROR_UNSUPPORTED,
-             "Triton reported TRITONSERVER_ERROR_UNSUPPORTED.");
+             "This library, backend or model does not offer this. Triton's code is TRITONSERVER_ERROR_UNSUPPORTED.");
   bind_error(module, "AlreadyExistsError", TRITONSERVER_ERROR_ALREADY_EXISTS,
-             "Triton reported TRITONSERVER_ERROR_ALREADY_EXISTS.");
+             "The thing to be added is there already. Triton's code is TRITONSERVER_ERROR_ALREADY_EXISTS.");
   bind_error(module, "CancelledError", TRITONSERVER_ERROR_CANCELLED,
-             "Triton reported TRITONSERVER_ERROR_CANCELLED.");
+             "The request was cancelled. Triton's code is TRITONSERVER_ERROR_CANCELLED.");
 }
 
 void bind_tritonserver_handles(nb::module_& module) {
@@ -2582,6 +2792,7 @@ void bind_tritonserver_handles(nb::module_& module) {
       "A named value: a load parameter, a name mapping or a metric label."));
   bind_members(nb::class_<ResponseAllocator>(
       module, "ResponseAllocator", nb::is_final(), nb::is_weak_referenceable(),
+      nb::is_generic(),
       collectable<ResponseAllocator>(),
       "Python callables that provide the memory of outputs."));
   bind_members(nb::class_<Server>(
@@ -2678,7 +2889,7 @@ void bind_tritonserver_handles(nb::module_& module) {
   module.def(
       "inference_trace_level_string", wrappers::InferenceTraceLevelString, kInTurn,
       nb::arg("level"),
-      nb::sig("def inference_trace_level_string(level: InferenceTraceLevel | int) -> str"),
+      nb::sig("def inference_trace_level_string(level: InferenceTraceLevel | Literal[0]) -> str"),
       "Triton's name for a trace level.\n\n"
       "Calls ``TRITONSERVER_InferenceTraceLevelString``, added in r21.02.\n\n"
       "Args:\n    level: One level, not a combination.\n\n"
@@ -2692,18 +2903,27 @@ void bind_tritonserver_handles(nb::module_& module) {
       "Calls ``TRITONSERVER_InferenceTraceActivityString``, added in r21.02.\n\n"
       "Args:\n    activity: A point in the life of a request.\n\n"
       "Returns:\n    Such as \"QUEUE_START\".");
-
-  const nb::object callable = nb::module_::import_("collections.abc").attr("Callable");
-  module.attr("ResponseAllocatorAllocFn") = callable;
-  module.attr("ResponseAllocatorBufferAttributesFn") = callable;
-  module.attr("ResponseAllocatorQueryFn") = callable;
-  module.attr("ResponseAllocatorReleaseFn") = callable;
-  module.attr("ResponseAllocatorStartFn") = callable;
-  module.attr("InferenceTraceActivityFn") = callable;
-  module.attr("InferenceTraceTensorActivityFn") = callable;
-  module.attr("InferenceTraceReleaseFn") = callable;
-  module.attr("InferenceRequestReleaseFn") = callable;
-  module.attr("InferenceResponseCompleteFn") = callable;
+  set_signature(module, "api_version", "()");
+  set_signature(module, "data_type_byte_size", "(datatype)");
+  set_signature(module, "data_type_string", "(datatype)");
+  set_signature(module, "inference_trace_activity_string", "(activity)");
+  set_signature(module, "inference_trace_level_string", "(level)");
+  set_signature(module, "instance_group_kind_string", "(kind)");
+  set_signature(module, "log_is_enabled", "(level)");
+  set_signature(module, "log_message", "(level, filename, line, msg)");
+  set_signature(module, "memory_type_string", "(memtype)");
+  set_signature(module, "parameter_type_string", "(paramtype)");
+  set_signature(module, "string_to_data_type", "(dtype)");
+  module.attr("ResponseAllocatorAllocFn") = callback_type(2);
+  module.attr("ResponseAllocatorBufferAttributesFn") = callback_type(2);
+  module.attr("ResponseAllocatorQueryFn") = callback_type(1);
+  module.attr("ResponseAllocatorReleaseFn") = callback_type(1);
+  module.attr("ResponseAllocatorStartFn") = callback_type(1);
+  module.attr("InferenceTraceActivityFn") = callback_type(1);
+  module.attr("InferenceTraceTensorActivityFn") = callback_type(1);
+  module.attr("InferenceTraceReleaseFn") = callback_type(1);
+  module.attr("InferenceRequestReleaseFn") = callback_type(1);
+  module.attr("InferenceResponseCompleteFn") = callback_type(1);
 
   nb::list names;
   for (const char* name : {

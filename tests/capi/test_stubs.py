@@ -23,8 +23,8 @@ def test_stubtest_passes(tmp_path):
 def test_the_stubs_have_exactly_the_functions_of_the_module(module):
     stub = ast.parse((PACKAGE / f"{module.__name__.split('.')[-1]}.pyi").read_text())
     declared = {node.name for node in stub.body if isinstance(node, ast.FunctionDef)}
-    function = type(capi.api_version)
-    assert declared == {name for name, value in vars(module).items() if type(value) is function}
+    kinds = type(capi.api_version), type(_native.set_hooks)
+    assert declared == {name for name, value in vars(module).items() if type(value) in kinds}
 
 
 def test_each_hover_explains_the_parameters_and_the_result():

@@ -71,7 +71,7 @@ def watch_members():
 
     for name in capi.__all__:
         value = getattr(capi, name)
-        if type(value).__name__ == "nb_func":
+        if inspect.isroutine(value):
             setattr(capi, name, watched(name, value))
         elif inspect.isclass(value) and type(value) is type(capi.Server):
             for key, member in list(vars(value).items()):

@@ -45,6 +45,8 @@ class Copy:
         for node in ast.parse(self.files()["capi.pyi"]).body:
             is_class = isinstance(node, ast.ClassDef)
             for member in node.body if is_class else [node]:
+                if isinstance(member, ast.Expr):
+                    continue
                 heading = re.search(r"^(?:def )?([^@\n]+?):?$", ast.unparse(member), re.MULTILINE)
                 lines.add(f"{node.name}.{heading[1]}" if is_class else heading[1])
         return lines

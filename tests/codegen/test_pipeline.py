@@ -151,7 +151,7 @@ MECHANICAL = {
         "InferenceRequest.prefer(self, datatype: DataType) -> None"
     ),
     "T_Error* T_InferenceTraceSetLevel(T_InferenceTrace* t, T_InferenceTraceLevel level);": (
-        "InferenceTrace.set_level(self, level: InferenceTraceLevel | int) -> None"
+        "InferenceTrace.set_level(self, level: InferenceTraceLevel | Literal[0]) -> None"
     ),
     "void T_Flush(void);": "flush() -> None",
     "const char* T_BuildId(unsigned short, long);": "build_id(arg0: int, arg1: int) -> str",
@@ -188,13 +188,13 @@ RULED = [
         "    uint64_t timestamp_us, const char* message, void* userp);"
         "T_Error* T_ServerOptionsSetLogSink(T_ServerOptions* o, T_SinkFn_t fn, void* userp);",
         True,
-        "ServerOptions.set_log_sink(self, fn: SinkFn, userp: object=None) -> None",
+        "ServerOptions.set_log_sink(self, fn: SinkFn[_Userp], userp: _Userp=None) -> None",
     ),
     (
         "typedef T_DataType (*T_PickFn_t)(void* call, T_Server* result, T_RequestFlag callee);"
         "T_Error* T_InferenceRequestOnPick(T_InferenceRequest* r, void* closure, T_PickFn_t fn);",
         True,
-        "PickFn: TypeAlias = Callable[[Any, int, RequestFlag], DataType]",
+        "PickFn: TypeAlias = Callable[[_Userp, int, RequestFlag], DataType]",
     ),
     (
         "T_Error* T_ServerPin(T_Server* server, const int32_t* cores, size_t count);",
@@ -229,7 +229,7 @@ def test_mechanical_declarations_need_no_edit(copy):
     assert {*MECHANICAL.values(), "DataType.FP8 = 99", "Layout._2D = 0"} <= after
     assert all(line.startswith("__all__") for line in before - after)
     assert "class TimedOutError(TritonError)" in files["capi.pyi"]
-    assert expand('.value("FP8", T_TYPE_FP8)') in files["native/tritonserver_bindings.cpp"]
+    assert expand('.value("FP8", T_TYPE_FP8,') in files["native/tritonserver_bindings.cpp"]
     assert "| `TRITONSERVER_Flush` | `flush` | generated | r99.01 |" in files["report.md"]
     assert "TRITONBACKEND_Poke" in files["native/tritonbackend_symbols.h"]
     assert copy.run("check").status == 0

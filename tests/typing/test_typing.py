@@ -2,6 +2,7 @@ import dataclasses
 import json
 import re
 import sys
+import typing
 from pathlib import Path
 
 import jedi
@@ -9,6 +10,7 @@ import pytest
 
 import tritonbind
 from tests.support import run_python, run_script
+from tritonbind._tensor.dtypes import DataTypeName
 
 PROGRAM = Path(__file__).with_name("program.py")
 SOURCES = Path(tritonbind.__file__).parents[1]
@@ -37,17 +39,30 @@ TYPOS = [
     "tritonbind.DataType.FLOAT32",
     "tritonbind.Tensr",
     'pb_utils.get_output_tensor_by_name(pb_utils.InferenceResponse([]), "y").as_nmpy()',
+    'tritonbind.to_data_type("FP23")',
+    'tritonbind.Tensor.from_object([1.0], "FP23")',
+    'server.add_model("m", abs, inputs={"x": ("FP23", [1])})',
+    "request.flags = capi.ResponseCompleteFlag.FINAL",
+    'request.add_input("x", capi.MemoryType.GPU, [1])',
+    "request.set_response_callback(None, None, callbacks.respond_later)",
+    'request.set_response_callback(None, None, callbacks.respond, "not a list")',
+    "request.set_response_callback(capi.ResponseAllocator(callbacks.allocate), 5, None)",
+    "request.priority = 1",
+    "capi.ServerOptions().set_response_cache_byte_size(1)",
 ]
-PRELUDE = (
-    "import tritonbind, triton_python_backend_utils as pb_utils\nserver = tritonbind.Server()\n"
-)
+PRELUDE = """\
+import callbacks, tritonbind, triton_python_backend_utils as pb_utils
+from tritonbind import capi
+server = tritonbind.Server()
+request = capi.InferenceRequest(capi.Server(capi.ServerOptions()), "m")
+"""
 
 
 def mypy_errors(folder):
     # Nothing in the program may be Any, other than NumPy's arrays.
     (folder / "mypy.ini").write_text(
         f"[mypy]\nstrict = True\nmypy_path = {SOURCES}\nfollow_imports = silent\n"
-        "[mypy-program]\ndisallow_any_expr = True\n"
+        "enable_error_code = deprecated\n[mypy-program]\ndisallow_any_expr = True\n"
     )
     finished = run_python("-m", "mypy", ".", cwd=folder, returncode=1, timeout=300)
     errors = re.findall(r"^(\S+):(\d+): error: (.*)", finished.stdout, re.M)
@@ -73,13 +88,25 @@ def pyright_errors(folder):
 
 @pytest.mark.parametrize("errors_in", [mypy_errors, pyright_errors])
 def test_a_program_passes_and_every_typo_is_caught(tmp_path, errors_in):
-    (tmp_path / "program.py").write_text(PROGRAM.read_text())
-    (tmp_path / "model.py").write_text(PROGRAM.with_name("model.py").read_text())
+    for name in ("program.py", "model.py", "callbacks.py"):
+        (tmp_path / name).write_text(PROGRAM.with_name(name).read_text())
     (tmp_path / "typos.py").write_text(PRELUDE + "\n".join(TYPOS))
     errors = errors_in(tmp_path)
     assert [error for error in errors if error[0] != "typos.py"] == []
     lines = [*PRELUDE.splitlines(), *TYPOS]
     assert [lines[number - 1] for number in sorted({error[1] for error in errors})] == TYPOS
+
+
+def test_the_literal_names_of_data_types_are_those_that_work():
+    found = {
+        tritonbind.to_data_type(name)
+        for name in typing.get_args(DataTypeName)
+        if "INVALID" not in name
+    }
+    assert found == set(tritonbind.DataType) - {tritonbind.DataType.INVALID}
+    for each in found:
+        names = {each.name, tritonbind.to_config_type(each), tritonbind.to_numpy_dtype(each).name}
+        assert names <= set(typing.get_args(DataTypeName))
 
 
 def test_the_program_runs(model_repository, backend_directory):

@@ -97,6 +97,7 @@ void report_unraisable(const char* context) noexcept {
 
 void bind_error_base(nb::module_& module) {
   base_class = add_class(module, "TritonError", PyExc_Exception, "Base of all Triton errors.");
+  base_class.attr("row") = nb::none();
   nb::register_exception_translator([](const std::exception_ptr& exception, void*) {
     try {
       std::rethrow_exception(exception);

@@ -4,6 +4,25 @@
 #include <limits>
 
 namespace tb {
+namespace {
+
+// As `inspect` would tell, in a twentieth of its time: callbacks are set for each request.
+bool defers_its_body(nb::handle callable) {
+  constexpr int kGenerator = 0x20, kCoroutine = 0x80, kAsyncGenerator = 0x200;  // inspect.CO_*
+  if (PyCFunction_Check(callable.ptr())) return false;
+  nb::object code = nb::getattr(callable, "__code__", nb::handle());
+  if (!code) {
+    if (nb::isinstance(callable, nb::module_::import_("functools").attr("partial"))) {
+      return defers_its_body(callable.attr("func"));
+    }
+    code = nb::getattr(callable.type().attr("__call__"), "__code__", nb::none());
+  }
+  int flags = 0;
+  return nb::try_cast(nb::getattr(code, "co_flags", nb::none()), flags) &&
+         (flags & (kGenerator | kCoroutine | kAsyncGenerator));
+}
+
+}  // namespace
 
 std::string describe(const Shape& shape) {
   std::string text;
@@ -23,6 +42,12 @@ void require_text(std::string_view text, std::string_view what) {
 
 void require_callable(nb::handle function, std::string_view what) {
   if (!PyCallable_Check(function.ptr())) refuse_type(what, "callable", function);
+  if (!defers_its_body(function)) return;
+  const std::string message =
+      std::string(what) +
+      " must be a plain function: Triton's threads would never run the body of an async def or a "
+      "generator. To reach an event loop, call loop.call_soon_threadsafe from a plain function";
+  throw nb::type_error(message.c_str());
 }
 
 PyRef optional_callable(nb::handle function, std::string_view what) {
@@ -66,6 +91,16 @@ void require_32_bits(uint64_t value, std::string_view what) {
 
 void require_known_bits(uint32_t flags, uint32_t known, std::string_view what) {
   if (flags & ~known) refuse(std::string(what) + " " + std::to_string(flags) + " has unknown bits");
+}
+
+uint32_t to_bits(nb::handle flags, nb::handle type, uint32_t known, std::string_view what) {
+  uint32_t bits;
+  if ((!flags.type().is(type) && is_enum_member(flags)) || !nb::try_cast(flags, bits)) {
+    const std::string name = nb::cast<std::string>(type.attr("__name__"));
+    refuse_type(what, ("a " + name + " or an unsigned 32-bit integer").c_str(), flags);
+  }
+  require_known_bits(bits, known, what);
+  return bits;
 }
 
 std::string to_text(nb::handle text, std::string_view what) {

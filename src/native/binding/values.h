@@ -23,6 +23,7 @@ using ParameterValue = std::variant<std::string, int64_t, bool, double>;
 
 // C would cut the text short at a NUL.
 void require_text(std::string_view text, std::string_view what);
+// Also refuses a coroutine function and a generator function, whose bodies a call does not run.
 void require_callable(nb::handle function, std::string_view what);
 // Empty for None.
 PyRef optional_callable(nb::handle function, std::string_view what);
@@ -32,6 +33,8 @@ void require_address(uintptr_t address, std::string_view what);
 void require_32_bits(uint64_t value, std::string_view what);
 void require_known_bits(uint32_t flags, uint32_t known, std::string_view what);
 
+// From a member of `type`, or from a plain integer.
+uint32_t to_bits(nb::handle flags, nb::handle type, uint32_t known, std::string_view what);
 std::string to_text(nb::handle text, std::string_view what);
 std::string to_path(nb::handle path, std::string_view what);
 // Accepts NumPy scalars too.

@@ -147,7 +147,7 @@ class Bulk:
 
     def _failed(self, response: InferenceResponse, error: TritonError) -> InferenceResponse:
         error.args = (f"row {response.row}: {error}",)
-        error.row = response.row  # type: ignore[attr-defined]
+        error.row = response.row
         if self._raise_on_error:
             # A copy, since its traceback holds these frames and would form a cycle with them.
             raise copy.copy(error) from error.__cause__

@@ -192,11 +192,11 @@ def test_a_library_may_call_back_during_and_after_exit(built, event, last_error)
 def test_the_stubs_have_the_types_and_lifetimes_of_the_callables(built):
     stubs = " ".join((built / "generated/capi.pyi").read_text().split())
     for expected in (
-        "VisitFn: TypeAlias = Callable[[tuple[int, ...], Any], bool]",
-        "AlarmFn: TypeAlias = Callable[[Reading, Any], object]",
-        "TickFn: TypeAlias = Callable[[Any, float], float]",
-        "LogFn: TypeAlias = Callable[[Event, str, int, int, str, Any], object]",
-        "def watch(tick_fn: TickFn, end_fn: EndFn | None, userp: object = None) -> None:",
+        "VisitFn: TypeAlias = Callable[[tuple[int, ...], _Userp], bool]",
+        "AlarmFn: TypeAlias = Callable[[Reading, _Userp], _Ignored]",
+        "TickFn: TypeAlias = Callable[[_Userp, float], float]",
+        "LogFn: TypeAlias = Callable[[Event, str, int, int, str, _Userp], _Ignored]",
+        "def watch(tick_fn: TickFn[_Userp], end_fn: EndFn[_Userp] | None, userp: _Userp = None)",
         "``(userp, rate) -> rate``. An exception becomes a Triton error. "
         "It is kept until end_fn has run.",
     ):
