@@ -1,0 +1,69 @@
+"""Temporary folders that go with the process, however it ends."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import subprocess
+import tempfile
+import weakref
+from pathlib import Path
+
+from .. import _exit
+
+# It outlives us, and the signals that a supervisor sends to all of our processes.
+_SWEEPER = 'exec 3<&0; { trap "" HUP INT TERM; read _ <&3; rm -rf "$1"; } &'
+_open: "weakref.WeakSet[TemporaryFolder]" = weakref.WeakSet()
+
+
+class TemporaryFolder:
+    """A private folder, removed when this is closed or dropped, or by a shell if we are killed."""
+
+    def __init__(self, prefix: str) -> None:
+        try:
+            self.path = Path(tempfile.mkdtemp(prefix=prefix)).resolve()
+        except FileNotFoundError:  # A container whose file system is read-only.
+            self.path = Path(tempfile.mkdtemp(prefix=prefix, dir="/dev/shm")).resolve()
+        theirs, ours = os.pipe()
+        held = os.open(self.path, os.O_RDONLY)
+        self.close = weakref.finalize(self, _remove, self.path, ours, held, os.getpid())
+        self.close.atexit = False
+        _open.add(self)
+        with contextlib.suppress(OSError):
+            # systemd's cleaner spares a folder that is locked.
+            fcntl.flock(held, fcntl.LOCK_SH)
+        # An image may have no shell.
+        with contextlib.suppress(OSError):
+            subprocess.run(
+                ["/bin/sh", "-c", _SWEEPER, "-", self.path],
+                stdin=theirs,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                start_new_session=True,
+            )
+        os.close(theirs)
+
+    def renew(self) -> Path:
+        """The path, which is made again if a cleaner has removed it."""
+        if not self.close.alive:
+            raise FileNotFoundError(f"{self.path} was removed when its server stopped")
+        self.path.mkdir(0o700, exist_ok=True)
+        if self.path.lstat().st_uid != os.geteuid():
+            raise PermissionError(f"{self.path} was removed, and is now another user's")
+        return self.path
+
+
+def _remove(path: Path, sweeper: int, held: int, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(path, ignore_errors=True)
+        os.close(held)
+        os.close(sweeper)
+
+
+def _close_all() -> None:
+    for folder in list(_open):
+        folder.close()
+
+
+_exit.after_servers_stop.append(_close_all)
