@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from . import tree
+from . import drift_command, tree
 from .checkout import Checkout
 from .drift import history, report
 from .drift.compare import compare
 from .errors import CodegenError
-from .facts import store
 from .facts.snapshot import OLDEST_RELEASE, Snapshot
 from .facts.source import Facts, Source
+from .facts.variant import name_of
 from .parse.sources import expand, parse
 
 _PACKAGE = Path(__file__).resolve().parent
@@ -26,7 +27,6 @@ _OPTIONAL_MODULES = {
     "tomli": "tomli",
     "tomlkit": "tomlkit",
 }
-_DRIFT_HELP = "compare files with the binding; exit 0 if the same, 1 on drift, 2 on error"
 _PATHS_HELP = "Triton's headers and .proto files, or folders that hold them"
 
 _Command = Callable[[argparse.Namespace], int]
@@ -54,14 +54,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     update = add("update", _update, "parse files, then rewrite their snapshots and generated/")
     update.add_argument("paths", nargs="+", type=Path, metavar="PATH", help=_PATHS_HELP)
     update.add_argument(
-        "--release", type=_release, help="the release of the files, recorded for what is new"
+        "--release",
+        type=history.release_argument,
+        help="the release of the files, recorded for what is new",
     )
     update.add_argument(
         "--accept", action="store_true", help="also write the proposed rules, if all are safe"
     )
     add("generate", _generate, "rewrite generated/ from the snapshots and the rules")
     add("check", _check, "exit 1 if generated/ is not current, or a hand_written name has no C++")
-    _add_drift_arguments(add("drift", _drift, _DRIFT_HELP))
+    drift_command.add_arguments(add("drift", drift_command.run, drift_command.SUMMARY))
     add("history", _history, "record the release that added each declaration").add_argument(
         "clones",
         nargs="+",
@@ -72,36 +74,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     return _run(parser, argv)
 
 
-def drift_main(argv: Sequence[str], prog: str) -> int:
-    """Run the drift command alone, under the name `prog`, and return its exit status."""
-    parser = argparse.ArgumentParser(prog=prog, description=_DRIFT_HELP)
-    parser.set_defaults(run=_drift, root=_PACKAGE.parent)
-    _add_drift_arguments(parser)
+def drift_main(argv: Sequence[str], prog: str, runtime: Callable[[], Path] | None = None) -> int:
+    """Run the drift command alone, under the name `prog`. `runtime` finds its default input."""
+    parser = argparse.ArgumentParser(prog=prog, description=drift_command.SUMMARY)
+    parser.set_defaults(run=drift_command.run, root=_PACKAGE.parent, runtime=runtime)
+    drift_command.add_arguments(parser, has_default=runtime is not None)
     return _run(parser, argv)
-
-
-def _add_drift_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help=_PATHS_HELP)
-    parser.add_argument(
-        "--against",
-        type=Path,
-        metavar="BASELINE",
-        help="compare with this file, .json snapshot or folder instead of the binding",
-    )
-    parser.add_argument("--format", choices=report.FORMATS, default="text", help="default: text")
-    parser.add_argument(
-        "--fail-on",
-        choices=["any", "breaking"],
-        default="any",
-        help="the changes that give exit status 1 (default: any)",
-    )
-
-
-def _release(text: str) -> str:
-    release = "r" + text.removeprefix("r")
-    if not history.RELEASE.fullmatch(release):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a release such as r26.06")
-    return release
 
 
 def _run(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int:
@@ -159,9 +137,11 @@ def _update(arguments: argparse.Namespace) -> int:
             print(_nothing_to_update(path, source.snapshot, previous.snapshot))
             return 0
         if isinstance(facts := source.snapshot, Snapshot) and (
-            unbound := (*facts.constants, *facts.typedefs, *facts.structs, *facts.opaque)
+            unbound := [
+                *map(name_of, (*facts.constants, *facts.typedefs, *facts.structs, *facts.opaque))
+            ]
         ):
-            places = {it.name: source.places[it.name] for it in unbound}
+            places = {name: source.places[name] for name in unbound}
             names = "; ".join(f"{name} ({it.file.name}:{it.line})" for name, it in places.items())
             raise CodegenError(f"{names}. No rule covers this: extend codegen/bind")
         reports[name] = report.as_text(compare(previous, source))
@@ -183,12 +163,16 @@ def _generate(arguments: argparse.Namespace) -> int:
 
 def _history(arguments: argparse.Namespace) -> int:
     checkout = Checkout(arguments.root)
+    stored = checkout.snapshots()
+    found: dict[str, dict[str, Facts]] = {name: {} for name in stored}
+    for name, clone in itertools.product(stored, arguments.clones):
+        found[name].update(history.read_releases(clone, name, parse))
+    # One repository may branch before the other, and that is no release yet.
+    last = min((max(each) for each in found.values() if each), default="")
     snapshots, reports = [], []
-    for name, stored in checkout.snapshots().items():
-        releases: dict[str, Facts] = {}
-        for clone in arguments.clones:
-            releases.update(history.read_releases(clone, name, parse))
-        snapshots.append(history.date(stored, releases))
+    for name, branches in found.items():
+        releases = {release: facts for release, facts in branches.items() if release <= last}
+        snapshots.append(history.date(stored[name], releases))
         span = f", {min(releases)} to {max(releases)}" if releases else ""
         reports.append(f"{name}: read {len(releases)} releases{span}")
     return _report(reports, checkout.write(snapshots))
@@ -211,27 +195,3 @@ def _check(arguments: argparse.Namespace) -> int:
     for name in undefined:
         print(f"undefined: no C++ in src/native defines {name}, which a hand_written rule names")
     return 1 if found or undefined else 0
-
-
-def _drift(arguments: argparse.Namespace) -> int:
-    # A wheel carries the snapshots inside this package.
-    shipped = _PACKAGE / "snapshots"
-    stored = store.load_all(shipped) if shipped.is_dir() else Checkout(arguments.root).snapshots()
-    known, against = _as_sources(stored), arguments.against
-    if against is not None:
-        others = [_read_baseline(path) for path in expand([against], stored)]
-        known = {each.snapshot.header: each for each in others}
-    drifts = []
-    for path in expand(arguments.paths, known):
-        source = parse(path)
-        if against is not None and source.snapshot.header not in known:
-            raise CodegenError(f"cannot compare a {source.snapshot.header} with a {min(known)}")
-        drifts.append(compare(_baseline(known, source, path), source))
-    several = len(arguments.paths) > 1 or arguments.paths[0].is_dir()
-    print(report.write(arguments.format, drifts, several=several))
-    is_strict = arguments.fail_on == "any"
-    return int(any(each.changes if is_strict else each.count("breaking") for each in drifts))
-
-
-def _read_baseline(path: Path) -> Source:
-    return Source(store.load(path)) if path.suffix == ".json" else parse(path)

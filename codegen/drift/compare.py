@@ -54,9 +54,10 @@ def defined(snapshot: Snapshot, macros: Iterable[str]) -> Snapshot:
     """A header as it is with these macros defined."""
     given = set(macros)
     fitting = [each for each in snapshot.conditionals if given.issuperset(each.labels)]
+    others = tuple(each for each in snapshot.conditionals if each not in fitting)
     for variant in sorted(fitting, key=lambda each: len(each.labels)):
         snapshot = variant.applied_to(snapshot)
-    return snapshot
+    return replace(snapshot, conditionals=others)
 
 
 def match_parameters(old: Function, new: Function) -> dict[int, int]:
@@ -298,6 +299,8 @@ def _content(declaration: object) -> str | float | None:
     if isinstance(declaration, Method):
         return declaration.signature
     if isinstance(declaration, Function):
+        if not declaration.returns:  # It is only a name in a library.
+            return None
         linkage = ', outside extern "C"' * declaration.cpp_linkage
         return f"{declaration.returns} {_parameter_list(declaration)}{linkage}"
     if isinstance(declaration, Enum):

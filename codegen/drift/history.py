@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import re
 import subprocess
 import tempfile
@@ -15,12 +16,26 @@ from ..facts.schema import Field, Method, Schema
 from ..facts.snapshot import Function, Snapshot
 from ..facts.source import Facts, Source
 from .compare import match_parameters
+from .releases import record, recorded
 
 RELEASE = re.compile(r"r[0-9]{2}\.[0-9]{2}")
 FIRST_RELEASE = "r21.02"
 _DIRECTORIES = {".h": "include/triton/core", ".proto": "protobuf"}
 
 _Dated = TypeVar("_Dated", Function, Field, Method)
+
+
+def release_named(text: str) -> str | None:
+    """`r24.10` for that or `24.10`, and None for what is no release's name."""
+    release = "r" + text.lower().removeprefix("r")
+    return release if RELEASE.fullmatch(release) else None
+
+
+def release_argument(text: str) -> str:
+    """The same, as the type of a command-line argument."""
+    if not (release := release_named(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a release such as r26.06")
+    return release
 
 
 def dates(facts: Facts) -> dict[str, str | None]:
@@ -33,7 +48,11 @@ def dates(facts: Facts) -> dict[str, str | None]:
 
 
 def carry_over(previous: Facts, parsed: Facts, release: str | None) -> Facts:
-    """Copy `since` and former names into fresh facts; new declarations date from `release`."""
+    """Copy the history into fresh facts, which are those of `release`."""
+    releases = recorded(previous)
+    if release and release >= max(releases, default=""):
+        releases[release] = parsed
+    parsed = record(parsed, releases)
     if isinstance(previous, Snapshot) and isinstance(parsed, Snapshot):
         known = {each.name: each for each in (*previous.callbacks, *previous.functions)}
         parsed = replace(
@@ -46,11 +65,11 @@ def carry_over(previous: Facts, parsed: Facts, release: str | None) -> Facts:
 
 
 def date(facts: Facts, releases: Mapping[str, Facts]) -> Facts:
-    """Set each `since` to the first of `releases` that has the declaration."""
+    """Set each `since` to the first of `releases` that has the declaration, and record those."""
     first = dates(facts)
     for release in sorted(releases, reverse=True):
         first |= dict.fromkeys(dates(releases[release]), release)
-    return _with_dates(facts, first)
+    return record(_with_dates(facts, first), recorded(facts) | dict(releases))
 
 
 def is_older(parsed: Facts, stored: Facts, release: str | None) -> bool:

@@ -30,3 +30,11 @@ class Source:
 
     snapshot: Facts
     places: Mapping[str, Place] = field(default_factory=dict, compare=False)
+
+
+@dataclass(frozen=True)
+class Library:
+    """What a core shows without being loaded: its functions' names, and its messages."""
+
+    exports: frozenset[str]
+    schemas: tuple[Schema, ...]

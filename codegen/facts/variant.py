@@ -38,7 +38,7 @@ class Variant(Generic[_Facts]):
         """The variant that turns `base` into `other`."""
         before, after = declarations(base), declarations(other)
         changed: dict[str, Any] = {
-            kind: tuple(each for each in listed if before.get(name_of(each)) != each)
+            kind: tuple(sorted((it for it in listed if before.get(name_of(it)) != it), key=name_of))
             for kind, listed in _lists(other).items()
         }
         return cls(labels, replace(other, **changed), tuple(sorted(before.keys() - after.keys())))

@@ -45,8 +45,9 @@ def _compile(path: Path, includes: Sequence[Path]) -> FileDescriptorProto:
             Path(directory, str(number)).symlink_to(folder.absolute())
             command.append(f"-I{number}")
         # What it imports may have been renamed too.
-        for name, sibling in {upstream_name(it): it for it in path.parent.glob("*.proto")}.items():
-            if not (path.parent / name).exists():
+        siblings = (each for each in path.parent.iterdir() if each.suffix.lower() == ".proto")
+        for name, sibling in {upstream_name(each): each for each in siblings}.items():
+            if name != sibling.name and not (path.parent / name).exists():
                 Path(directory, name).symlink_to(sibling.absolute())
         command += ["--include_source_info", "--descriptor_set_out=descriptors", "input.proto"]
         done = subprocess.run(command, cwd=directory, capture_output=True, errors="replace")

@@ -32,6 +32,19 @@ def parse(path: Path, defines: Sequence[str] = (), includes: Sequence[Path] = ()
     return header.parse(path, defines, includes)
 
 
+def is_library(path: Path) -> bool:
+    """Whether a file is a shared library, by its first bytes."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return stream.read(4) == b"\x7fELF"
+
+
+def is_core_name(name: str) -> bool:
+    """Whether the core library goes by this name. A wheel adds a hash to it."""
+    return bool(re.fullmatch(r"libtritonserver(-\w+)?\.so[.\d]*", name))
+
+
 def upstream_name(path: Path) -> str:
     """What Triton calls a header or a .proto file; any other file keeps its name."""
     if path.suffix.lower() in (".h", ".proto") and path.is_file():
@@ -54,7 +67,7 @@ def expand(paths: Iterable[Path], names: Collection[str]) -> Iterator[Path]:
             raise CodegenError(f"{path}: the folder has none of {', '.join(names)}")
 
 
-def walk(folder: Path) -> Iterator[Path]:
+def walk(folder: Path, passing_over: Collection[str] = ()) -> Iterator[Path]:
     """Each file below a folder once, through links too. Hidden files and folders are others'."""
     seen: set[str] = set()
 
@@ -64,9 +77,9 @@ def walk(folder: Path) -> Iterator[Path]:
         seen.add(real)
         if not path.is_dir():
             yield path
-        elif path.name != "lost+found":
+        else:
             for each in sorted(path.iterdir()):
-                if not each.name.startswith("."):
+                if not each.name.startswith(".") and each.name not in ("lost+found", *passing_over):
                     yield from visit(each)
 
     return visit(folder)

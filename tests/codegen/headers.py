@@ -3,7 +3,6 @@
 import re
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 from codegen.parse.header import parse
@@ -46,24 +45,6 @@ def write_header(path, body, **options):
 
 def parse_body(directory, body, **options):
     return parse(write_header(directory / "api.h", body, **options))
-
-
-def without_history(snapshot):
-    """Drop the facts that a header does not hold."""
-
-    def forget(functions):
-        return tuple(
-            replace(
-                function,
-                since=None,
-                parameters=tuple(replace(each, former_names=()) for each in function.parameters),
-            )
-            for function in functions
-        )
-
-    return replace(
-        snapshot, callbacks=forget(snapshot.callbacks), functions=forget(snapshot.functions)
-    )
 
 
 def run_python(*arguments, cwd=ROOT, env=None):

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from codegen.drift.releases import without_history
 from codegen.facts import store
 from codegen.facts.source import Source
 from codegen.parse.header import parse
-from tests.codegen.headers import SNAPSHOTS, STEMS, without_history
+from tests.codegen.headers import SNAPSHOTS, STEMS
 
 
 def real_header(stem):

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import pytest
@@ -16,6 +17,11 @@ from tests.codegen.headers import (
 
 BASE = """
 struct T_Box;
+#define T_LIMIT 8
+typedef uint32_t T_Id;
+struct T_Point { int x; short y; };
+union T_Any { int a; float b; };
+void T_Sum(int* total);
 typedef enum { T_INT, T_BYTES } T_Kind;
 typedef void (*T_DoneFn_t)(uint32_t flags);
 int T_Resize(T_Box* box, size_t width, size_t height);
@@ -60,6 +66,30 @@ def drift(codegen, tmp_path):
             "T_Resize",
         ),
         ("height", "height, ...", "breaking", "unsupported", "T_Resize"),
+        ("T_Box* box", "const T_Box* box", "additive", "parameter_type_changed", "T_Resize"),
+        ("uint32_t flags", "T_Id flags", "additive", "parameter_type_changed", "T_DoneFn_t"),
+        ("int* total", "const int* total", "breaking", "parameter_type_changed", "T_Sum"),
+        ("int T_Resize", "[[deprecated]] int T_Resize", "additive", "deprecated", "T_Resize"),
+        ("T_BYTES", "T_BYTES [[deprecated]]", "additive", "deprecated", "T_BYTES"),
+        (
+            "void T_Sum(int* total);",
+            '} void T_Sum(int* total); extern "C" {',
+            "breaking",
+            "linkage_changed",
+            "T_Sum",
+        ),
+        ("T_LIMIT 8", "T_LIMIT 9", "breaking", "value_changed", "T_LIMIT"),
+        ("uint32_t T_Id", "uint16_t T_Id", "breaking", "typedef_changed", "T_Id"),
+        ("int x;", "float x;", "breaking", "field_type_changed", "T_Point.x"),
+        ("short y;", "short y, z;", "breaking", "field_added", "T_Point.z"),
+        ("float b;", "double b;", "breaking", "unsupported", "T_Any"),
+        (
+            "\nint T_Resize",
+            "\n#ifdef _WIN32\nint T_Win();\n#endif\nint T_Resize",
+            "breaking",
+            "unsupported",
+            "#ifdef _WIN32",
+        ),
         ("T_Box;", "T_Box { int a; };", "breaking", "kind_changed", "T_Box"),
     ],
 )
@@ -81,6 +111,10 @@ def test_each_change_is_named_and_classed(drift, old, new, severity, kind, name)
         ("size_t width", "const size_t width"),
         ("T_INT, T_BYTES", "T_BYTES = 1, T_INT = 0"),
         ("enum {", "enum some_tag {"),
+        ("T_LIMIT 8", "T_LIMIT (1 << 3)"),
+        ("{ int a; float b; }", "{\n  int a;  // whole\n  float b;\n}"),
+        ("", "#include <stdio.h>\n#include <inttypes.h>"),
+        ("", "#if defined(_MSC_VER)\n#define T_API __declspec(dllimport)\n#endif"),
     ],
 )
 def test_spelling_is_not_drift(drift, old, new):
@@ -88,10 +122,98 @@ def test_spelling_is_not_drift(drift, old, new):
     assert (result.status, result.out) == (0, "tritonserver.h: no drift (API 1.5)\n")
 
 
+def found(result):
+    changes = json.loads(result.out)["changes"]
+    return [(each["severity"], each["name"], each["description"]) for each in changes]
+
+
+def test_swapped_fields_are_breaking(drift):
+    assert found(drift("int x; short y;", "short y; int x;", "--format=json")) == [
+        ("breaking", expand("T_Point.x"), "offset changed from 0 to 4"),
+        ("breaking", expand("T_Point.y"), "offset changed from 4 to 0"),
+    ]
+
+
+def test_a_conditional_enumerator_is_seen_with_or_without_its_macro(drift):
+    edit = "T_BYTES", "\n#ifdef TRITON_ENABLE_GPU\nT_CUDA,\n#endif\nT_BYTES", "--format=json"
+    for options, prefix in ((), "with -DTRITON_ENABLE_GPU, "), (["-DTRITON_ENABLE_GPU"], ""):
+        assert found(drift(*edit, *options)) == [
+            ("breaking", expand("T_BYTES"), f"{prefix}value changed from 1 to 2"),
+            ("additive", expand("T_CUDA"), f"{prefix}enumerator added: 1"),
+        ]
+
+
+@pytest.mark.parametrize(
+    ("condition", "options", "is_read"),
+    [
+        ("#if defined(A) && defined(B)", [], True),
+        ("#ifndef A\n#else", [], True),
+        ("#if LEVEL > 3", [], False),
+        ("#if LEVEL > 3", ["-D", "LEVEL=4"], True),
+        ("#ifdef GPU\n#include <cuda.h>", [], False),
+    ],
+)
+def test_a_block_is_read_or_named(drift, condition, options, is_read):
+    result = drift("", f"{condition}\nvoid T_Go(void);\n#endif", "--fail-on=breaking", *options)
+    assert (expand("T_Go: ") in result.out, "not read" in result.out) == (is_read, not is_read)
+    assert result.status == (not is_read)
+
+
+def test_types_from_an_included_library_are_compared_as_far_as_they_are_used(codegen, tmp_path):
+    body = "#include <vendor.h>\nvoid T_Use(stream_t stream);"
+    for side, text in ("old", "typedef long stream_t;"), ("new", "typedef int stream_t, other_t;"):
+        write_header(tmp_path / side / "api.h", body)
+        (tmp_path / side / "vendor.h").write_text(text)
+    result = codegen(
+        "drift", tmp_path / "new/api.h", "--against", tmp_path / "old/api.h", "--format=json"
+    )
+    assert [each[:2] for each in found(result)] == [("breaking", "stream_t")]
+    alone = write_header(tmp_path / "api.h", body)
+    assert codegen("drift", alone, "--against", alone).status == 2
+    assert codegen("drift", alone, "--against", alone, "-I", tmp_path / "old").status == 0
+
+
+def test_one_change_can_be_waived(drift):
+    edit = "T_INT, T_BYTES", "T_INT = 5, T_BYTES", "--fail-on=breaking"
+    waivers = [f"--waive={expand(name)}" for name in ("T_INT", "T_BYTES", "T_GONE")]
+    assert drift(*edit, waivers[0]).status == 1
+    result = drift(*edit, *waivers)
+    assert result.status == 0
+    assert expand("  waived  T_INT: value changed from 0 to 5\n") in result.out
+    assert expand("Nothing to waive: T_GONE") in result.out
+
+
+def test_annotations_have_the_file_and_line_and_keep_text_as_text(codegen, tmp_path):
+    old = write_header(tmp_path / "old.h", '#define T_A "a"\ntypedef enum {\nT_X,\nT_Y } T_E;')
+    body = '#define T_A "5%\\n::error::x"\ntypedef enum {\nT_X } T_E;'
+    new = write_header(tmp_path / os.fsdecode(b"a,b\n\xe9") / "new.h", body)
+    file = f"{tmp_path}/a%2Cb\\n\\udce9/new.h"
+    lines = codegen("drift", new, "--against", old, "--format=github").out.splitlines()
+    assert [each for each in lines if each.startswith("::")] == [
+        expand(
+            f"::error file={file},line={FIRST_BODY_LINE + 2},title=breaking%3A T_Y::"
+            "enumerator removed; breaks callers"
+        ),
+        expand(
+            f"::error file={file},line={FIRST_BODY_LINE},title=breaking%3A T_A::"
+            'value changed from "a" to "5%25\\n::error::x"; breaks callers'
+        ),
+    ]
+
+
+def test_a_folder_is_read_through_links_and_what_it_lacks_is_named(codegen, tmp_path):
+    (tmp_path / "include").symlink_to(GENERATED_HEADERS)
+    (tmp_path / "loop").symlink_to(tmp_path)
+    *reports, note = codegen("drift", tmp_path).out.splitlines()
+    assert [each.split(" (")[0] for each in reports] == [f"{s}.h: no drift" for s in sorted(STEMS)]
+    assert note == "Not compared: grpc_service.proto, model_config.proto."
+
+
 def test_text_report_of_an_inserted_enumerator(drift):
     assert drift("T_BYTES", "T_REAL, T_BYTES").out == expand(
         "tritonserver.h: 1 breaking, 1 additive (API 1.5)\n"
         "  breaking  T_BYTES: value changed from 1 to 2\n"
+        "    breaks callers\n"
         "  additive  T_REAL: enumerator added: 1\n"
         "The API changed but its version did not: both say 1.5.\n"
     )
@@ -101,9 +223,10 @@ def test_markdown_report_escapes_c(drift):
     result = drift("T_Box* box", "T_Box** box", "--format", "markdown", version=(1, 6))
     assert result.out.strip() == expand(
         "## tritonserver.h: 1 breaking, 1 additive (API 1.5 to 1.6)\n\n"
-        "| Class | Declaration | Change |\n|---|---|---|\n"
+        "| Class | Declaration | Change | Affects |\n|---|---|---|---|\n"
         r"| **breaking** | `T_Resize` | type of parameter box changed from T_Box\* to T_Box\*\* |"
-        "\n| additive | `T_API_VERSION` | version changed from 1.5 to 1.6 |"
+        " breaks callers |"
+        "\n| additive | `T_API_VERSION` | version changed from 1.5 to 1.6 |  |"
     )
 
 
@@ -137,6 +260,8 @@ def test_our_declarations_have_no_drift(codegen, stem):
 @pytest.mark.parametrize("command", ["drift", "update"])
 def test_bad_input_gives_one_line_and_status_2(codegen, tmp_path, command, prepare, message):
     shutil.copytree(SNAPSHOTS, tmp_path / "generated/snapshots")
+    (tmp_path / "codegen").mkdir()
+    (tmp_path / "codegen/rules").symlink_to(ROOT / "codegen/rules")
     path = tmp_path / "input.h"
     prepare(path)
     result = codegen(command, path, "--root", tmp_path)

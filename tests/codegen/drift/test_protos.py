@@ -16,6 +16,7 @@ message ModelConfig {
   message Part { repeated int64 dims = 1; }
   string name = 1;
   map<string, Part> parts = 2;
+  string note = 5;
   oneof choice { Kind kind = 3; }
 }
 service Shop { rpc Ask(ModelConfig) returns (ModelConfig); }
@@ -42,12 +43,16 @@ def test_each_change_is_named_and_classed(drift):
         "string name = 1;": "string name = 9;",
         "map<string, Part> parts = 2;": "",
         "oneof choice { Kind kind = 3; }": "Kind kind = 3;",
+        "string note = 5;": 'string note = 5 [json_name = "memo", deprecated = true];',
         "returns (": "returns (stream ",
     }.items():
         text = text.replace(old, new)
     result = drift(text, "--format", "json")
     changes = json.loads(result.out)["changes"]
     assert result.status == 1
+    renumbered = next(each for each in changes if each["name"] == "ModelConfig.name")
+    assert (renumbered["line"], renumbered["breaks"]) == (7, ["the wire"])
+    assert renumbered["python"] == ['config.ModelConfig["name"]']
     assert {(each["severity"], each["kind"], each["name"]) for each in changes} == {
         ("breaking", "value_changed", "KIND_B"),
         ("additive", "enumerator_added", "KIND_C"),
@@ -56,6 +61,8 @@ def test_each_change_is_named_and_classed(drift):
         ("breaking", "field_number_changed", "ModelConfig.name"),
         ("breaking", "field_removed", "ModelConfig.parts"),
         ("breaking", "field_oneof_changed", "ModelConfig.kind"),
+        ("breaking", "field_json_name_changed", "ModelConfig.note"),
+        ("additive", "deprecated", "ModelConfig.note"),
         ("breaking", "method_changed", "Shop.Ask"),
     }
 
@@ -71,6 +78,19 @@ def test_a_syntax_error_names_its_file_and_line(drift):
     result = drift(BASE.replace("name = 1;", "name;"))
     assert result.status == 2
     assert "-new=é.proto:7:" in result.err
+
+
+@pytest.mark.needs_gil
+def test_files_are_known_under_other_names(codegen, tmp_path):
+    (tmp_path / "config (1).PROTO").write_text(BASE)
+    (tmp_path / "config.txt").write_text(BASE)
+    (tmp_path / "rpc.proto").write_text(
+        'syntax = "proto3";\npackage inference;\nimport "model_config.proto";\n'
+        "service GRPCInferenceService { rpc Ask(ModelConfig) returns (ModelConfig); }"
+    )
+    assert codegen("drift", tmp_path / "config.txt", "--against", tmp_path).status == 0
+    reports = json.loads(codegen("drift", tmp_path, "--format=json").out)
+    assert [each["header"] for each in reports] == ["model_config.proto", "grpc_service.proto"]
 
 
 def test_a_folder_gives_a_report_for_each_file(codegen):

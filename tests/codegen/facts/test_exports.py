@@ -4,13 +4,11 @@ import subprocess
 
 import pytest
 
+from codegen.drift.releases import UNDECLARED_EXPORTS
 from codegen.facts import store
 from codegen.rules.rule_file import read_table
 from tests.codegen.headers import ROOT, SNAPSHOTS, STEMS
 from tritonbind import _runtime
-
-# The core exports these, and no header declares them.
-UNDECLARED = {"TRITONCACHE_CacheEntryNew", "TRITONCACHE_CacheEntryDelete"}
 
 
 @pytest.mark.parametrize("stem", STEMS)
@@ -21,4 +19,7 @@ def test_the_library_exports_exactly_the_functions_that_plugins_do_not_define(st
     listing = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     symbols = (line.split()[0].partition("@")[0] for line in listing.splitlines())
     exported = {name for name in symbols if name.startswith(f"{stored.prefix}_")}
-    assert exported - UNDECLARED == {function.name for function in stored.functions} - not_in_core
+    assert (
+        exported - UNDECLARED_EXPORTS
+        == {function.name for function in stored.functions} - not_in_core
+    )

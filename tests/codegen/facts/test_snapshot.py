@@ -3,12 +3,13 @@ from dataclasses import replace
 
 import pytest
 
+from codegen.drift.releases import without_history
 from codegen.errors import CodegenError
 from codegen.facts import store
 from codegen.facts.snapshot import Function, Parameter
 from codegen.facts.source import Source
 from codegen.parse.header import parse
-from tests.codegen.headers import GENERATED_HEADERS, SNAPSHOTS, STEMS, without_history
+from tests.codegen.headers import GENERATED_HEADERS, SNAPSHOTS, STEMS
 
 SERVER = store.load(SNAPSHOTS / "tritonserver.json")
 
