@@ -84,7 +84,10 @@ def test_a_bad_choice_names_where_it_came_from(monkeypatch):
 
 
 def test_auto_is_ours_on_the_pip_runtime(pip_env):
-    assert python_backend_of(directory_in_child(env=pip_env)) == "in_process"
+    directory = directory_in_child(env=pip_env)
+    for each in directory, directory_in_child("auto", directory, env=pip_env):
+        assert python_backend_of(each) == "worker"
+        assert python_backend_of(each, for_functions=True) == "in_process"
 
 
 def test_auto_changes_nothing_on_a_full_installation(full_installation):
@@ -117,7 +120,7 @@ def test_subprocess_is_refused_with_numpy_2(pip_env):
     pretend = "" if numpy.__version__.startswith("2.") else "numpy.__version__ = '2.0.0'"
     script = f"\n    import numpy; {pretend}{PRINT_DIRECTORY}"
     message = run_script(script, "subprocess", env=pip_env, returncode=1).stderr
-    assert "Use the 'in_process' Python backend" in message
+    assert "Use the 'worker' Python backend" in message
     assert "empty outputs with NumPy 2." in message or "no worker for Python" in message
 
 
@@ -154,7 +157,7 @@ def test_an_unwritable_cache_falls_back_on_a_private_temporary_directory(tmp_pat
     env = {**pip_env, "XDG_CACHE_HOME": tmp_path / "file", "TMPDIR": tmp_path}
     directory = directory_in_child(env=env)
     assert directory.parent == tmp_path / f"tritonbind-{os.geteuid()}"
-    assert python_backend_of(directory) == "in_process"
+    assert python_backend_of(directory) == "worker"
 
     directory.parent.chmod(0o777)
     message = run_script(PRINT_DIRECTORY, env=env, returncode=1).stderr
@@ -172,7 +175,7 @@ def test_a_directory_outlives_a_forked_child(pip_env):
         assert os.wait()[1] == 0
         print(directory)
     """
-    assert python_backend_of(Path(run_script(script, env=pip_env).stdout.strip())) == "in_process"
+    assert python_backend_of(Path(run_script(script, env=pip_env).stdout.strip())) == "worker"
 
 
 def test_composing_is_safe_at_once_and_repairs_what_was_removed(tmp_path):

@@ -23,7 +23,7 @@ def test_doctor_describes_the_pip_runtime(pip_env):
         "runtime_kind": "pip",
         "api_version": "1.34",
         "missing_functions": [],
-        "python_backend": "in_process",
+        "python_backend": "worker",
         "problems": [],
     }
     assert {key: report[key] for key in expected} == expected

@@ -11,8 +11,9 @@ from .loader import current
 
 PYTHON_BACKEND_VARIABLE = "TRITONBIND_PYTHON_BACKEND"
 PYTHON_BACKENDS = ("auto", "in_process", "worker", "subprocess")
-# The file that tells our Python backend to use workers, unless a model chooses otherwise.
-_WORKERS = "python-models-run-in-workers"
+# A file of such a name tells our Python backend what runs in workers, unless a model chooses.
+_ALL_IN_WORKERS = "python-models-run-in-workers"
+_FILES_IN_WORKERS = "python-files-run-in-workers"
 _ONNX = "onnxruntime"
 OWN_CACHE = "tritonbind"
 
@@ -38,8 +39,8 @@ def backend_directory(python_backend: str | None = None, base: Path | None = Non
     base = Path(runtime.backend_directory if base is None else base).resolve()
     present: dict[str, Entry] = {path.name: path for path in base.glob("*")}
     entries = {_ONNX: _own_backend(_ONNX), **present}
-    entries.pop("python", None)
-    entries.pop(_WORKERS, None)
+    for name in "python", _ALL_IN_WORKERS, _FILES_IN_WORKERS:
+        entries.pop(name, None)
     entries |= _python_entries(_checked_choice(python_backend), runtime, base)
     return base if entries == present else compose(entries)
 
@@ -56,11 +57,12 @@ def empty_repository() -> Path:
     return compose({"empty": File("")})
 
 
-def python_backend_of(directory: Path) -> str:
-    """Tell where a backend directory runs Python models."""
+def python_backend_of(directory: Path, *, for_functions: bool = False) -> str:
+    """Tell where a backend directory runs a `model.py`, or a function."""
     if (directory / "python").resolve() != _own_backend("python"):
         return "subprocess"
-    return "worker" if (directory / _WORKERS).exists() else "in_process"
+    marks = [_ALL_IN_WORKERS] if for_functions else [_ALL_IN_WORKERS, _FILES_IN_WORKERS]
+    return "worker" if any((directory / name).exists() for name in marks) else "in_process"
 
 
 def _checked_choice(python_backend: str | None) -> str:
@@ -75,14 +77,19 @@ def _checked_choice(python_backend: str | None) -> str:
 
 
 def _python_entries(choice: str, runtime: Runtime, base: Path) -> dict[str, Entry]:
-    if choice == "worker" or (choice == "auto" and python_backend_of(base) == "worker"):
-        return {"python": _own_backend("python"), _WORKERS: File("")}
+    ours: dict[str, Entry] = {"python": _own_backend("python")}
+    if choice == "in_process":
+        return ours
+    if choice == "worker":
+        return ours | {_ALL_IN_WORKERS: File("")}
     if choice == "auto":
+        if python_backend_of(base) != "subprocess":  # One of our directories keeps its choice.
+            marks = _ALL_IN_WORKERS, _FILES_IN_WORKERS
+            return ours | {name: File("") for name in marks if (base / name).exists()}
         if (base / "python" / PYTHON_LIBRARY).exists() and not _is_from_wheel(runtime, base):
             return _installed_entries(base)
-        choice = "subprocess" if _has_worker(runtime.backend_directory) else "in_process"
-    if choice != "subprocess":
-        return {"python": _own_backend("python")}
+        if not _has_worker(runtime.backend_directory):
+            return ours | {_FILES_IN_WORKERS: File("")}
     for backends in base, runtime.backend_directory:
         if _has_worker(backends):
             return _installed_entries(backends)
@@ -122,7 +129,7 @@ def _wheel_entries(runtime: Runtime) -> dict[str, Entry]:
     if not runtime.is_pip:
         raise RuntimeSetupError(
             f"the 'subprocess' Python backend is not installed in {folder}. "
-            "Use the 'in_process' Python backend."
+            "Use the 'worker' Python backend."
         )
     from .nvidia_worker import worker_entries
 

@@ -52,7 +52,7 @@ def require_matching_numpy(worker: Path) -> None:
     if b"numpy.core.multiarray" in program and b"numpy._core" not in program:
         raise RuntimeSetupError(
             f"NVIDIA's Python backend in {worker.parent} returns empty outputs with NumPy "
-            f"{numpy.__version__}. Use the 'in_process' Python backend, or install 'numpy<2'."
+            f"{numpy.__version__}. Use the 'worker' Python backend, or install 'numpy<2'."
         )
 
 
@@ -101,5 +101,5 @@ def _check_libpython(runtime: Runtime, version: str, library_directory: Path) ->
 def _refusal(problem: str, needed: str) -> RuntimeSetupError:
     return RuntimeSetupError(
         f"the 'subprocess' Python backend of NVIDIA's pip runtime {problem}. "
-        f"Use the 'in_process' Python backend, or install {needed}."
+        f"Use the 'worker' Python backend, or install {needed}."
     )

@@ -1,4 +1,4 @@
-"""Runs Python models inside this process. `pb_utils` is the API that a `model.py` uses."""
+"""Runs Python models, in workers or in this process. `pb_utils` is what a `model.py` uses."""
 
 import os
 import sys

@@ -32,7 +32,7 @@ def open_model(
         return OnnxModel(spec, settings)
     install()
     function = repository.find(spec.config)
-    if _runs_in_workers(spec, Path(settings["backend-directory"])):
+    if _runs_in_workers(spec, Path(settings["backend-directory"]), function is not None):
         from .._kinds.worker.supervisor import WorkerModel
 
         return WorkerModel(spec, host, function)
@@ -52,7 +52,7 @@ def prefers_cpu(backend_name: str) -> bool:
     return not has_cuda()
 
 
-def _runs_in_workers(spec: ModelSpec, backends: Path) -> bool:
+def _runs_in_workers(spec: ModelSpec, backends: Path, is_function: bool) -> bool:
     choice = spec.parameter("python_backend")
     if choice not in (None, "in_process", "worker"):
         raise capi.InvalidArgumentError(
@@ -71,4 +71,4 @@ def _runs_in_workers(spec: ModelSpec, backends: Path) -> bool:
             f"model {spec.name!r} has a triton_python_backend_stub, which only NVIDIA's backend "
             "runs: name its Python with EXECUTION_ENV_PATH, or use python_backend='subprocess'"
         )
-    return (choice or python_backend_of(backends)) == "worker"
+    return (choice or python_backend_of(backends, for_functions=is_function)) == "worker"
