@@ -64,7 +64,7 @@ def test_outputs_are_saved_by_line(infer):
         (b"[1]", "expected a JSON object"),
         (b"{}", "input 'INPUT0' (FP32 [-1]): it is required"),
         (b'{"INPUT0": 1, "x": 1}', "the model has no input 'x'"),
-        (b'{"INPUT0": [16777217]}', "input 'INPUT0' (FP32 [-1]): element 0"),
+        (b'{"INPUT0": [true]}', "input 'INPUT0' (FP32 [-1]): element 0"),
     ],
 )
 def test_a_bad_line_is_named_and_ends_the_run_or_is_passed(infer, line, reason):

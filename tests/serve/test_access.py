@@ -10,8 +10,18 @@ import trustme
 from tritonclient.utils import InferenceServerException
 
 from tests.models import fixture_config
-from tests.serve.clients import FREE_PORTS, Stream, ask, connect, failure, infer, inputs
-from tests.support import write_repository
+from tests.serve.clients import (
+    FREE_PORTS,
+    Stream,
+    ask,
+    begin,
+    connect,
+    failure,
+    finish,
+    infer,
+    inputs,
+)
+from tests.support import write_model, write_repository
 from tritonbind import Server
 from tritonbind.serve import Endpoints
 
@@ -94,6 +104,45 @@ def test_a_web_page_changes_no_models(server, endpoints, origin):
     # An image or a link needs no origin, but can only GET.
     assert ask(endpoints, "/v2/repository/models/echo/unload").status == 405
     assert server.model("echo").ready()
+
+
+@pytest.mark.parametrize(
+    ("header", "value", "status"),
+    [
+        ("Host", "rebound.example:8000", 403),
+        ("Host", "localhost.example", 403),
+        ("Origin", "https://page.example", 403),
+        ("Origin", "http://192.0.2.1", 403),
+        ("Origin", "null", 403),
+        ("Origin", "http://localhost:3000", 200),
+        ("Host", "LOCALHOST.:1", 200),
+        ("Host", "[::1]:8000", 200),
+        ("Host", "models.localhost", 200),
+    ],
+)
+def test_a_web_page_gets_nothing_from_loopback(endpoints, header, value, status):
+    assert infer(endpoints, "echo", {header: value}).status == status
+    assert finish(begin(endpoints.metrics_port, "/metrics", None, {header: value})).status == status
+
+
+def test_a_proxys_name_can_be_allowed(serving):
+    for allowed, status in [("Proxy.example", 200), ("*", 200), ("other.example", 403)]:
+        endpoints = serving(allowed_hosts=[allowed], grpc_port=None)
+        assert infer(endpoints, "echo", {"Host": "proxy.example"}).status == status
+
+
+def test_clients_learn_nothing_of_the_servers_files(server, client, protocol):
+    folder, python = server.options.model_repository, fixture_config(backend="python")
+    names = [f"{kind}_{protocol}" for kind in ("syntax", "opens", "empty", "config")]
+    write_model(folder, names[0], python, {"1/model.py": "secret = ("})
+    write_model(folder, names[1], python, {"1/model.py": "open(__file__ + '.absent')"})
+    write_model(folder, names[2], python)
+    write_model(folder, names[3], "input {")
+    told = [failure(client.load_model, name)[1] for name in names]
+    assert "SyntaxError" in told[0]
+    told.append(str(client.get_model_repository_index()))
+    for hidden in (folder.parent.name, "secret", "Traceback", "site-packages"):
+        assert hidden not in str(told)
 
 
 def test_restricted_apis_need_their_secret(serving, protocol):

@@ -11,11 +11,12 @@ import pytest
 from tests.models import fixture_config
 from tests.serve.clients import ask, begin, finish, infer, is_listening, json_request
 from tests.support import wait_until, write_model, write_repository
-from tests.support.serving import own_program
+from tests.support.serving import nvidia_program, own_program
 from tritonbind import Options, Server
 from tritonbind._cli import main
 from tritonbind._cli.serve.flags import Flags
 from tritonbind.serve import Endpoints
+from tritonbind.serve._sockets import Place
 
 SOURCE = """
 import os, time
@@ -24,7 +25,7 @@ import triton_python_backend_utils as pb_utils
 class TritonPythonModel:
     def execute(self, requests):
         [request] = requests
-        print("executing", flush=True)
+        print("executing", request.trace().get_context(), flush=True)
         awaited = request.request_id()
         while awaited and not os.path.exists(awaited) and not request.is_cancelled():
             time.sleep(0.01)
@@ -84,10 +85,34 @@ def test_a_containers_command_line_carries_over():
     assert not endpoints.allow_load_overrides
 
 
+@pytest.mark.unsanitized
+def test_nvidias_spellings_and_what_launchers_wait_for(tmp_path):
+    line = [
+        f"--model-repo={write_repository(tmp_path, 'identity')}",
+        "--log-verbose=False",
+        "--model-control-mode=EXPLICIT",
+        "--load-model=*",
+        "--http-thread-count=8",
+        "--http-address=ipv4:127.0.0.1",
+    ]
+    with own_program(*line) as ours, nvidia_program(*line) as theirs:
+        for program in (ours, theirs):
+            assert infer(program).status == 200
+            assert (
+                f"Started GRPCInferenceService at 127.0.0.1:{program.grpc_port}" in program.output
+            )
+            assert "Started HTTPService at " in program.output
+            assert f"Started Metrics Service at 127.0.0.1:{program.metrics_port}" in program.output
+        assert ours.output.count("--http-thread-count has no effect") == 1
+    assert str(Place("HTTP", "ipv6:[::1]", 80, False)) == "[::1]:80"
+
+
 @pytest.mark.parametrize(
     ("line", "status", "cause"),
     [
-        ("--http-thread-count 8 --trace-file=t", 2, "support --http-thread-count, --trace-file"),
+        ("--threads 8 --colour=t", 2, "support --threads, --colour"),
+        ("--log-f=t", 2, "--log-f may be --log-file or --log-format"),
+        ("--trace-file=t --trace-level=TIMESTAMPS", 2, "mode=opentelemetry"),
         ("--allow-sagemaker=true", 2, "--allow-sagemaker"),
         ("--strict-readiness=maybe", 2, "neither true nor false"),
         ("--load-model=x", 2, "needs --model-control-mode explicit"),
@@ -168,10 +193,11 @@ def test_trace_flags_export_the_callers_trace(tmp_path):
         flags = [
             f"--trace-config={each}" for each in ("mode=opentelemetry", "level=TIMESTAMPS", url)
         ]
-        models = write_repository(tmp_path, "identity")
-        with own_program(models, *flags, env={"no_proxy": "*"}) as program:
-            infer(program, headers={"traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01"})
+        write_scale(tmp_path, 2)
+        with own_program(tmp_path, *flags, env={"no_proxy": "*"}) as program:
+            infer(program, "scale", {"traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01"})
             assert program.terminate() == 0
+            assert f'executing {{"traceparent": "00-{"ab" * 16}-' in program.output
     assert b"\xab" * 16 in bodies[0]
 
 

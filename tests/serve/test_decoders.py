@@ -15,6 +15,7 @@ from tests.models import DATA_TYPES
 from tritonbind import InferenceResponse, Tensor, TritonError, to_numpy_dtype
 from tritonbind.serve._protocol import compression, grpc_messages, http_messages
 from tritonbind.serve._protocol.errors import Refusal
+from tritonbind.serve._protocol.limits import Limits
 from tritonbind.serve._service.inference import Inference, Ticket
 
 seeded = settings(derandomize=True, deadline=None, max_examples=80, database=None)
@@ -71,7 +72,7 @@ def changed_bytes(draw, data):
 @pytest.fixture(scope="module")
 def answer(server):
     """Takes a call as far as its encoded response, unless it is refused as it should be."""
-    inference = Inference(server, 1, None)
+    inference = Inference(server, Limits(), None)
 
     async def run(decode, encode):
         try:
@@ -105,8 +106,9 @@ class TestAnythingIsAnsweredOrRefused:
     @seeded
     @given(st.data())
     def test_generate(self, answer, data):
-        body = data.draw(changed_json({"INPUT0": [1, 2], "id": "a", "parameters": {}}))
-        declared = [{"name": "INPUT0", "datatype": "FP32", "shape": [-1, -1]}]
+        body = data.draw(changed_json({"INPUT0": [[1, 2]], "id": "a", "parameters": {}}))
+        first = {"name": "INPUT0", "datatype": "FP32", "shape": [-1, -1]}
+        declared = http_messages.Declared([first], False, lambda: True)
         answer(
             lambda: http_messages.decode_generate("identity_2d", "", body, declared),
             http_messages.encode_generate,
@@ -159,6 +161,6 @@ def test_what_is_encoded_decodes_to_the_same_values(server, datatype, data):
     response = InferenceResponse(server.model("echo"), outputs={"x": Tensor.from_object(array)})
     text = as_json(response)[0].replace(b'"outputs"', b'"inputs"')
     np.testing.assert_array_equal(decoded("echo", text).inputs["x"], array, strict=True)
-    streamed = grpc_messages.encode_streamed(response, True)
+    streamed = grpc_messages.encode_streamed(response)
     message = service_pb2.ModelStreamInferResponse.FromString(streamed).infer_response
     assert message.raw_output_contents == [array.tobytes()]

@@ -1,12 +1,15 @@
 """Starting, draining and stopping `Endpoints`, and mounting `http_app`."""
 
+import asyncio
 import concurrent.futures
+import json
+import logging
 import socket
 import uuid
 
 import grpc
 import pytest
-from fastapi import FastAPI
+from fastapi import FastAPI, WebSocketDisconnect
 from fastapi.testclient import TestClient
 
 from tests.serve.clients import (
@@ -170,3 +173,42 @@ def test_the_app_mounts_in_fastapi(server):
     assert events.text.count("data: ") == 3
     assert client.get("/triton/v2/health/ready").status_code == 200
     assert client.get("/triton/v3").json() == {"error": "Not Found"}
+
+
+def test_the_app_has_a_lifespan_and_refuses_websockets(server):
+    with TestClient(http_app(server)) as client:
+        assert client.get("/v2/health/live").json() == {"live": True}
+        assert client.get("/v2/health/ready").json() == {"ready": True}
+        assert client.get("/v2/models/echo/ready").json() == {"name": "echo", "ready": True}
+        assert client.get("/v2/models/absent/ready").json()["ready"] is False
+        with pytest.raises(WebSocketDisconnect), client.websocket_connect("/v2"):
+            pass
+
+
+@pytest.mark.parametrize("path", ["identity/generate", "stream/generate_stream", "no/generate"])
+@pytest.mark.parametrize("accepted", [0, 1])
+def test_nothing_is_sent_once_send_has_raised(server, caplog, path, accepted):
+    async def main():
+        async def send(message):
+            sent.append(message["type"])
+            if len(sent) > accepted:
+                raise OSError("the client has left")
+
+        incoming = asyncio.Queue()
+        incoming.put_nowait({"type": "http.request", "body": json.dumps({"INPUT0": 1}).encode()})
+        scope = {"type": "http", "method": "POST", "path": f"/v2/models/{path}", "headers": []}
+        await http_app(server)(scope, incoming.get, send)
+
+    sent = []
+    asyncio.run(main())
+    assert sent == ["http.response.start", "http.response.body"][: accepted + 1]
+    assert not caplog.text
+
+
+def test_a_programs_own_uvicorn_is_left_alone(serving, monkeypatch, caplog):
+    access = logging.getLogger("uvicorn.access")
+    monkeypatch.setattr(access, "handlers", [handler := logging.NullHandler()])
+    monkeypatch.setenv("WEB_CONCURRENCY", "")
+    with caplog.at_level(logging.INFO, access.name):
+        assert infer(serving()).status == 200
+    assert (access.handlers, access.propagate, caplog.text) == ([handler], True, "")

@@ -2,6 +2,7 @@ import contextlib
 import gzip
 import json
 import socket
+import time
 import uuid
 
 import grpc
@@ -39,9 +40,9 @@ def until_closed(connection):
     return b""
 
 
-def test_a_body_of_over_64_mib_is_refused_before_it_is_sent(endpoints):
-    reply = ask(endpoints, INFER, b"", {"Content-Length": (64 << 20) + 1})
-    assert (reply.status, "67108864 bytes" in reply.error) == (413, True)
+def test_a_body_of_over_256_mib_is_refused_before_it_is_sent(endpoints):
+    reply = ask(endpoints, INFER, b"", {"Content-Length": (256 << 20) + 1})
+    assert (reply.status, "268435456 bytes" in reply.error) == (413, True)
 
 
 def test_a_body_at_the_limit_and_past_it(serving):
@@ -77,12 +78,14 @@ def test_a_grpc_message_past_the_limit(serving, compression):
     ],
     ids=["deep", "deeper", "deeper with NaN", "wide", "long number"],
 )
-def test_json_that_is_costly_to_parse(endpoints, data, cause):
+def test_json_that_is_costly_to_parse(serving, data, cause):
+    endpoints = serving(max_body_size=8 << 20)
     body = json.dumps(json_request("DATA", shape=[1])).encode().replace(b'"DATA"', data)
     assert cause in ask(endpoints, INFER, body).error
 
 
-def test_too_many_names_or_typed_values(endpoints):
+def test_too_many_names_or_typed_values(serving):
+    endpoints = serving(max_body_size=8 << 20)
     names = [str(number) for number in range(4097)]
     assert infer(endpoints, outputs=[{"name": name} for name in names]).status == 413
     typed = service_pb2.ModelInferRequest(model_name="identity_bool")
@@ -127,6 +130,28 @@ def test_a_client_that_leaves_cancels_the_first_of_its_pipelined_requests(endpoi
     with raw(endpoints, (HEAD + b"Content-Length: %d\r\n\r\n%b" % (len(body), body)) * 2):
         wait_for_event("started", "identity", name)
     wait_for_event("cancelled", "identity", name)
+
+
+@pytest.mark.parametrize("step", [1, 2, 3, 1000])
+def test_chunked_requests_share_a_connection_however_they_arrive(endpoints, step):
+    body = b"\r\n\r\nUpgrade: x\r\n\r\n"
+    head = (
+        b"POST /v2/models/identity_uint8/infer HTTP/1.1\r\nInference-Header-Content-Length: 0\r\n"
+    )
+    chunked = head + b"Transfer-Encoding: chunked\r\n\r\n%x\r\n%b\r\n0\r\n\r\n" % (len(body), body)
+    sized = head + b"Connection: close\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
+    requests, connection = chunked * 2 + b"\r\n" + sized, raw(endpoints, b"")
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    for start in range(0, len(requests), step):
+        connection.sendall(requests[start : start + step])
+        time.sleep(0.0002)
+    assert until_closed(connection).count(body) == 3
+
+
+def test_a_connection_goes_on_after_a_body_that_was_not_read(endpoints):
+    refused = b"POST /v3 HTTP/1.1\r\nContent-Length: 1000000\r\n\r\n" + bytes(1_000_000)
+    answers = until_closed(raw(endpoints, refused + b"GET /v2 HTTP/1.0\r\n\r\n"))
+    assert [each[:3] for each in answers.split(b"HTTP/1.1 ")[1:]] == [b"404", b"200"]
 
 
 def test_an_offer_to_upgrade_is_passed_over(endpoints, caplog):
@@ -180,7 +205,7 @@ def test_requests_past_the_limit_are_refused_while_probes_pass(serving, gate):
 
 
 @pytest.mark.parametrize("make", [Endpoints, http_app])
-@pytest.mark.parametrize("limit", ["max_body_size", "max_requests"])
+@pytest.mark.parametrize("limit", ["max_body_size", "max_requests", "max_buffer_size"])
 def test_a_limit_must_be_positive(server, make, limit):
     with pytest.raises(ValueError, match=limit):
         make(server, **{limit: 0})

@@ -3,23 +3,43 @@
 import gzip
 import json
 
+import grpc
 import ml_dtypes
 import numpy as np
 import pytest
-from tritonclient.grpc import service_pb2
+from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException, triton_to_np_dtype
 
 from tests.models import DATA_TYPES
-from tests.serve.clients import MODULES, Stream, X, ask, connect, inputs, json_request
+from tests.serve.clients import (
+    FREE_PORTS,
+    MODULES,
+    Stream,
+    X,
+    ask,
+    connect,
+    infer,
+    inputs,
+    json_request,
+)
 from tests.support.serving import nvidia_program
+from tritonbind.serve import Endpoints
 
 pytestmark = pytest.mark.unsanitized
 
 
 @pytest.fixture(scope="module")
+def endpoints(server):
+    options = {"http_header_forward_pattern": "^x-team", "grpc_compression": "gzip"}
+    with Endpoints(server, **FREE_PORTS, **options) as endpoints:
+        yield endpoints
+
+
+@pytest.fixture(scope="module")
 def both(endpoints, model_repository):
     """Asks both, requires equal answers, and returns that answer."""
-    with nvidia_program(f"--model-repository={model_repository}") as nvidia:
+    flags = f"--model-repo={model_repository}", "--http-header-forward-pattern=^x-team"
+    with nvidia_program(*flags) as nvidia:
 
         def compare(question):
             theirs = question(nvidia)
@@ -81,6 +101,11 @@ def extremes(datatype):
         lambda client: client.get_model_metadata("batching"),
         lambda client: client.get_model_metadata("ensemble", "1"),
         lambda client: client.get_model_repository_index(),
+        lambda client: client.get_system_shared_memory_status(),
+        lambda client: client.get_cuda_shared_memory_status(),
+        lambda client: [client.unregister_system_shared_memory()],
+        lambda client: [client.unregister_system_shared_memory("absent")],
+        lambda client: client.is_model_ready("identity", str(2**63 - 1)),
     ],
 )
 def test_health_and_metadata(both_clients, question):
@@ -146,6 +171,7 @@ def test_every_type_as_json_and_as_typed_contents(both, datatype):
         ("optional", [X], {}),
         ("pair", [X, np.arange(5, dtype=np.int32)], {}),
         ("echo", [X], {"parameters": {"a": "b", "n": -3, "on": True, "x": 0.25}}),
+        ("echo", [X], {"parameters": {"id": "a"}}),
         ("echo", [X], {"timeout": 5_000_000}),
         ("priority", [X[None]], {"priority": 1}),
         ("priority", [X[None]], {"priority": 9}),
@@ -265,6 +291,39 @@ def test_streams(both, requests, count):
         return [plain(each) for each in taken]
 
     assert len(both(responses)) == count
+
+
+def test_an_error_that_comes_first_is_an_event(both):
+    def events(target):
+        body = {"INPUT0": 1, "error_code": 3}
+        reply = ask(target, "/v2/models/stream/generate_stream", body)
+        return reply.status == 200, reply.headers["content-type"], reply.events()
+
+    assert list(both(events)[2][0]) == ["error"]
+
+
+def test_a_forwarded_header_keeps_its_spelling(both):
+    def names(target):
+        return sorted(infer(target, "echo", {"X-Team-ID": "a"}).json()["parameters"])
+
+    assert "X-Team-ID" in both(names)
+
+
+def test_a_negative_sequence_id_and_a_client_without_gzip(both):
+    def answer(target):
+        place = {f"sequence_{end}": {"bool_param": True} for end in ("start", "end")}
+        request = service_pb2.ModelInferRequest(
+            model_name="sequence",
+            parameters={"sequence_id": {"int64_param": -5}, **place},
+            inputs=[{"name": "INPUT0", "datatype": "FP32", "shape": [1, 1000]}],
+            raw_input_contents=[bytes(4000)],
+        )
+        only_identity = [("grpc.compression_enabled_algorithms_bitset", 1)]
+        with grpc.insecure_channel(f"127.0.0.1:{target.grpc_port}", only_identity) as channel:
+            response = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelInfer(request)
+        return response.parameters["correlation_id"].int64_param
+
+    assert both(answer) == -5
 
 
 def test_statistics(both_clients, protocol):

@@ -47,7 +47,7 @@ SIZE = "Inference-Header-Content-Length"
         ("identity", {"shape": [2**40, 2**20]}, 400, "does not hold"),
         ("identity", {"data": [1, "2"]}, 400, "element 1"),
         ("identity", {"data": [1, None]}, 400, "element 1"),
-        ("identity", {"data": [1, True]}, 400, "element 1 is a boolean"),
+        ("identity", {"data": [1, True]}, 400, "element 1 is true"),
         ("identity", {"data": [1, [2]]}, 400, "input 'INPUT0'"),
         ("identity", {"data": [1e39]}, 400, "element 0"),
         ("identity_int8", {"datatype": "INT8", "data": [1, 128]}, 400, "element 1 is 128"),
@@ -179,9 +179,7 @@ def test_what_is_not_supported_is_refused_and_not_listed(endpoints, client, prot
     shared = inputs(protocol)
     shared[0].set_shared_memory("region", 12)
     for call, *arguments in [
-        (client.get_system_shared_memory_status,),
         (client.register_system_shared_memory, "region", "/key", 12),
-        (client.unregister_cuda_shared_memory,),
         (client.infer, "identity", shared),
         (client.update_log_settings, {"log_info": True}),
         (client.update_trace_settings, "", {"trace_rate": "1"}),

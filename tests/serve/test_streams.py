@@ -1,6 +1,7 @@
 """Clients that leave, pass their deadlines, or read slowly."""
 
 import contextlib
+import http.client
 import time
 import uuid
 
@@ -9,7 +10,9 @@ import numpy as np
 import pytest
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
+from tests.models import fixture_config
 from tests.serve.clients import (
+    FREE_PORTS,
     Stream,
     X,
     ask,
@@ -20,8 +23,9 @@ from tests.serve.clients import (
     inputs,
     json_request,
 )
-from tests.support import event_count, wait_for_event, wait_until
-from tritonbind.serve._service import backlog
+from tests.support import event_count, wait_for_event, wait_until, write_model
+from tritonbind import Server
+from tritonbind.serve import Endpoints
 
 
 @pytest.fixture
@@ -74,6 +78,22 @@ def test_a_sequence_keeps_its_order_in_a_stream(endpoints):
         for n in range(100):
             place = {"sequence_start": n == 0, "sequence_end": n == 99}
             stream.send("sequence", np.full((1, 1), n, np.float32), sequence_id=5, **place)
+        assert [each.as_numpy("OUTPUT0").item() for each in stream.take(100)] == list(range(100))
+
+
+def test_two_sequences_take_turns_on_a_stream_though_the_model_has_one_slot(
+    tmp_path, backend_directory
+):
+    batching = {"max_sequence_idle_microseconds": 30_000_000, "direct": {}}
+    write_model(tmp_path, "one", fixture_config(max_batch_size=1, sequence_batching=batching))
+    with (
+        Server(model_repository=tmp_path, backend_directory=backend_directory) as server,
+        Endpoints(server, max_requests=8, **FREE_PORTS) as endpoints,
+        Stream(endpoints) as stream,
+    ):
+        for n in range(100):
+            place = {"sequence_id": 1 + n % 2, "sequence_start": n < 2, "sequence_end": n >= 98}
+            stream.send("one", np.full((1, 1), n, np.float32), **place)
         assert [each.as_numpy("OUTPUT0").item() for each in stream.take(100)] == list(range(100))
 
 
@@ -135,23 +155,29 @@ def long_stream(endpoints, protocol, name, count):
         yield service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelStreamInfer(iter([request]))
 
 
-def test_a_client_that_pauses_loses_nothing(endpoints, protocol, name, monkeypatch):
-    monkeypatch.setattr(backlog, "MAX_BYTES", 1 << 17)
+def test_a_client_that_pauses_loses_nothing(serving, protocol, name):
+    endpoints = serving(max_buffer_size=1 << 20)
     with long_stream(endpoints, protocol, name, 150) as responses:
         time.sleep(0.3)
         assert infer(endpoints).status == 200
         assert sum(1 for _ in responses) == 150
 
 
-def test_a_client_that_stops_reading_is_given_up(endpoints, protocol, name, monkeypatch):
-    monkeypatch.setattr(backlog, "MAX_BYTES", 1 << 17)
-    monkeypatch.setattr(backlog, "PATIENCE_SECONDS", 0.2)
-    received = []
+def test_a_model_runs_ahead_of_a_slow_client(endpoints, protocol, name):
+    with long_stream(endpoints, protocol, name, 400) as responses:
+        wait_until(lambda: event_count("finished", "stream", name), 30)
+        assert sum(1 for _ in responses) == 400
+
+
+def test_a_client_that_stops_reading_is_given_up(serving, protocol, name):
+    endpoints, received = serving(max_buffer_size=1 << 20, idle_timeout=0.5), []
     with long_stream(endpoints, protocol, name, 10**6) as responses:
         wait_until(lambda: event_count("cancelled", "stream", name), 30)
-        try:
-            received.extend(responses)
-        except grpc.RpcError as error:
-            received.append(error.details().encode())
-    assert b"did not read" in received[-1]
+        # An HTTP connection is idle by then too, and may have been closed first.
+        with contextlib.suppress(ConnectionError, http.client.IncompleteRead):
+            try:
+                received.extend(responses)
+            except grpc.RpcError as error:
+                received.append(error.details().encode())
+    assert protocol == "http" or b"did not read" in received[-1]
     assert len(received) < 500

@@ -67,12 +67,12 @@ class Program:
 
 
 @contextlib.contextmanager
-def own_program(*arguments, env=None):
+def own_program(*arguments, env=None, launcher=()):
     """`tritonbind serve` on free ports, with the fixture backend, once it is ready."""
     flags = [f"--{name}-port=0" for name in _PORTS]
     flags.append(f"--backend-directory={backend_directory()}")
     command = [sys.executable, "-X", "faulthandler", "-m", "tritonbind", "serve", *flags]
-    with Program([*command, *arguments], env) as program:
+    with Program([*launcher, *command, *arguments], env) as program:
         program.wait_for("Ready.")
         for name, port in re.findall(r"^  (HTTP|gRPC|metrics) .*:(\d+)", program.output, re.M):
             setattr(program, f"{name.lower()}_port", int(port))

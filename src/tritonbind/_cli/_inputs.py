@@ -14,7 +14,8 @@ from typing import Any
 import numpy
 
 from .. import DataType, Tensor, TritonError, to_data_type
-from .._tensor import json
+from .._tensor.json import to_data
+from .._tensor.json_text import parse
 from .._tensor.shapes import fit_shape
 from . import CommandError
 from ._embedded import listed, one_line
@@ -103,7 +104,7 @@ def _read_bytes(source: str) -> bytes:
 
 def _read_value(source: str) -> Any:
     try:
-        return json.parse(source)
+        return parse(source)
     except ValueError as error:
         if source != "-" and not os.path.exists(source):
             if source.lstrip().startswith(("[", "{", '"')):
@@ -120,7 +121,7 @@ def _read_value(source: str) -> Any:
         except (ValueError, MemoryError, OverflowError, tokenize.TokenError) as error:
             raise ValueError(f"cannot read {source!r}: {error}") from None
     try:
-        return json.parse(content)
+        return parse(content)
     except ValueError as error:
         raise ValueError(f"{source!r} is neither .npy nor valid JSON: {error}") from None
 
@@ -170,8 +171,9 @@ def _cast(value: Any, data_type: DataType) -> Tensor:
     if isinstance(value, _Strings):
         if data_type is not DataType.BYTES:
             raise ValueError("it takes numbers, not text: use --input")
-        return json.to_tensor(value[0] if len(value) == 1 else list(value), data_type)
-    return json.to_tensor(value, data_type)
+        value = value[0] if len(value) == 1 else list(value)
+    data, shape = to_data(value, data_type)
+    return Tensor(data_type, shape, data)
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO, TextIO
 
 from .. import InferenceResponse, Model, Tensor
-from .._tensor import json
+from .._tensor import json, json_text
 from . import CommandError, _inputs, _results
 from ._embedded import FORMAT_VERSION, one_line
 
@@ -81,7 +81,7 @@ class Requests:
 
     def _row(self, line: bytes) -> dict[str, Tensor]:
         try:
-            values = json.parse(line.decode())
+            values = json_text.parse(line.decode())
         except ValueError as error:
             # Its "line 1" would mislead.
             raise ValueError(f"not valid JSON: {error}".replace("line 1 col", "col")) from None

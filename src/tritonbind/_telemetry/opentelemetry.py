@@ -1,11 +1,13 @@
 """Turns traces into OpenTelemetry spans. Imported only when a request is given a tracer."""
 
+import json
 import time
 from collections.abc import Callable
 from typing import cast
 
 from opentelemetry.context import Context, get_current
 from opentelemetry.trace import Tracer, set_span_in_context
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from .tracing import Trace
 
@@ -17,6 +19,13 @@ def span_exporter(tracer: object) -> Callable[[Trace], None]:
     context = get_current()
     clock_offset = time.time_ns() - time.monotonic_ns()
     return lambda trace: _export(cast(Tracer, tracer), trace, context, clock_offset)
+
+
+def current_context() -> str:
+    """The headers that continue the current span's trace, as the JSON that NVIDIA's models read."""
+    headers: dict[str, str] = {}
+    TraceContextTextMapPropagator().inject(headers)
+    return json.dumps(headers) if headers else ""
 
 
 def _export(tracer: Tracer, trace: Trace, context: Context, clock_offset: int) -> None:

@@ -56,10 +56,11 @@ TraceTarget: TypeAlias = Callable[[Trace], object] | _OpenTelemetryTracer
 def begin_trace(target: TraceTarget) -> capi.InferenceTrace:
     """Make the trace of one request. Call it on the thread that submits the request."""
     deliver: Callable[[Trace], object]
+    context = ""
     if hasattr(target, "start_span"):
-        from .opentelemetry import span_exporter
+        from .opentelemetry import current_context, span_exporter
 
-        deliver = span_exporter(target)
+        deliver, context = span_exporter(target), current_context()
     elif callable(target):
         deliver = target
     else:
@@ -67,7 +68,7 @@ def begin_trace(target: TraceTarget) -> capi.InferenceTrace:
             f"trace must be a function that takes a Trace, or an OpenTelemetry tracer, "
             f"not {target!r}"
         )
-    tree = _Tree(deliver)
+    tree = _Tree(deliver, context)
     level = capi.InferenceTraceLevel.TIMESTAMPS
     return capi.InferenceTrace(level, 0, tree.on_activity, tree.on_release, None)
 
@@ -75,8 +76,9 @@ def begin_trace(target: TraceTarget) -> capi.InferenceTrace:
 class _Tree:
     """Gathers a root trace and its descendants, which Triton releases in any order."""
 
-    def __init__(self, deliver: Callable[[Trace], object]) -> None:
+    def __init__(self, deliver: Callable[[Trace], object], context: str) -> None:
         self._deliver = deliver
+        self._context = context
         self._lock = threading.Lock()
         self._records: dict[int, Trace] = {}
         self._unreleased: set[int] = set()
@@ -86,6 +88,9 @@ class _Tree:
         self, trace: capi.InferenceTrace, activity: InferenceTraceActivity, time_ns: int, _: object
     ) -> None:
         name = activity.name
+        # Here, since the trace of a step or of a call does not inherit it.
+        if self._context and activity == InferenceTraceActivity.REQUEST_START:
+            trace.context = self._context
         if activity == InferenceTraceActivity.CUSTOM_ACTIVITY:
             # Triton keeps the names of these in the context, by their timestamps.
             name = json.loads(trace.context or "{}").get(str(time_ns), name)

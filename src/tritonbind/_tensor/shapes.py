@@ -13,7 +13,8 @@ def fit_shape(shape: Sequence[int], declared: Sequence[int], is_batched: bool) -
     candidates = [tuple(shape)]
     if is_batched:
         candidates.append((1, *shape))
-    candidates.append((*shape, 1))
+    if declared and declared[-1] == 1:
+        candidates.append((*shape, 1))
     problem = "does not fit"
     if len(shape) <= 1:
         count, extents = math.prod(shape), list(declared)

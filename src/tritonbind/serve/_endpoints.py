@@ -5,20 +5,24 @@ from __future__ import annotations
 import atexit
 import contextlib
 import dataclasses
-from collections.abc import Mapping
+import socket
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Literal
 
 from typing_extensions import Self
 
 from .. import InvalidArgumentError, Server
 from .._extras import missing
-from ._http.app import MAX_BODY_SIZE, MAX_REQUESTS, HttpApp, metrics_app, require_positive
+from ._http.app import HttpApp, metrics_app
+from ._http.exchange import App
 from ._http.listener import HttpListener
-from ._protocol.headers import HeaderRules, Restrictions
+from ._protocol.errors import logger
+from ._protocol.headers import HeaderRules, LocalHosts, Restrictions
+from ._protocol.limits import IDLE_TIMEOUT, MAX_BODY_SIZE, MAX_REQUESTS, Limits
 from ._run import Listener, Run
 from ._service.control import Control
 from ._service.inference import Inference
-from ._sockets import Place, Tls, TlsFiles
+from ._sockets import Place, Tls, TlsFiles, allow_connections, is_loopback
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Tracer
@@ -49,8 +53,12 @@ class Endpoints:
     """The bytes in an HTTP body or a gRPC message, before and after decompression."""
     max_requests: int = MAX_REQUESTS
     """The inference requests in flight, over both protocols."""
-    idle_timeout: float = 75.0
-    """The seconds after which a connection that makes no progress is closed."""
+    max_buffer_size: int | None = None
+    """The bytes of all bodies and unread answers: by default 1 GiB, or 4 bodies if that is more."""
+    idle_timeout: float = IDLE_TIMEOUT
+    """The seconds after which a connection or a stream that makes no progress is closed."""
+    allowed_hosts: Collection[str] = ()
+    """Further names by which a port on loopback may be reached, such as a proxy's; `*` is any."""
     model_control: bool = True
     """Whether clients may load and unload models, if the server is in explicit mode."""
     allow_load_overrides: bool = False
@@ -73,11 +81,9 @@ class Endpoints:
     """Records a span for each inference request, under the caller's `traceparent`."""
 
     def __post_init__(self) -> None:
-        require_positive(
-            max_body_size=self.max_body_size,
-            max_requests=self.max_requests,
-            idle_timeout=self.idle_timeout,
-        )
+        if isinstance(self.allowed_hosts, str):
+            self.allowed_hosts = [self.allowed_hosts]
+        self._limits()
         self._header_rules()
         self._run: Run | None = None
 
@@ -98,10 +104,16 @@ class Endpoints:
             allow_load_overrides=self.allow_load_overrides,
             traces=self.tracer is not None,
         )
-        run = self._run = Run(Inference(self.server, self.max_requests, self.tracer), control)
+        limits = self._limits()
+        connections = allow_connections(4 * max(limits.max_requests, MAX_REQUESTS))
+        # The rest is for probes, and for the requests that are refused.
+        if self.http_port is not None and limits.max_requests > (most := connections * 3 // 4):
+            logger.warning("the hard limit on open files allows only %d requests in flight", most)
+            limits.max_requests = most
+        run = self._run = Run(Inference(self.server, limits, self.tracer), control)
         atexit.register(self.stop, cancel=True)
         try:
-            ports = run.start(lambda sockets: self._listeners(run, sockets))
+            ports = run.start(lambda sockets: self._listeners(run, sockets, connections))
         except BaseException:
             self.stop(cancel=True)
             raise
@@ -125,6 +137,16 @@ class Endpoints:
             self._run = None
             atexit.unregister(self.stop)
 
+    def _limits(self) -> Limits:
+        return Limits(
+            self.max_body_size, self.max_requests, self.max_buffer_size, self.idle_timeout
+        )
+
+    def _hosts(self, listening: socket.socket) -> LocalHosts | None:
+        if not is_loopback(listening):
+            return None
+        return LocalHosts([self.http_address, self.metrics_address, *self.allowed_hosts])
+
     def _places(self) -> dict[str, Place]:
         """Where each endpoint that is turned on listens."""
         places = {
@@ -145,17 +167,21 @@ class Endpoints:
             HeaderRules(self.grpc_restricted, self.grpc_header_forward_pattern, prefix),
         )
 
-    def _listeners(self, run: Run, sockets: contextlib.ExitStack) -> dict[str, Listener]:
+    def _listeners(
+        self, run: Run, sockets: contextlib.ExitStack, connections: int
+    ) -> dict[str, Listener]:
         places, (http_rules, grpc_rules) = self._places(), self._header_rules()
         listeners: dict[str, Listener] = {}
+        app: App
         if place := places.get("HTTP"):
-            app = HttpApp(run.inference, run.control, http_rules, self.max_body_size)
             context = Tls(*self.http_tls).context() if self.http_tls else None
-            socket = sockets.enter_context(place.listen())
-            listeners["HTTP"] = HttpListener(app, socket, self.idle_timeout, context)
+            port = sockets.enter_context(place.listen())
+            app = HttpApp(run.inference, run.control, http_rules, self._hosts(port))
+            listeners["HTTP"] = HttpListener(app, port, self.idle_timeout, connections, context)
         if place := places.get("metrics"):
-            socket, metrics = sockets.enter_context(place.listen()), metrics_app(run.control)
-            listeners["metrics"] = HttpListener(metrics, socket, self.idle_timeout, None)
+            port = sockets.enter_context(place.listen())
+            app = metrics_app(run.inference, run.control, self._hosts(port))
+            listeners["metrics"] = HttpListener(app, port, self.idle_timeout, connections // 16)
         if place := places.get("gRPC"):
             # A program that serves only HTTP needs no grpcio.
             try:
@@ -167,8 +193,7 @@ class Endpoints:
             listeners["gRPC"] = GrpcListener(
                 GrpcService(run.inference, run.control, grpc_rules),
                 place,
-                max_message_size=self.max_body_size,
-                idle_timeout=self.idle_timeout,
+                limits=run.inference.limits,
                 tls=Tls(*self.grpc_tls) if self.grpc_tls else None,
                 compression=self.grpc_compression,
                 options=self.grpc_options or {},

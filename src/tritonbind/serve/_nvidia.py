@@ -11,6 +11,7 @@ from ._sockets import Tls
 
 # The flags of `tritonbind serve` that the package has no option for.
 UNSUPPORTED_FLAGS = (
+    "allowed-host",
     "drain-delay-secs",
     "grpc-restricted-protocol",
     "http-max-input-size",
@@ -18,6 +19,7 @@ UNSUPPORTED_FLAGS = (
     "http-use-ssl",
     "http-use-ssl-mutual",
     "idle-timeout-secs",
+    "max-buffer-size",
     "max-requests",
     "trace-config",
 )

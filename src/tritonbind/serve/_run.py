@@ -59,6 +59,7 @@ class Run:
         if self._thread is not None:
             self._thread.join()
         self.control.close()
+        self.inference.close()
 
     async def _serve(self, open_listeners: Opener) -> None:
         with contextlib.ExitStack() as sockets:

@@ -9,9 +9,10 @@ import logging
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from ... import Server, TritonError, log
+from ..._error_text import split_error
 from .. import CommandError
 from .flags import Flags, UsageError
 from .tracing import exporting
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 # Poll mode's default, as in NVIDIA's program.
 _POLL_SECONDS = 15
+_SERVICES = {"gRPC": "GRPCInferenceService", "HTTP": "HTTPService", "metrics": "Metrics Service"}
 
 
 def main(argv: Sequence[str], prog: str) -> int:
@@ -90,6 +92,7 @@ async def _serve(endpoints: Endpoints, flags: Flags) -> None:
         if flags.mode == "none" and not flags.reloads:
             # The models live until the exit, and each full collection would pause every request.
             gc.freeze()
+        _announce(endpoints, flags)
         _say(_summary(endpoints))
         await first_signal
         endpoints.drain()
@@ -145,14 +148,23 @@ async def _watch(server: Server, flags: Flags) -> asyncio.Task[None] | None:
     return task
 
 
-def _summary(endpoints: Endpoints) -> str:
-    from ...serve._protocol.errors import without_traceback
+def _announce(endpoints: Endpoints, flags: Flags) -> None:
+    """On standard error, where NVIDIA's program logs the lines that launchers wait for."""
+    lines = [f"--{name} has no effect in tritonbind" for name in flags.without_effect]
+    places = endpoints._places()
+    lines += [
+        f"Started {_SERVICES[each]} at {places[each]}" for each in _SERVICES if each in places
+    ]
+    for line in lines:
+        _say(line, sys.stderr)
 
+
+def _summary(endpoints: Endpoints) -> str:
     models = [model for model in endpoints.server.models().values() if model.state]
     width = max((len(model.name) for model in models), default=0)
     lines = ["Models" if models else "No model is loaded."]
     for model in sorted(models, key=lambda model: (model.name, model.version)):
-        reason = f": {without_traceback(model.reason)}" if model.reason else ""
+        reason = f": {split_error(model.reason)[0]}" if model.reason else ""
         lines.append(f"  {model.name:{width}}  version {model.version}  {model.state}{reason}")
     lines.append("Listening")
     forms = {
@@ -165,10 +177,10 @@ def _summary(endpoints: Endpoints) -> str:
     return "\n".join([*lines, "Ready."])
 
 
-def _say(text: str) -> None:
+def _say(text: str, file: TextIO | None = None) -> None:
     # A reader of the output that has gone is no reason to stop serving.
     with contextlib.suppress(BrokenPipeError):
-        print(text, flush=True)
+        print(text, file=file, flush=True)
 
 
 class _ToTriton(logging.Handler):

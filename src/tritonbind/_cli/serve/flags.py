@@ -34,9 +34,13 @@ def _amount(text: str) -> float:
 
 
 def _whole(text: str) -> int:
-    if not re.fullmatch(r"\d+", text):
+    if not re.fullmatch(r"\s*\+?\d+\s*", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 up")
     return int(text)
+
+
+def _level(text: str) -> int:
+    return int(_switch(text)) if text.lower() in _SWITCHES else _whole(text)
 
 
 class _Form(NamedTuple):
@@ -59,7 +63,13 @@ _DEVICE_SHARE = _Form("DEVICE:FRACTION", r"(\d+):(\d*\.?\d+)")
 _RESOURCE = _Form("NAME:COUNT[:DEVICE]", r"([^:]+):(\d+)(?::(\d+))?")
 _RESTRICTION = _Form("APIS:HEADER=SECRET", r"([^:]+):([^=]+)=(.+)")
 _NAME = _Form("NAME", r"(.+)")
-_METAVARS: dict[object, str] = {_switch: "BOOL", _off: "false", _whole: "N", _amount: "N"}
+_METAVARS: dict[object, str] = {
+    _switch: "BOOL",
+    _off: "false",
+    _whole: "N",
+    _level: "N",
+    _amount: "N",
+}
 
 
 class _Flag(NamedTuple):
@@ -71,6 +81,14 @@ class _Flag(NamedTuple):
     """The argument of `Server` or `Endpoints` that gets the value as it is."""
 
 
+# The older spellings of settings of --trace-config.
+_TRACE_FLAGS = {
+    "trace-level": ("", "level"),
+    "trace-rate": ("", "rate"),
+    "trace-count": ("", "count"),
+    "trace-file": ("triton", "file"),
+    "trace-log-frequency": ("triton", "log-frequency"),
+}
 _SERVER_FLAGS = [
     _Flag("model-repository", _Form("FOLDER", "(.+)"), "a further repository"),
     _Flag(
@@ -95,6 +113,7 @@ _SERVER_FLAGS = [
     _Flag("repoagent-directory", str, "where repository agents are", "repo_agent_directory"),
     _Flag("cache-directory", str, "where caches are found", "cache_directory"),
     _Flag("cache-config", _SETTING, "such as local,size=1048576"),
+    _Flag("response-cache-byte-size", _whole, "the older spelling of that"),
     _Flag("rate-limit", ["off", "execution_count"], "whether instances wait for resources"),
     _Flag("rate-limit-resource", _RESOURCE, "what the rate limiter hands out"),
     _Flag("host-policy", _SETTING, "a NUMA setting"),
@@ -110,7 +129,7 @@ _SERVER_FLAGS = [
         "older GPUs are left unused",
         "min_supported_compute_capability",
     ),
-    _Flag("log-verbose", _whole, "from 1 up, log everything", "log_verbose"),
+    _Flag("log-verbose", _level, "from 1 up, log everything", "log_verbose"),
     _Flag("log-info", _switch, "log progress (false)", "log_info"),
     _Flag("log-warning", _switch, "log warnings (true)", "log_warn"),
     _Flag("log-error", _switch, "log errors (true)", "log_error"),
@@ -136,8 +155,10 @@ _ENDPOINT_FLAGS = [
     _Flag("reuse-http-port", _switch, "let several servers share it", "reuse_http_port"),
     _Flag("reuse-grpc-port", _switch, "let several servers share it", "reuse_grpc_port"),
     _Flag("drain-delay-secs", _amount, "on SIGTERM, go on accepting for this long (0)"),
-    _Flag("http-max-input-size", _whole, "bytes in a body or message (64 MiB)", "max_body_size"),
+    _Flag("http-max-input-size", _whole, "bytes in a body or message (256 MiB)", "max_body_size"),
     _Flag("max-requests", _whole, "inference requests in flight (1024)", "max_requests"),
+    _Flag("max-buffer-size", _whole, "bytes of all bodies and answers (1 GiB)", "max_buffer_size"),
+    _Flag("allowed-host", _NAME, "a further name by which loopback may be reached; * is any"),
     _Flag("idle-timeout-secs", _amount, "before an idle connection closes (75)", "idle_timeout"),
     _Flag(
         "allow-load-overrides",
@@ -166,6 +187,7 @@ _ENDPOINT_FLAGS = [
     ),
     _Flag("grpc-infer-response-compression-level", ["none", "low", "medium", "high"], "gzip"),
     _Flag("trace-config", _ANY_SETTING, "mode=opentelemetry, level, rate, opentelemetry,url"),
+    *(_Flag(name, str, "the older spelling") for name in _TRACE_FLAGS),
     *(_Flag(f"allow-{each}", _off, "") for each in ("client-shm", "sagemaker", "vertex-ai")),
 ]
 # With the names that grpcio has for them.
@@ -186,6 +208,22 @@ _GRPC_FLAGS = [
         ("max-connection-age-grace", _whole, "max_connection_age_grace_ms"),
     )
 ]
+# They tune parts of NVIDIA's program that tritonbind lacks, or that the flags above leave off.
+_IDLE_FLAGS = [
+    _Flag(name, str, "")
+    for name in (
+        "http-thread-count",
+        "grpc-infer-thread-count",
+        "grpc-infer-allocation-pool-size",
+        "grpc-max-response-pool-size",
+        "sagemaker-port",
+        "sagemaker-safe-port-range",
+        "sagemaker-thread-count",
+        "vertex-ai-port",
+        "vertex-ai-thread-count",
+        "vertex-ai-default-model",
+    )
+]
 
 
 class UsageError(Exception):
@@ -202,16 +240,18 @@ class Flags:
 
     def __init__(self, argv: Sequence[str], prog: str) -> None:
         parser = _parser(prog)
-        # Left to argparse, the value of an unknown flag would pass for a repository.
-        names = [each.partition("=")[0] for each in argv if each.startswith("--")]
-        if unknown := [name for name in names if name not in (*_KNOWN, "--")]:
-            raise UsageError(f"tritonbind does not support {', '.join(dict.fromkeys(unknown))}")
-        parsed = vars(parser.parse_intermixed_args(argv))
+        parsed = vars(parser.parse_intermixed_args(_spelled_out(argv)))
         self.given: dict[str, Any] = {k: v for k, v in parsed.items() if v is not None}
         self.repositories: list[str] = self.given.pop("repositories", [])
         self.repositories += [folder for (folder,) in self.given.pop("model-repository", [])]
         if not self.repositories:
             raise UsageError("give a folder of models, as an argument or with --model-repository")
+        self.without_effect = [flag.name for flag in _IDLE_FLAGS if flag.name in self.given]
+        for name, setting in _TRACE_FLAGS.items():
+            if name in self.given:
+                self.given.setdefault("trace-config", []).append((*setting, self.given[name]))
+        if size := self.given.get("response-cache-byte-size"):
+            self.given.setdefault("cache-config", []).append(("local", "size", str(size)))
         self.mode: str = self.given.get("model-control-mode", "none")
         self.reloads: bool = "reload" in self.given
         if self.reloads and self.mode == "poll":
@@ -255,6 +295,7 @@ class Flags:
         get = self.given.get
         keywords = self._as_they_are(_ENDPOINT_FLAGS)
         keywords["model_control"] = self.mode == "explicit"
+        keywords["allowed_hosts"] = [name for (name,) in get("allowed-host", [])]
         for each, port in (("http", 8000), ("grpc", 8001), ("metrics", 8002)):
             port = get(f"{each}-port", port)
             keywords[f"{each}_port"] = port if get(f"allow-{each}", True) else None
@@ -308,9 +349,39 @@ class Flags:
         return certificate, key, root if is_mutual else None
 
 
-_GROUPS = {"models": _SERVER_FLAGS, "endpoints": _ENDPOINT_FLAGS, "gRPC connections": _GRPC_FLAGS}
+_GROUPS = {
+    "models": _SERVER_FLAGS,
+    "endpoints": _ENDPOINT_FLAGS,
+    "gRPC connections": _GRPC_FLAGS,
+    "accepted, with no effect": _IDLE_FLAGS,
+}
 _ALIASES = {"model-repository": ["--model-store"]}
 _KNOWN = {"--help", "--model-store", *(f"--{f.name}" for each in _GROUPS.values() for f in each)}
+
+
+def _spelled_out(argv: Sequence[str]) -> list[str]:
+    """As in NVIDIA's program, the start of a flag stands for it, if no other begins so."""
+    end = argv.index("--") if "--" in argv else len(argv)
+    arguments, unknown = list(argv), []
+    for place, argument in enumerate(argv[:end]):
+        name, equals, value = argument.partition("=")
+        if not name.startswith("--") or name in _KNOWN:
+            continue
+        # Left to argparse, the value of an unknown flag would pass for a repository.
+        if not (meant := sorted(each for each in _KNOWN if each.startswith(name))):
+            unknown.append(name)
+        elif len(meant) > 1:
+            raise UsageError(f"{name} may be {' or '.join(meant)}")
+        else:
+            arguments[place] = meant[0] + equals + value
+    if unknown:
+        raise UsageError(f"tritonbind does not support {', '.join(dict.fromkeys(unknown))}")
+    return arguments
+
+
+def _choice(choices: list[str]) -> Callable[[str], str]:
+    """In any letter case."""
+    return lambda text: next((each for each in choices if each.lower() == text.lower()), text)
 
 
 def _parser(prog: str) -> _Parser:
@@ -330,7 +401,7 @@ def _parser(prog: str) -> _Parser:
             if kind is None:
                 how = {"action": "store_const", "const": True}
             elif isinstance(kind, list):
-                how = {"choices": kind}
+                how = {"choices": kind, "type": _choice(kind)}
             elif isinstance(kind, _Form):
                 how = {"action": "append", "type": kind.parse, "metavar": kind.shown}
             else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .. import CommandError
 from .flags import UsageError
@@ -14,12 +14,18 @@ if TYPE_CHECKING:
 
 # As in NVIDIA's program, a level is needed to turn tracing on, and the rate is 1 in 1000.
 _DEFAULTS = {"mode": "triton", "level": "OFF", "rate": "1000", "count": "-1"}
+_BATCHING = {
+    "bsp_max_queue_size": "max_queue_size",
+    "bsp_schedule_delay": "schedule_delay_millis",
+    "bsp_max_export_batch_size": "max_export_batch_size",
+}
 
 
 @contextlib.contextmanager
 def exporting(config: Sequence[tuple[str, ...]]) -> Iterator[Tracer | None]:
     """A tracer, if the flags ask for one. Leaving sends the spans that are left."""
     settings, url, resource = dict(_DEFAULTS), None, {"service.name": "triton-inference-server"}
+    batching: dict[str, Any] = {}
     for group, name, value in config:
         if not group and name in settings:
             settings[name] = value
@@ -27,7 +33,10 @@ def exporting(config: Sequence[tuple[str, ...]]) -> Iterator[Tracer | None]:
             url = value
         elif (group, name) == ("opentelemetry", "resource") and "=" in value:
             resource.update([value.partition("=")[::2]])
-        else:
+        elif group == "opentelemetry" and name in _BATCHING and value.isdecimal():
+            batching[_BATCHING[name]] = int(value)
+        # Those of Triton's own trace files matter only in that mode, which is refused below.
+        elif group != "triton":
             raise UsageError(f"tritonbind does not support --trace-config {group},{name}")
     if settings["level"].upper() == "OFF":
         yield None
@@ -48,7 +57,7 @@ def exporting(config: Sequence[tuple[str, ...]]) -> Iterator[Tracer | None]:
     rate = int(settings["rate"])
     sampler = sampling.ParentBasedTraceIdRatio(1 / rate if rate else 0)
     provider = TracerProvider(sampler, Resource.create(resource), shutdown_on_exit=False)
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(url)))
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(url), **batching))
     try:
         yield provider.get_tracer("tritonbind")
     finally:

@@ -5,12 +5,14 @@ from pathlib import Path
 
 import grpc
 
+from .._protocol.limits import Limits
 from .._sockets import Place, Tls
 from .service import GrpcService
 
-_COMPRESSIONS = {None: None, "gzip": grpc.Compression.Gzip, "deflate": grpc.Compression.Deflate}
+# With a level, grpcio picks from what the client accepts: at the lowest gzip, else deflate.
+_COMPRESSION_LEVELS = {None: 0, "gzip": 1, "deflate": 3}
 # For probes, idle streams and messages that are still arriving, which hold no ticket.
-_SPARE_CALLS = 4096
+_SPARE_CALLS = 1 << 14
 _FOREVER_SECONDS = 10**8
 
 
@@ -20,31 +22,34 @@ class GrpcListener:
         service: GrpcService,
         place: Place,
         *,
-        max_message_size: int,
-        idle_timeout: float,
+        limits: Limits,
         tls: Tls | None,
         compression: str | None,
         options: Mapping[str, int | str],
     ) -> None:
-        if compression not in _COMPRESSIONS:
+        if compression not in _COMPRESSION_LEVELS:
             raise ValueError(f"grpc_compression is gzip or deflate, not {compression!r}")
         credentials = None if tls is None else _credentials(tls)
         # grpcio would log a paragraph about a busy port, and raise an error without the cause.
         place.listen().close()
-        idle_ms = min(int(idle_timeout * 1000), 2**31 - 1)
+        idle_ms = min(int(limits.idle_timeout * 1000), 2**31 - 1)
+        max_calls = min(limits.max_requests + _SPARE_CALLS, 2**31 - 1)
         settings = {
             "grpc.so_reuseport": int(place.is_shared),
-            "grpc.max_receive_message_length": min(max_message_size, 2**31 - 1),
+            "grpc.max_receive_message_length": min(limits.max_body_size, 2**31 - 1),
             "grpc.max_connection_idle_ms": idle_ms,
             "grpc.server_handshake_timeout_ms": idle_ms,
             "grpc.enable_channelz": 0,
+            "grpc.default_compression_level": _COMPRESSION_LEVELS[compression],
+            # Past these, grpcio's own queue answers a bare CANCELLED.
+            "grpc.server.max_pending_requests": max_calls,
+            "grpc.server.max_pending_requests_hard_limit": max_calls,
             **options,
         }
         self._service = service
         self._server = grpc.aio.server(
             options=list(settings.items()),
-            compression=_COMPRESSIONS[compression],
-            maximum_concurrent_rpcs=service.max_requests + _SPARE_CALLS,
+            maximum_concurrent_rpcs=max_calls,
         )
         self._server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(*each) for each in service.handlers().items()]

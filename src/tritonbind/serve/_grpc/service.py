@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias, cast
 
 import grpc
 from google.protobuf import json_format
@@ -13,10 +13,12 @@ from ...config._protos import message_class
 from .._protocol import grpc_messages as messages
 from .._protocol.calls import NO_SHARED_MEMORY
 from .._protocol.errors import report
+from .._protocol.grpc_sizes import Survey
 from .._protocol.headers import HeaderRules, Headers
+from .._service.buffers import UNCOUNTED, Lease
 from .._service.control import FIXED_SETTINGS, Control
 from .._service.inference import Inference, Ticket
-from .stream import InferStream
+from .stream import InferStream, encoded, read_request
 
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 Query: TypeAlias = Callable[[Any], Awaitable[Mapping[str, object]]]
@@ -30,7 +32,6 @@ class GrpcService:
     """Takes and gives serialised messages, so that one that does not parse gets a clear error."""
 
     def __init__(self, inference: Inference, control: Control, rules: HeaderRules) -> None:
-        self.max_requests = inference.max_requests
         self._inference = inference
         self._control = control
         self._rules = rules
@@ -54,8 +55,9 @@ class GrpcService:
             "LogSettings": ("logging", self._log_settings),
         }
         for kind in ("System", "Cuda"):
-            for action in ("Status", "Register", "Unregister"):
-                queries[f"{kind}SharedMemory{action}"] = ("shared-memory", self._shared_memory)
+            queries[f"{kind}SharedMemoryStatus"] = "shared-memory", self._regions
+            queries[f"{kind}SharedMemoryRegister"] = "shared-memory", self._register
+            queries[f"{kind}SharedMemoryUnregister"] = "shared-memory", self._unregister
         unary = grpc.unary_unary_rpc_method_handler
         return {
             "inference.GRPCInferenceService": {
@@ -75,10 +77,17 @@ class GrpcService:
         try:
             headers = self._authorized("inference", context) if self._reads_headers else {}
             with Ticket(self._inference) as ticket:
-                call, _ = messages.decode_infer(messages.parse(messages.InferRequest, data))
+                ticket.hold(len(data))
+                call, _ = await read_request(self._inference, data, messages.decode_infer)
                 self._rules.forward(headers, call)
                 response = await ticket.single(call, headers).result()
-            return messages.encode_infer(response)
+                answer = await encoded(self._inference, messages.encode_infer, response)
+                if len(answer) > UNCOUNTED:
+                    # grpcio keeps it until the client has read it.
+                    unread = Lease(self._inference.buffers)
+                    unread.hold(len(answer))
+                    context.add_done_callback(cast(Any, lambda _: unread.release()))
+            return answer
         except Exception as error:
             await _fail(context, error)
 
@@ -93,6 +102,7 @@ class GrpcService:
             finally:
                 self._streams.discard(stream)
                 stream.close()
+                stream.backlog.release()
         except grpc.aio.BaseError:
             pass  # The client has left.
         except Exception as error:
@@ -113,6 +123,7 @@ class GrpcService:
         async def method(data: bytes, context: Context) -> bytes:
             try:
                 self._authorized(group, context)
+                Survey(request_class, data)
                 fields = dict(await query(messages.parse(request_class, data)))
                 # A core that is newer than our snapshot may have more fields.
                 response = json_format.ParseDict(
@@ -178,7 +189,14 @@ class GrpcService:
         settings = self._control.log_settings().items()
         return {"settings": {name: {_SETTING_FIELDS[type(v)]: v} for name, v in settings}}
 
-    async def _shared_memory(self, _: Any) -> Mapping[str, object]:
+    async def _regions(self, request: Any) -> Mapping[str, object]:
+        self._control.shared_memory(request.name)
+        return {}
+
+    async def _unregister(self, _: Any) -> Mapping[str, object]:
+        return {}
+
+    async def _register(self, _: Any) -> Mapping[str, object]:
         raise UnsupportedError(NO_SHARED_MEMORY)
 
 

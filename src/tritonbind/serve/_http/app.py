@@ -4,37 +4,45 @@ from __future__ import annotations
 
 import asyncio
 import base64
+import copy
 import functools
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from ... import InternalError, InvalidArgumentError, NotFoundError, Server, UnsupportedError
+from ... import (
+    InferenceResponse,
+    InternalError,
+    InvalidArgumentError,
+    ModelBatchFlag,
+    NotFoundError,
+    Server,
+    TritonError,
+    UnsupportedError,
+)
 from .._protocol import http_messages as messages
 from .._protocol import json
-from .._protocol.calls import NO_SHARED_MEMORY, Call
+from .._protocol.calls import NO_SHARED_MEMORY, Call, size_of
 from .._protocol.errors import FORBIDDEN, WRONG_METHOD, Refusal, report
-from .._protocol.headers import HeaderRules, Restrictions
+from .._protocol.headers import HeaderRules, LocalHosts, Restrictions
+from .._protocol.limits import MAX_BODY_SIZE, MAX_INLINE, MAX_REQUESTS, Limits
 from .._service.backlog import Backlog
+from .._service.buffers import UNCOUNTED, Lease
 from .._service.control import FIXED_SETTINGS, Control
-from .._service.inference import Inference, Ticket, model_of
-from .exchange import JSON, App, Departures, Exchange, Message, Receive, Send
+from .._service.inference import Inference, Ticket, model_of, reads_parameters
+from .exchange import HEAD, JSON, App, Departures, Exchange, Message, Receive, Send
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Tracer
-
-MAX_BODY_SIZE = 64 << 20
-MAX_REQUESTS = 1024
 
 _JSON_SIZE = b"inference-header-content-length"
 _BINARY = (b"content-type", b"application/octet-stream")
 _EVENTS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-cache")]
 _PROMETHEUS = [(b"content-type", b"text/plain; charset=utf-8")]
 _MAX_PATH_LENGTH = 4096
-# Longer JSON is decoded on a thread, so that the event loop gets turns meanwhile.
-_MAX_INLINE_JSON = 1 << 18
+_USE_STREAM = "use generate_stream"
 
 
 def http_app(
@@ -42,6 +50,7 @@ def http_app(
     *,
     max_body_size: int = MAX_BODY_SIZE,
     max_requests: int = MAX_REQUESTS,
+    max_buffer_size: int | None = None,
     model_control: bool = True,
     allow_load_overrides: bool = False,
     restricted: Restrictions | None = None,
@@ -52,7 +61,7 @@ def http_app(
 
     The keywords are those of `Endpoints`. The server may be started later, and you stop it.
     """
-    require_positive(max_body_size=max_body_size, max_requests=max_requests)
+    limits = Limits(max_body_size, max_requests, max_buffer_size)
     control = Control(
         server,
         model_control=model_control,
@@ -60,19 +69,15 @@ def http_app(
         traces=tracer is not None,
     )
     rules = HeaderRules(restricted, header_forward_pattern)
-    return HttpApp(Inference(server, max_requests, tracer), control, rules, max_body_size)
+    return HttpApp(Inference(server, limits, tracer), control, rules)
 
 
-def require_positive(**limits: float) -> None:
-    for name, value in limits.items():
-        if not value > 0:
-            raise ValueError(f"{name} must be more than 0, not {value!r}")
-
-
-def metrics_app(control: Control) -> App:
+def metrics_app(inference: Inference, control: Control, hosts: LocalHosts | None) -> App:
     async def app(scope: Message, receive: Receive, send: Send) -> None:
-        exchange = Exchange(scope, receive, send, 0)
+        exchange = Exchange(scope, receive, send, inference)
         try:
+            if hosts is not None:
+                hosts.require(exchange.headers)
             if scope["path"] not in ("/metrics", "/metrics/"):
                 raise NotFoundError("Not Found")
             if scope["method"] != "GET":
@@ -85,11 +90,11 @@ def metrics_app(control: Control) -> App:
 
 
 class _IndexRequest(msgspec.Struct):
-    ready: bool = False
+    ready: bool | None = None
 
 
 class _ChangeRequest(msgspec.Struct):
-    parameters: dict[str, Any] = {}
+    parameters: dict[str, Any] | None = None
 
 
 _decode_index = json.Decoder(_IndexRequest)
@@ -98,19 +103,26 @@ _decode_change = json.Decoder(_ChangeRequest)
 
 class HttpApp:
     def __init__(
-        self, inference: Inference, control: Control, rules: HeaderRules, max_body_size: int
+        self,
+        inference: Inference,
+        control: Control,
+        rules: HeaderRules,
+        hosts: LocalHosts | None = None,
     ) -> None:
         self._inference = inference
+        self._limits = inference.limits
         self._control = control
         self._rules = rules
-        self._max_body_size = max_body_size
+        self._hosts = hosts
         self._departures: Departures | None = None
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return  # Servers take this as having no lifespan, and as refusing a WebSocket.
-        exchange = Exchange(scope, receive, send, self._max_body_size)
+            return await _serve_other(scope["type"], receive, send)
+        exchange = Exchange(scope, receive, send, self._inference)
         try:
+            if self._hosts is not None:
+                self._hosts.require(exchange.headers)
             path = scope["path"]
             if len(path) > _MAX_PATH_LENGTH:
                 raise NotFoundError("Not Found")
@@ -127,97 +139,129 @@ class HttpApp:
         binary: messages.BinaryOutputs
         with Ticket(self._inference) as ticket:
             json_size = exchange.headers.get(_JSON_SIZE)
-            text, data = messages.split_body(await exchange.chunks(), json_size)
+            limit = self._limits.max_body_size
+            text, data = messages.split_body(await exchange.chunks(ticket, limit), json_size)
             if json_size and not text:
-                declared = self._declared_inputs(name, version)
+                declared = self._declared(name, version)
                 call, binary = messages.decode_raw(name, version, data, declared), True
-            elif len(text) > _MAX_INLINE_JSON:
-                arguments = name, version, text, data
-                call, binary = await asyncio.to_thread(messages.decode_infer, *arguments)
+            elif len(text) > MAX_INLINE:
+                arguments = name, version, text, data, self._limits.max_values
+                call, binary = await self._inference.convert(messages.decode_infer, *arguments)
+                ticket.hold(sum(tensor.size for tensor in call.inputs.values()))
             else:
                 call, binary = messages.decode_infer(name, version, text, data)
             if self._rules.forwarded:
-                self._rules.forward(exchange.headers, call)
+                self._rules.forward(exchange.headers, call, exchange.scope.get(HEAD, b""))
             responses = ticket.single(call, exchange.headers)
             departures = self._watch(ticket, exchange)
             try:
                 response = await responses.result()
             finally:
                 departures.remove(ticket)
-        body, tensors = messages.encode_infer(response, binary)
-        headers = JSON
-        if tensors:
-            headers = [_BINARY, (_JSON_SIZE, b"%d" % len(body))]
-            body = b"".join([body, *tensors])
-        if b"accept-encoding" in exchange.headers:
-            await exchange.answer_compressed(body, headers)
-        else:
-            await exchange.answer(body, headers)
+            ticket.hold(size := size_of(response))
+            if size > MAX_INLINE and messages.needs_converting(response, binary):
+                encode = messages.encode_infer
+                body, tensors = await self._inference.convert(encode, response, binary, ticket.hold)
+            else:
+                body, tensors = messages.encode_infer(response, binary)
+            headers = [_BINARY, (_JSON_SIZE, b"%d" % len(body))] if tensors else JSON
+            if b"accept-encoding" in exchange.headers:
+                await exchange.answer_compressed(body, headers, tensors, ticket)
+            else:
+                await exchange.answer(body, headers, 200, tensors)
 
     async def generate(self, exchange: Exchange, name: str, version: str) -> None:
-        bodies = []
-
-        async def keep(body: bytes) -> None:
-            bodies.append(body)
-            if len(bodies) > 1:
-                raise InternalError("the model sent more than 1 response: use generate_stream")
-
         with Ticket(self._inference) as ticket:
-            call = await self._generate_call(exchange, name, version)
-            await self._generate(ticket, exchange, call, keep)
-        if not bodies:
-            raise InternalError("the model sent no response: use generate_stream")
-        await exchange.answer(bodies[0])
+            responses = await self._generate(ticket, exchange, name, version)
+            only, departures = None, self._watch(ticket, exchange)
+            try:
+                async for response in responses:
+                    if response.error is not None:
+                        raise copy.copy(response.error)  # The original would form a cycle.
+                    if only is None and not ticket.is_end_marker(response):
+                        only = response
+                    elif response.outputs:
+                        raise InternalError("the model sent more than 1 response: " + _USE_STREAM)
+            finally:
+                departures.remove(ticket)
+            if only is None:
+                raise InternalError("the model sent no response: " + _USE_STREAM)
+            await exchange.answer(await self._generated(ticket, only))
 
     async def generate_stream(self, exchange: Exchange, name: str, version: str) -> None:
-        backlog = Backlog()
+        """A refusal is an ordinary error. Each response is an event; the first sets the status."""
+        status: int | None = None
 
         async def produce() -> None:
+            nonlocal status
             try:
-                with Ticket(self._inference) as ticket:
-                    call = await self._generate_call(exchange, name, version)
-                    await self._generate(ticket, exchange, call, backlog.put)
+                async for response in responses:
+                    if ticket.is_end_marker(response):
+                        continue
+                    held = ticket.size
+                    if response.error is None:
+                        code, event = 200, await self._generated(ticket, response)
+                    else:
+                        code, event = _failure(response.error)
+                    status = status or code
+                    await backlog.put(b"data: %b\n\n" % event)
+                    ticket.hold(held - ticket.size)
             except Exception as error:
-                backlog.end(error)
+                ticket.cancel(error)
             finally:
                 backlog.end()
 
-        producer = asyncio.create_task(produce())
+        backlog = Backlog(self._inference.buffers, self._limits.idle_timeout)
+        is_started = False
         try:
-            await _send_events(exchange, backlog)
-        finally:
-            producer.cancel()
-
-    async def _generate_call(self, exchange: Exchange, name: str, version: str) -> Call:
-        body = await exchange.body()
-        arguments = name, version, body, self._declared_inputs(name, version)
-        if len(body) > _MAX_INLINE_JSON:
-            call = await asyncio.to_thread(messages.decode_generate, *arguments)
-        else:
-            call = messages.decode_generate(*arguments)
-        self._rules.forward(exchange.headers, call)
-        return call
+            with backlog, Ticket(self._inference) as ticket:
+                responses = await self._generate(ticket, exchange, name, version)
+                producer, departures = asyncio.create_task(produce()), self._watch(ticket, exchange)
+                try:
+                    async for event in backlog:
+                        if not is_started:
+                            is_started = True
+                            await exchange.start(status or 200, _EVENTS)
+                        await exchange.write(event)
+                finally:
+                    departures.remove(ticket)
+                    producer.cancel()
+        except (TritonError, Refusal) as error:
+            if not is_started:
+                raise
+            await exchange.write(b"data: %b\n\n" % _failure(error)[1])
+        if not is_started:
+            await exchange.start(200, _EVENTS)
+        await exchange.finish()
 
     async def _generate(
-        self,
-        ticket: Ticket,
-        exchange: Exchange,
-        call: Call,
-        deliver: Callable[[bytes], Awaitable[None]],
-    ) -> None:
-        responses = ticket.stream(call, exchange.headers)
-        departures = self._watch(ticket, exchange)
-        try:
-            async for response in responses:
-                if not ticket.is_end_marker(response):
-                    await deliver(messages.encode_generate(response))
-                if not ticket.is_decoupled:
-                    break
-        finally:
-            departures.remove(ticket)
+        self, ticket: Ticket, exchange: Exchange, name: str, version: str
+    ) -> AsyncIterator[InferenceResponse]:
+        body = await exchange.body(ticket, self._limits.max_body_size)
+        arguments = name, version, body, self._declared(name, version), self._limits.max_values
+        call: Call
+        if len(body) > MAX_INLINE:
+            call = await self._inference.convert(messages.decode_generate, *arguments)
+            ticket.hold(sum(tensor.size for tensor in call.inputs.values()) - len(body))
+        else:
+            call = messages.decode_generate(*arguments)
+        self._rules.forward(exchange.headers, call, exchange.scope.get(HEAD, b""))
+        return ticket.stream(call, exchange.headers)
 
-    def _declared_inputs(self, name: str, version: str) -> Any:
-        return model_of(self._inference.server, name, version).metadata()["inputs"]
+    async def _generated(self, ticket: Ticket, response: InferenceResponse) -> bytes:
+        ticket.hold(size := size_of(response))
+        if size <= MAX_INLINE:
+            return messages.encode_generate(response)
+        return await self._inference.convert(messages.encode_generate, response, ticket.hold)
+
+    def _declared(self, name: str, version: str) -> messages.Declared:
+        server = self._inference.server
+        model = model_of(server, name, version)
+        return messages.Declared(
+            model.metadata()["inputs"],
+            ModelBatchFlag.FIRST_DIM in model.batch_properties(),
+            lambda: reads_parameters(server, model),
+        )
 
     def _watch(self, ticket: Ticket, exchange: Exchange) -> Departures:
         loop = asyncio.get_running_loop()
@@ -227,15 +271,19 @@ class HttpApp:
         return departures
 
     async def live(self, exchange: Exchange) -> None:
-        await exchange.answer(b"", (), 200 if await self._control.live() else 400)
+        is_live = await self._control.live()
+        await exchange.answer(json.encode({"live": is_live}), JSON, 200 if is_live else 400)
 
     async def ready(self, exchange: Exchange) -> None:
-        await exchange.answer(b"", (), 200 if await self._control.ready() else 400)
+        is_ready = await self._control.ready()
+        await exchange.answer(json.encode({"ready": is_ready}), JSON, 200 if is_ready else 400)
 
     async def model_ready(self, exchange: Exchange, name: str, version: str) -> None:
-        if not await self._control.model_ready(name, version):
-            raise InvalidArgumentError("Model version not ready")
-        await exchange.answer(b"", ())
+        is_ready = await self._control.model_ready(name, version)
+        body = {"name": name, "ready": is_ready}
+        if not is_ready:
+            body["error"] = "Model version not ready"
+        await exchange.answer(json.encode(body), JSON, 200 if is_ready else 400)
 
     async def metadata(self, _: Exchange) -> object:
         return await self._control.metadata()
@@ -250,23 +298,26 @@ class HttpApp:
         return await self._control.statistics(name, version)
 
     async def index(self, exchange: Exchange, repository: str) -> object:
-        request = _decode_index(await exchange.body() or b"{}")
-        return await self._control.index(repository, request.ready)
+        request = _decode_index(await self._short_body(exchange))
+        return await self._control.index(repository, bool(request.ready))
 
     async def load(self, exchange: Exchange, repository: str, name: str) -> None:
-        parameters = await _change_parameters(exchange)
-        for key, value in parameters.items():
-            if key.startswith("file:"):
-                try:
-                    parameters[key] = base64.b64decode("".join(value.split()), validate=True)
-                except (AttributeError, ValueError):
-                    raise InvalidArgumentError(f"the parameter {key!r} is not base64") from None
-        await self._control.load(repository, name, parameters)
+        _refuse_web_page(exchange)
+        with Lease(self._inference.buffers) as lease:
+            body = await exchange.body(lease, self._limits.max_body_size)
+            parameters = await self._inference.convert(_load_parameters, body) if body else {}
+            await self._control.load(repository, name, parameters)
         await exchange.answer(b"")
 
     async def unload(self, exchange: Exchange, repository: str, name: str) -> None:
-        await self._control.unload(repository, name, await _change_parameters(exchange))
+        _refuse_web_page(exchange)
+        request = _decode_change(await self._short_body(exchange))
+        await self._control.unload(repository, name, request.parameters or {})
         await exchange.answer(b"")
+
+    async def _short_body(self, exchange: Exchange) -> bytes:
+        with Lease(self._inference.buffers) as lease:
+            return await exchange.body(lease, UNCOUNTED) or b"{}"
 
     async def log_settings(self, _: Exchange) -> object:
         return self._control.log_settings()
@@ -277,30 +328,48 @@ class HttpApp:
     async def change_settings(self, _: Exchange) -> None:
         raise UnsupportedError(FIXED_SETTINGS)
 
-    async def shared_memory(self, _: Exchange) -> None:
+    async def regions(self, _: Exchange, region: str) -> object:
+        return self._control.shared_memory(region)
+
+    async def register(self, *_: object) -> None:
         raise UnsupportedError(NO_SHARED_MEMORY)
 
+    async def unregister(self, exchange: Exchange, _: str) -> None:
+        await exchange.answer(b"")
 
-async def _change_parameters(exchange: Exchange) -> dict[str, Any]:
-    # Any page can make a browser POST to loopback, but the browser then always names the origin.
+
+async def _serve_other(kind: str, receive: Receive, send: Send) -> None:
+    if kind == "lifespan":
+        for stage in ("startup", "shutdown"):
+            await receive()
+            await send({"type": f"lifespan.{stage}.complete"})
+    elif kind == "websocket":
+        await receive()
+        await send({"type": "websocket.close"})
+    else:
+        raise ValueError(f"the ASGI scope {kind!r} is not supported")
+
+
+def _refuse_web_page(exchange: Exchange) -> None:
+    # Any page can make a browser POST to any address, but the browser then names the origin.
     if b"origin" in exchange.headers:
         raise Refusal(FORBIDDEN, "a web page may not load or unload models")
-    return _decode_change(await exchange.body() or b"{}").parameters
 
 
-async def _send_events(exchange: Exchange, backlog: Backlog) -> None:
-    """A failure before the first event is an ordinary error; a later one is the last event."""
-    event = await anext(backlog, None)
-    await exchange.send({"type": "http.response.start", "status": 200, "headers": _EVENTS})
-    last = b""
-    while event is not None:
-        body = b"data: %b\n\n" % event
-        await exchange.send({"type": "http.response.body", "body": body, "more_body": True})
-        try:
-            event = await anext(backlog, None)
-        except Exception as error:
-            event, last = None, b"data: %b\n\n" % json.encode({"error": report(error)[1]})
-    await exchange.send({"type": "http.response.body", "body": last})
+def _load_parameters(body: bytes) -> dict[str, Any]:
+    parameters = _decode_change(body).parameters or {}
+    for key, value in parameters.items():
+        if key.startswith("file:"):
+            try:
+                parameters[key] = base64.b64decode("".join(value.split()), validate=True)
+            except (AttributeError, ValueError):
+                raise InvalidArgumentError(f"the parameter {key!r} is not base64") from None
+    return parameters
+
+
+def _failure(error: Exception) -> tuple[int, bytes]:
+    status, message = report(error)
+    return status.http, json.encode({"error": message})
 
 
 class _Route(NamedTuple):
@@ -312,7 +381,7 @@ class _Route(NamedTuple):
 
 _MODEL = r"/v2/models/([^/]+)(?:/versions/([0-9]+))?"
 _REPOSITORY = r"/v2/repository(?:/([^/]+))?"
-_REGION = r"/v2/(?:system|cuda)sharedmemory(?:/region/[^/]+)?"
+_REGION = r"/v2/(?:system|cuda)sharedmemory(?:/region/([^/]+))?"
 _TRACE = r"/v2(?:/models/[^/]+)?/trace/setting"
 _ROUTES = (
     _Route("POST", f"{_MODEL}/infer", "inference", HttpApp.infer),
@@ -333,8 +402,9 @@ _ROUTES = (
     _Route("POST", "/v2/logging", "logging", HttpApp.change_settings),
     _Route("GET", _TRACE, "trace", HttpApp.trace_settings),
     _Route("POST", _TRACE, "trace", HttpApp.change_settings),
-    _Route("GET", f"{_REGION}/status", "shared-memory", HttpApp.shared_memory),
-    _Route("POST", f"{_REGION}/(?:un)?register", "shared-memory", HttpApp.shared_memory),
+    _Route("GET", f"{_REGION}/status", "shared-memory", HttpApp.regions),
+    _Route("POST", f"{_REGION}/register", "shared-memory", HttpApp.register),
+    _Route("POST", f"{_REGION}/unregister", "shared-memory", HttpApp.unregister),
 )
 
 

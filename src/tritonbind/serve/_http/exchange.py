@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable, MutableMapping, Sequence
 from typing import Any, TypeAlias
 
@@ -10,7 +11,9 @@ from ... import CancelledError
 from .._protocol import compression, json
 from .._protocol.errors import TOO_LARGE, Refusal, report
 from .._protocol.headers import Headers
-from .._service.inference import Ticket
+from .._protocol.limits import MAX_INLINE
+from .._service.buffers import Lease
+from .._service.inference import Inference, Ticket
 
 Message: TypeAlias = MutableMapping[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[Message]]
@@ -19,66 +22,108 @@ App: TypeAlias = Callable[[Message, Receive, Send], Awaitable[None]]
 Header: TypeAlias = tuple[bytes, bytes]
 
 JSON: list[Header] = [(b"content-type", b"application/json")]
+# Where our own listener leaves the request's head as it came.
+HEAD = "tritonbind.head"
 _CLIENT_LEFT = "the client has left"
 _LOOK_SECONDS = 0.05
-# zlib releases the GIL, so a larger body is worth the trip to a thread.
-_MAX_INLINE_COMPRESSION = 1 << 15
+_WRITE_SIZE = 1 << 20
 
 
 class Exchange:
     """A request and the means to answer it."""
 
-    __slots__ = ("_limit", "headers", "receive", "send")
+    __slots__ = ("_inference", "_is_answered", "_send", "headers", "receive", "scope")
 
-    def __init__(self, scope: Message, receive: Receive, send: Send, limit: int) -> None:
+    def __init__(self, scope: Message, receive: Receive, send: Send, inference: Inference) -> None:
+        self.scope = scope
         self.headers: Headers = dict(scope["headers"])
         self.receive = receive
-        self.send = send
-        self._limit = limit
+        self._send = send
+        self._inference = inference
+        self._is_answered = False
 
-    async def chunks(self) -> list[bytes]:
+    async def chunks(self, lease: Lease, limit: int) -> list[bytes]:
         """The body, decompressed, in the pieces that it came in."""
         chunks: list[bytes] = []
         size, declared = 0, int(self.headers.get(b"content-length", 0))
-        while size <= self._limit >= declared:
+        while size <= limit >= declared:
             message = await self.receive()
             if message["type"] == "http.disconnect":
                 raise CancelledError(_CLIENT_LEFT)
             chunks.append(chunk := message.get("body", b""))
             size += len(chunk)
-            if not message.get("more_body") and size <= self._limit:
-                coding = self.headers.get(b"content-encoding")
-                return await self._inflated(chunks, coding.lower()) if coding else chunks
-        raise Refusal(TOO_LARGE, f"the body is larger than the limit of {self._limit} bytes")
+            lease.hold(len(chunk))
+            if not message.get("more_body") and size <= limit:
+                coding = self.headers.get(b"content-encoding", b"identity").lower()
+                if coding == b"identity":
+                    return chunks
+                body = await self._inference.convert(compression.decompress, chunks, coding, limit)
+                lease.hold(len(body) - size)
+                return [body]
+        raise Refusal(TOO_LARGE, f"the body is larger than the limit of {limit} bytes")
 
-    async def _inflated(self, chunks: list[bytes], coding: bytes) -> list[bytes]:
-        if coding == b"identity":
-            return chunks
-        return [await asyncio.to_thread(compression.decompress, chunks, coding, self._limit)]
+    async def body(self, lease: Lease, limit: int) -> bytes:
+        return b"".join(await self.chunks(lease, limit))
 
-    async def body(self) -> bytes:
-        return b"".join(await self.chunks())
+    async def start(self, status: int, headers: Sequence[Header]) -> None:
+        self._is_answered = True
+        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+
+    async def write(self, data: Any) -> None:
+        """In pieces, so that what the client has not read stays here, where it is counted."""
+        if (view := memoryview(data)).nbytes:
+            view = view.cast("B")
+            for start in range(0, len(view), _WRITE_SIZE):
+                piece = bytes(view[start : start + _WRITE_SIZE])
+                await self._send({"type": "http.response.body", "body": piece, "more_body": True})
+
+    async def finish(self) -> None:
+        await self._send({"type": "http.response.body", "body": b""})
 
     async def answer(
-        self, body: bytes, headers: Sequence[Header] = JSON, status: int = 200
+        self,
+        body: bytes,
+        headers: Sequence[Header] = JSON,
+        status: int = 200,
+        tensors: Sequence[Any] = (),
     ) -> None:
-        headers = [*headers, (b"content-length", b"%d" % len(body))]
-        await self.send({"type": "http.response.start", "status": status, "headers": headers})
-        await self.send({"type": "http.response.body", "body": body})
+        size = len(body)
+        for tensor in tensors:
+            size += tensor.size
+        headers = [*headers, (b"content-length", b"%d" % size)]
+        self._is_answered = True
+        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+        if size <= MAX_INLINE:
+            body = b"".join([body, *tensors]) if tensors else body
+            await self._send({"type": "http.response.body", "body": body})
+            return
+        for part in (body, *tensors):
+            await self.write(part)
+        await self.finish()
 
-    async def answer_compressed(self, body: bytes, headers: Sequence[Header]) -> None:
+    async def answer_compressed(
+        self, body: bytes, headers: Sequence[Header], tensors: Sequence[Any], lease: Lease
+    ) -> None:
         """Answer in the coding that the client prefers."""
         if coding := compression.preferred_coding(self.headers[b"accept-encoding"]):
             headers = [*headers, (b"content-encoding", coding)]
-            if len(body) > _MAX_INLINE_COMPRESSION:
-                body = await asyncio.to_thread(compression.compress, body, coding)
+            if len(body) + sum(tensor.size for tensor in tensors) > MAX_INLINE:
+                body = await self._inference.convert(compression.compress, [body, *tensors], coding)
+                lease.hold(len(body))
             else:
-                body = compression.compress(body, coding)
-        await self.answer(body, headers)
+                body = compression.compress([body, *tensors], coding)
+            tensors = ()
+        await self.answer(body, headers, 200, tensors)
 
     async def fail(self, error: Exception) -> None:
+        """Answer with an error, unless an answer has begun."""
+        # To a client that has left, a server may raise OSError from `send`.
+        if self._is_answered and isinstance(error, OSError):
+            return
         status, message = report(error)
-        await self.answer(json.encode({"error": message}), status=status.http)
+        if not self._is_answered:
+            with contextlib.suppress(OSError):
+                await self.answer(json.encode({"error": message}), status=status.http)
 
     async def cancel_on_disconnect(self, ticket: Ticket) -> None:
         while (await self.receive())["type"] != "http.disconnect":

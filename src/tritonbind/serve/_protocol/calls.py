@@ -14,25 +14,25 @@ from ... import (
     UnsupportedError,
 )
 from .errors import TOO_LARGE, Refusal
+from .limits import MAX_NAMES, MAX_RANK
 
 Scalar: TypeAlias = bool | int | float | str
-Parameters: TypeAlias = Mapping[str, Scalar]
+Parameters: TypeAlias = Mapping[str, Scalar | None]
+"""None is JSON's null, which leaves a parameter unset."""
 _Kind = TypeVar("_Kind", bool, int, str)
 
-MAX_RANK = 32
-# Decoding these takes a Python object for each, and holds the GIL.
-MAX_VALUES = 1 << 22
-MAX_NAMES = 1 << 12
 NO_SHARED_MEMORY = "shared-memory regions are not supported: send the tensors in the request"
 TYPE_NAMES = {each: each.name for each in DataType}
 
 _DATA_TYPES = {name: each for each, name in TYPE_NAMES.items() if name != "INVALID"}
 _WITHOUT_BUFFER = (DataType.BYTES, DataType.BF16)
+_MAX_CLASSES = 1 << 16
 _SEQUENCE_FLAGS = {
     "sequence_start": int(RequestFlag.SEQUENCE_START),
     "sequence_end": int(RequestFlag.SEQUENCE_END),
 }
-_RESERVED = {"sequence_id", *_SEQUENCE_FLAGS, "priority", "timeout", "binary_data_output"}
+SCHEDULING = {"sequence_id", *_SEQUENCE_FLAGS, "priority", "timeout"}
+_RESERVED = {*SCHEDULING, "binary_data_output"}
 
 
 class Call:
@@ -43,7 +43,7 @@ class Call:
 
     __slots__ = ("inputs", "model_name", "model_version", "options")
 
-    def __init__(self, model_name: str, model_version: str, request_id: str = "") -> None:
+    def __init__(self, model_name: str, model_version: str, request_id: str | None = None) -> None:
         self.model_name = model_name
         self.model_version = model_version
         self.inputs: dict[str, Tensor] = {}
@@ -65,19 +65,24 @@ class Call:
         if parameters:
             refuse_shared_memory(parameters)
             if count := parameter(parameters, "classification", 0):
+                if count > _MAX_CLASSES:
+                    raise InvalidArgumentError(f"classification is more than {_MAX_CLASSES}")
                 self.options.setdefault("top_k", {})[name] = count
 
     def set_parameters(self, parameters: Parameters) -> None:
         options = self.options
         for name, value in parameters.items():
+            if value is None:
+                continue
             if name not in _RESERVED:
                 self.set_model_parameter(name, value)
             elif name in _SEQUENCE_FLAGS:
                 if parameter(parameters, name, False):
                     options["flags"] = options.get("flags", 0) | _SEQUENCE_FLAGS[name]
             elif name == "sequence_id":
-                is_text = isinstance(value, str)
-                options["correlation_id"] = value if is_text else parameter(parameters, name, 0)
+                if not isinstance(value, str) and -(2**63) <= parameter(parameters, name, 0) < 0:
+                    value += 2**64  # The protocol's ids are signed, and Triton's are not.
+                options["correlation_id"] = value
             elif name != "binary_data_output":
                 options[name] = parameter(parameters, name, 0)
 
@@ -90,7 +95,8 @@ class Call:
 
 def parameter(parameters: Mapping[str, object], name: str, default: _Kind) -> _Kind:
     """A parameter, which must have the type of its default."""
-    value = parameters.get(name, default)
+    if (value := parameters.get(name)) is None:
+        return default
     if type(value) is not type(default):
         wanted, found = type(default).__name__, type(value).__name__
         raise InvalidArgumentError(f"the parameter {name!r} must be {wanted}, not {found}")
@@ -98,7 +104,7 @@ def parameter(parameters: Mapping[str, object], name: str, default: _Kind) -> _K
 
 
 def refuse_shared_memory(parameters: Mapping[str, object]) -> None:
-    if "shared_memory_region" in parameters:
+    if parameters.get("shared_memory_region") is not None:
         raise UnsupportedError(NO_SHARED_MEMORY)
 
 
@@ -121,21 +127,18 @@ def require_count(shape: Sequence[int], count: int) -> None:
         raise ValueError(f"the shape {list(shape)} does not hold the {count} elements given")
 
 
-def fitted_shape(declared: Sequence[int], count: int) -> list[int]:
-    """The model's shape for `count` elements. The last free dimension takes what is left."""
-    shape = [1 if extent == -1 else extent for extent in declared]
-    if free := [axis for axis, extent in enumerate(declared) if extent == -1]:
-        shape[free[-1]] = count // (math.prod(shape) or 1)
-    if math.prod(shape) != count:
-        raise ValueError(f"{count} elements do not fit the model's shape {list(declared)}")
-    return shape
-
-
 def buffer_of(tensor: Tensor) -> Tensor:
     """The tensor as a buffer of what is sent. BYTES and BF16 export none as they are."""
     if tensor.data_type in _WITHOUT_BUFFER:
         return Tensor(DataType.UINT8, (tensor.size,), tensor)
     return tensor
+
+
+def size_of(response: InferenceResponse) -> int:
+    size = 0
+    for tensor in response.outputs.values():
+        size += tensor.size
+    return size
 
 
 def outputs_of(response: InferenceResponse) -> dict[str, Tensor]:

@@ -3,14 +3,15 @@
 import functools
 import re
 import zlib
+from collections.abc import Iterable
+from typing import Any
 
 from ... import InvalidArgumentError
 from .errors import TOO_LARGE, UNKNOWN_ENCODING, Refusal
 
 _WINDOW_BITS = {b"deflate": zlib.MAX_WBITS, b"gzip": 16 + zlib.MAX_WBITS}
-_ACCEPTED = re.compile(
-    rb"(?:^|,)\s*(gzip|deflate|identity)\s*(?:;\s*q=([01](?:\.\d*)?))?\s*(?=,|$)"
-)
+_OFFER = re.compile(rb"(gzip|deflate|identity)(?:;q=([01](?:\.\d*)?))?")
+_MAX_OFFERS = 64
 
 
 def decompress(chunks: list[bytes], coding: bytes, limit: int) -> bytes:
@@ -30,14 +31,15 @@ def decompress(chunks: list[bytes], coding: bytes, limit: int) -> bytes:
     return body
 
 
-def compress(body: bytes, coding: bytes) -> bytes:
+def compress(parts: Iterable[Any], coding: bytes) -> bytes:
     deflater = zlib.compressobj(zlib.Z_BEST_SPEED, wbits=_WINDOW_BITS[coding])
-    return deflater.compress(body) + deflater.flush()
+    return b"".join([*map(deflater.compress, parts), deflater.flush()])
 
 
 @functools.lru_cache(16)
 def preferred_coding(accept_encoding: bytes) -> bytes | None:
     """The coding that the client weighs highest, or None to send the body as it is."""
-    offers = [(float(q or 1), coding) for coding, q in _ACCEPTED.findall(accept_encoding.lower())]
+    texts = accept_encoding.lower().translate(None, b" \t").split(b",", _MAX_OFFERS)
+    offers = [(float(each[2] or 1), each[1]) for each in map(_OFFER.fullmatch, texts) if each]
     weight, coding = max(offers, key=lambda offer: offer[0], default=(0, b""))
     return coding if weight and coding in _WINDOW_BITS else None

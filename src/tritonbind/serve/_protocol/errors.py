@@ -1,7 +1,6 @@
 """What a client is told about a failure: a status in each protocol, and a message."""
 
 import logging
-import re
 from typing import NamedTuple
 
 from ... import (
@@ -14,6 +13,7 @@ from ... import (
     UnavailableError,
     UnsupportedError,
 )
+from ..._error_text import split_error
 
 logger = logging.getLogger("tritonbind.serve")
 
@@ -42,10 +42,9 @@ _STATUSES: dict[type[Exception], Status] = {
     UnsupportedError: Status(501, "UNIMPLEMENTED"),
 }
 
-# Python's form, and that of NVIDIA's Python backend.
-_TRACEBACK = re.compile(r"(\+ Exception Group )?Traceback \(most recent call last\):|\nAt:\n")
 # A message can quote the request, and gRPC clients drop trailers of more than 8 KiB.
 _MAX_MESSAGE_BYTES = 2000
+_MAX_EXAMINED = 1 << 16
 
 
 class Refusal(Exception):
@@ -56,21 +55,19 @@ class Refusal(Exception):
         self.status = status
 
 
-def without_traceback(message: str) -> str:
-    found = _TRACEBACK.search(message)
-    return message[: found.start()].rstrip() if found else message
-
-
 def report(error: Exception) -> tuple[Status, str]:
     """The status and message for the client. What it must not see is logged."""
+    message = str(error)[:_MAX_EXAMINED]
     if isinstance(error, Refusal):
         status = error.status
     elif isinstance(error, TritonError):
         status = _STATUSES.get(type(error), _UNKNOWN)
+        message, details = split_error(message)
+        if details:
+            logger.error("%s", error)
     else:
         logger.error("a request failed unexpectedly", exc_info=error)
         return _STATUSES[InternalError], "an internal error, which is in the server's log"
-    message = without_traceback(str(error))
-    if message != str(error):
-        logger.error("%s", error)
-    return status, message.encode(errors="replace")[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
+    # On a gRPC stream, an empty message would mean success.
+    data = (message or status.grpc).encode(errors="replace")
+    return status, data[:_MAX_MESSAGE_BYTES].decode(errors="ignore")

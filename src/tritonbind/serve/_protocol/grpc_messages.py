@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy
 from google.protobuf.message import DecodeError
 
 from ... import DataType, InferenceResponse, InvalidArgumentError, Tensor
+from ..._tensor.json_text import PIECE
 from ...config._protos import message_class
 from .calls import (
-    MAX_RANK,
-    MAX_VALUES,
     TYPE_NAMES,
     Call,
     Scalar,
@@ -21,7 +21,7 @@ from .calls import (
     require_count,
     require_few,
 )
-from .errors import TOO_LARGE, Refusal
+from .limits import MAX_RANK
 
 InferRequest = message_class("ModelInferRequest")
 InferResponse = message_class("ModelInferResponse")
@@ -51,6 +51,15 @@ _CONTENTS_FIELDS = {
     DataType.FP64: "fp64_contents",
     DataType.BYTES: "bytes_contents",
 }
+_CONTENTS_TYPES = {
+    "bool_contents": "?",
+    "uint_contents": "u4",
+    "uint64_contents": "u8",
+    "int_contents": "i4",
+    "int64_contents": "i8",
+    "fp32_contents": "f4",
+    "fp64_contents": "f8",
+}
 
 
 def parse(kind: Any, data: bytes) -> Any:
@@ -76,9 +85,6 @@ def decode_infer(request: Any) -> tuple[Call, bool]:
     call = Call(request.model_name, request.model_version, request.id)
     inputs, outputs, raw = request.inputs, request.outputs, request.raw_input_contents
     require_few(inputs, outputs)
-    if not raw and sum(map(_typed_count, inputs)) > MAX_VALUES:
-        problem = f"the typed contents have more than {MAX_VALUES} values: use raw_input_contents"
-        raise Refusal(TOO_LARGE, problem)
     if raw and len(raw) != len(inputs):
         for each in inputs:
             refuse_shared_memory(each.parameters)
@@ -86,7 +92,7 @@ def decode_infer(request: Any) -> tuple[Call, bool]:
     for index, each in enumerate(inputs):
         if not raw:
             data = _typed_contents(each)
-        elif each.HasField("contents") and each.contents.ByteSize():
+        elif each.HasField("contents") and each.contents.ListFields():
             raise InvalidArgumentError(f"input {each.name!r} has both raw and typed contents")
         else:
             data = raw[index]
@@ -102,10 +108,6 @@ def decode_infer(request: Any) -> tuple[Call, bool]:
     return call, wants_end_marker
 
 
-def _typed_count(each: Any) -> int:
-    return sum(len(elements) for _, elements in each.contents.ListFields())
-
-
 def _typed_contents(each: Any) -> Tensor:
     refuse_shared_memory(each.parameters)
     try:
@@ -115,8 +117,14 @@ def _typed_contents(each: Any) -> Tensor:
         if any(given.name != field for given, _ in each.contents.ListFields()):
             raise ValueError(f"{data_type.name} must be sent in {field}")
         elements = getattr(each.contents, field)
-        require_count(each.shape, len(elements))
-        return Tensor.from_object(elements[:], data_type)
+        require_count(each.shape[: MAX_RANK + 1], len(elements))
+        if len(elements) <= PIECE or data_type is DataType.BYTES:
+            return Tensor.from_object(elements[:], data_type)
+        # In pieces, since a list of them all would hold the GIL for long.
+        array = numpy.empty(len(elements), _CONTENTS_TYPES[field])
+        for start in range(0, len(elements), PIECE):
+            array[start : start + PIECE] = elements[start : start + PIECE]
+        return Tensor.from_object(array, data_type)
     except (InvalidArgumentError, ValueError) as error:
         raise InvalidArgumentError(f"input {each.name!r}: {error}") from None
 
@@ -125,9 +133,9 @@ def encode_infer(response: InferenceResponse) -> bytes:
     return b"".join(_pieces(InferResponse(), response))
 
 
-def encode_streamed(response: InferenceResponse, is_final: bool) -> bytes:
+def encode_streamed(response: InferenceResponse) -> bytes:
     message = InferResponse()
-    message.parameters[_IS_FINAL].bool_param = is_final
+    message.parameters[_IS_FINAL].bool_param = response.final
     pieces = _pieces(message, response)
     size = sum(len(each) if isinstance(each, bytes) else each.size for each in pieces)
     return b"".join([_field_start(_INFER_RESPONSE, size), *pieces])

@@ -1,12 +1,15 @@
 """What the operator made of a protocol's headers: secrets to demand, and values to pass on."""
 
+import functools
 import hmac
+import ipaddress
 import re
-from collections.abc import Mapping
+import socket
+from collections.abc import Collection, Mapping
 from typing import TypeAlias
 
-from .calls import Call
-from .errors import RESTRICTED, Refusal
+from .calls import Call, require_few
+from .errors import FORBIDDEN, RESTRICTED, Refusal
 
 Headers: TypeAlias = Mapping[bytes, bytes]
 """By their names in lower case."""
@@ -24,6 +27,8 @@ API_GROUPS = (
     "trace",
     "logging",
 )
+_FIELD_NAME = re.compile(rb"\n([^:\n]+):")
+_AUTHORITY = re.compile(r"(?:[a-z]+://)?(\[[^]]*\]|[^:]*)(?::\d*)?")
 
 
 class HeaderRules:
@@ -49,11 +54,51 @@ class HeaderRules:
                 problem = f"This API is restricted, expecting header {name.decode()!r}"
                 raise Refusal(RESTRICTED, problem)
 
-    def forward(self, headers: Headers, call: Call) -> None:
-        """Give the model the headers that match the pattern, but no secret, as parameters."""
+    def forward(self, headers: Headers, call: Call, head: bytes = b"") -> None:
+        """Give the model the headers that match the pattern, but no secret, as parameters.
+
+        `head` is the request as it came, with the client's spelling of their names.
+        """
         if self.forwarded is None:
             return
+        require_few(headers)
         secret_names = {name for name, _ in self.secrets.values()}
+        spellings = {name.lower(): name for name in _FIELD_NAME.findall(head)}
         for name, value in headers.items():
-            if name not in secret_names and self.forwarded.search(key := name.decode("latin-1")):
+            key = spellings.get(name, name).decode("latin-1")
+            if name not in secret_names and self.forwarded.search(key):
                 call.set_model_parameter(key, value.decode(errors="replace"))
+
+
+class LocalHosts:
+    """Keeps web pages from a server that listens only on loopback.
+
+    Any page can make a browser POST there, and can read the answers once the page's own name
+    resolves to loopback. The browser then tells that name, as the `Origin` or the `Host`.
+    """
+
+    def __init__(self, allowed: Collection[str]) -> None:
+        self._names = {name.lower() for name in ("localhost", socket.gethostname(), *allowed)}
+        self._is_local = functools.lru_cache(16)(self._examine)
+
+    def require(self, headers: Headers) -> None:
+        for header in (b"host", b"origin"):
+            if (value := headers.get(header)) and not self._is_local(value):
+                raise Refusal(
+                    FORBIDDEN,
+                    f"this server listens on loopback, and answers no web page: to allow the "
+                    f"{header.decode()} {value[:255].decode('latin-1')!r}, use --allowed-host",
+                )
+
+    def _examine(self, value: bytes) -> bool:
+        if (match := _AUTHORITY.fullmatch(value.decode("latin-1").lower())) is None:
+            return "*" in self._names
+        name = match[1].strip("[]").removesuffix(".")
+        if not self._names.isdisjoint((name, "*")) or name.endswith(".localhost"):
+            return True
+        try:
+            address = ipaddress.ip_address(name)
+        except ValueError:
+            return False
+        # Nobody can make an address resolve to another, but a page may be served from one.
+        return address.is_loopback or b"://" not in value

@@ -1,26 +1,33 @@
 """The bodies of `infer` and `generate`, to calls and from responses."""
 
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+import itertools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import msgspec
 
 from ... import InferenceResponse, InvalidArgumentError, Tensor, to_numpy_dtype
+from ..._tensor.json import NeedsDigits, to_data
+from ..._tensor.shapes import fit_shape
 from . import json
 from .calls import (
-    MAX_NAMES,
+    SCHEDULING,
     TYPE_NAMES,
     Call,
     Scalar,
     buffer_of,
     data_type_named,
-    fitted_shape,
     outputs_of,
     parameter,
     refuse_shared_memory,
     require_count,
     require_few,
 )
+from .limits import MAX_INLINE, MAX_NAMES, MAX_RANK, MIN_VALUES
+
+Hold: TypeAlias = Callable[[int], None] | None
 
 _ALIGNMENT = 16
 _NO_DATA = memoryview(b"")
@@ -31,19 +38,19 @@ class _Input(msgspec.Struct, gc=False):
     name: str
     datatype: str
     shape: tuple[Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)], ...]
-    parameters: dict[str, Scalar] | None = None
+    parameters: dict[str, Scalar | None] | None = None
     data: list[Any] | None = None
 
 
 class _Output(msgspec.Struct, gc=False):
     name: str
-    parameters: dict[str, Scalar] = {}
+    parameters: dict[str, Scalar | None] | None = None
 
 
 class _Request(msgspec.Struct, gc=False):
     inputs: list[_Input]
-    id: str = ""
-    parameters: dict[str, Scalar] | None = None
+    id: str | None = None
+    parameters: dict[str, Scalar | None] | None = None
     outputs: list[_Output] | None = None
 
 
@@ -52,6 +59,14 @@ _decode_object = json.Decoder(dict[str, Any])
 
 # Which outputs are sent as binary: all, none, or those that map to true.
 BinaryOutputs = bool | dict[str, bool]
+
+
+class Declared(NamedTuple):
+    """What a request that gives no types and shapes needs to know of its model."""
+
+    inputs: Sequence[Mapping[str, Any]]
+    is_batched: bool
+    reads_parameters: Callable[[], bool]
 
 
 def split_body(chunks: list[bytes], size_header: bytes | None) -> tuple[bytes, memoryview]:
@@ -73,16 +88,21 @@ def split_body(chunks: list[bytes], size_header: bytes | None) -> tuple[bytes, m
 
 
 def decode_infer(
-    name: str, version: str, text: bytes, binary: memoryview
+    name: str,
+    version: str,
+    text: bytes,
+    binary: memoryview,
+    max_values: int = MIN_VALUES,
+    is_exact: bool = False,
 ) -> tuple[Call, BinaryOutputs]:
-    request = _decode_request(text)
+    request = _decode_request(text, max_values, is_exact)
     if len(text) > MAX_NAMES:
         require_few(request.inputs, request.outputs, request.parameters)
     call = Call(name, version, request.id)
     offset = 0
     for each in request.inputs:
         data: Any
-        if each.parameters and "binary_data_size" in each.parameters:
+        if each.parameters and each.parameters.get("binary_data_size") is not None:
             size = parameter(each.parameters, "binary_data_size", 0)
             if each.data is not None:
                 raise InvalidArgumentError(f"input {each.name!r} has both data and binary data")
@@ -96,7 +116,11 @@ def decode_infer(
                 data = bytes(data)  # Models may count on aligned elements.
             offset += size
         else:
-            data = _inline_data(each)
+            try:
+                data = _inline_data(each, is_exact)
+            except NeedsDigits:
+                del request, each
+                return decode_infer(name, version, text, binary, max_values, is_exact=True)
         call.add_input(each.name, each.datatype, each.shape, data)
     if offset != len(binary):
         raise InvalidArgumentError(f"{len(binary) - offset} bytes of the body belong to no input")
@@ -109,43 +133,60 @@ def decode_infer(
         return call, all_binary
     binary_outputs = {}
     for output in request.outputs:
-        call.add_output(output.name, output.parameters)
-        binary_outputs[output.name] = parameter(output.parameters, "binary_data", all_binary)
+        call.add_output(output.name, parameters := output.parameters or {})
+        binary_outputs[output.name] = parameter(parameters, "binary_data", all_binary)
     return call, binary_outputs
 
 
-def _inline_data(each: _Input) -> bytes | Tensor:
-    refuse_shared_memory(each.parameters or {})
+def _inline_data(each: _Input, is_exact: bool) -> bytes | Tensor:
+    if each.parameters:
+        refuse_shared_memory(each.parameters)
     try:
         if each.data is None:
             raise ValueError("it has neither data nor a binary_data_size")
-        elements = json.flattened(each.data)
-        require_count(each.shape, len(elements))
-        return json.packed(elements, data_type_named(each.datatype))
+        data, nesting = to_data(each.data, data_type_named(each.datatype), is_exact)
+        if nesting != each.shape and len(each.shape) <= MAX_RANK:
+            _require_same_rows(each.shape, nesting)
+        return data
     except _BAD_DATA as error:
         raise InvalidArgumentError(f"input {each.name!r}: {error}") from None
 
 
-def decode_raw(
-    name: str, version: str, body: memoryview, declared: Sequence[Mapping[str, Any]]
-) -> Call:
+def _require_same_rows(shape: Sequence[int], nesting: Sequence[int]) -> None:
+    """Either may join dimensions of the other, as flat data does, but must not regroup them."""
+    ours, theirs = ({1, *itertools.accumulate(each, operator.mul)} for each in (shape, nesting))
+    require_count(shape, 0 if 0 in theirs else max(theirs))
+    if not (ours <= theirs or theirs <= ours):
+        raise ValueError(f"the data is nested as {list(nesting)}, but the shape is {list(shape)}")
+
+
+def decode_raw(name: str, version: str, body: memoryview, declared: Declared) -> Call:
     """A body that is nothing but the data of the model's one input."""
-    if len(declared) != 1:
-        raise InvalidArgumentError(f"a raw request needs a model of 1 input, not {len(declared)}")
-    call, only = Call(name, version), declared[0]
+    if (count := len(declared.inputs)) != 1:
+        raise InvalidArgumentError(f"a raw request needs a model of 1 input, not {count}")
+    call, only = Call(name, version), declared.inputs[0]
     data: memoryview | Tensor
     if only["datatype"] == "BYTES":
         data, count = Tensor.from_bytes_array([bytes(body)]), 1
     else:
         data, count = body, len(body) // to_numpy_dtype(only["datatype"]).itemsize
     try:
-        call.add_input(only["name"], only["datatype"], fitted_shape(only["shape"], count), data)
+        shape = fit_shape([count], only["shape"], declared.is_batched)
     except ValueError as error:
         raise InvalidArgumentError(f"input {only['name']!r}: {error}") from None
+    call.add_input(only["name"], only["datatype"], shape, data)
     return call
 
 
-def encode_infer(response: InferenceResponse, binary: BinaryOutputs) -> tuple[bytes, list[Tensor]]:
+def needs_converting(response: InferenceResponse, binary: BinaryOutputs) -> bool:
+    """Whether any output is written value by value."""
+    is_binary = all(binary.values()) if isinstance(binary, dict) else binary
+    return not is_binary or bool(response.classifications)
+
+
+def encode_infer(
+    response: InferenceResponse, binary: BinaryOutputs, hold: Hold = None
+) -> tuple[bytes, list[Tensor]]:
     """The JSON of a response, and the tensors that follow it."""
     outputs, tensors = [], []
     for name, tensor in outputs_of(response).items():
@@ -158,7 +199,7 @@ def encode_infer(response: InferenceResponse, binary: BinaryOutputs) -> tuple[by
             output["parameters"] = {"binary_data_size": tensor.size}
             tensors.append(buffer_of(tensor))
         else:
-            output["data"] = msgspec.Raw(json.elements_of(tensor))
+            output["data"] = msgspec.Raw(json.elements_of(tensor, hold))
         outputs.append(output)
     message = _identity(response)
     if response.parameters:
@@ -168,43 +209,80 @@ def encode_infer(response: InferenceResponse, binary: BinaryOutputs) -> tuple[by
 
 
 def decode_generate(
-    name: str, version: str, text: bytes, declared: Sequence[Mapping[str, Any]]
+    name: str,
+    version: str,
+    text: bytes,
+    declared: Declared,
+    max_values: int = MIN_VALUES,
+    is_exact: bool = False,
 ) -> Call:
     """Each member, also of `parameters`, is the input of that name or else a parameter."""
-    members = _decode_object(text)
-    nested = members.pop("parameters", {})
-    if not isinstance(nested, dict):
+    call, inputs = Call(name, version), {each["name"]: each for each in declared.inputs}
+    members = _decode_object(text or b"{}", max_values, is_exact)
+    nested = None if "parameters" in inputs else members.pop("parameters", None)
+    if not isinstance(nested, dict | None):
         raise InvalidArgumentError("'parameters' must be an object")
     require_few(members, nested)
-    call, inputs = Call(name, version), {each["name"]: each for each in declared}
-    for key, value in [*members.items(), *nested.items()]:
-        if key in inputs:
-            datatype = inputs[key]["datatype"]
-            try:
-                elements = json.flattened(value if isinstance(value, list) else [value])
-                shape = fitted_shape(inputs[key]["shape"], len(elements))
-                data = json.packed(elements, data_type_named(datatype))
-            except _BAD_DATA as error:
-                raise InvalidArgumentError(f"input {key!r}: {error}") from None
-            call.add_input(key, datatype, shape, data)
-        elif not isinstance(value, Scalar):
-            raise InvalidArgumentError(
-                f"{key!r} is no input, and as a parameter it must be a string, number or boolean"
-            )
-        elif key == "id" and isinstance(value, str):
-            call.options["request_id"] = value
-        else:
-            call.set_parameters({key: value})
+    try:
+        colons = len(members) + (0 if nested is None else 1 + len(nested))
+        if not is_exact and len(text) <= MAX_INLINE and text.count(b":") > colons:
+            raise NeedsDigits  # The quick parser may have dropped a member that came twice.
+        if "id" not in inputs and isinstance(members.get("id"), str):
+            call.options["request_id"] = members.pop("id")
+        if twice := members.keys() & (nested or {}).keys():
+            raise InvalidArgumentError(f"{min(twice)!r} is given twice")
+        parameters = {}
+        for key, value in (members | (nested or {})).items():
+            if value is None:
+                continue
+            if key in inputs:
+                _add_member(call, inputs[key], value, declared.is_batched, is_exact)
+            else:
+                parameters[key] = float(value) if isinstance(value, Decimal) else value
+    except NeedsDigits:
+        members = nested = value = None  # type: ignore[assignment]
+        return decode_generate(name, version, text, declared, max_values, is_exact=True)
+    _require_effect(parameters, declared)
+    call.set_parameters(parameters)
     return call
 
 
-def encode_generate(response: InferenceResponse) -> bytes:
-    """One object of the parameters and outputs. An output of one element is no array."""
+def _add_member(
+    call: Call, wanted: Mapping[str, Any], value: Any, is_batched: bool, is_exact: bool
+) -> None:
+    try:
+        data, nesting = to_data(value, data_type_named(wanted["datatype"]), is_exact)
+        shape = fit_shape(nesting, wanted["shape"], is_batched)
+    except _BAD_DATA as error:
+        raise InvalidArgumentError(f"input {wanted['name']!r}: {error}") from None
+    call.add_input(wanted["name"], wanted["datatype"], shape, data)
+
+
+def _require_effect(parameters: Mapping[str, object], declared: Declared) -> None:
+    # NVIDIA's examples send `stream` to any model, though the path already says it.
+    unknown = [key for key in parameters if key not in SCHEDULING and key != "stream"]
+    if "binary_data_output" in unknown:
+        raise InvalidArgumentError("generate answers in JSON: for binary_data_output, use infer")
+    if unknown and not declared.reads_parameters():
+        known = ", ".join(repr(each["name"]) for each in declared.inputs)
+        raise InvalidArgumentError(
+            f"the model has no input {unknown[0]!r}, and reads no parameters; it has {known}"
+        )
+    for key, value in parameters.items():
+        if not isinstance(value, Scalar):
+            raise InvalidArgumentError(
+                f"{key!r} is no input, and as a parameter it must be a string, number or boolean"
+            )
+
+
+def encode_generate(response: InferenceResponse, hold: Hold = None) -> bytes:
+    """One object of the outputs and parameters. An output of one element is no array."""
     members: dict[str, object] = {}
     for name, tensor in response.outputs.items():
-        text = json.elements_of(tensor)
+        text = json.elements_of(tensor, hold)
         members[name] = msgspec.Raw(text[1:-1] if set(tensor.shape) <= {1} else text)
-    return json.encode(members | response.parameters | _identity(response))
+    # An output that is named like one of the others takes its place.
+    return json.encode(members | response.parameters | _identity(response) | members)
 
 
 def _identity(response: InferenceResponse) -> dict[str, object]:

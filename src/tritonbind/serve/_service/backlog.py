@@ -4,40 +4,44 @@ import asyncio
 import collections
 
 from .._protocol.errors import TOO_SLOW, Refusal
+from .buffers import UNCOUNTED, Buffers, Lease
 
-MAX_BYTES = 16 << 20
-PATIENCE_SECONDS = 5.0
 _OVERHEAD = 64  # Of a bytes object and its place in the queue.
 
 
 class ClientTooSlow(Refusal):
-    def __init__(self) -> None:
-        super().__init__(TOO_SLOW, f"the client fell {MAX_BYTES >> 20} MiB behind and did not read")
+    def __init__(self, seconds: float) -> None:
+        super().__init__(TOO_SLOW, f"the client fell behind and did not read for {seconds:g} s")
 
 
-class Backlog:
+class Backlog(Lease):
     """Lets a model run ahead of a slow client, since a model that waits may hold up others.
 
-    When it is full, the model does wait, but only for a client that keeps reading.
+    At the stream's share of the buffers, or when half of them are in use, the model does wait.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, buffers: Buffers, idle_timeout: float) -> None:
+        super().__init__(buffers)
+        self._idle_timeout = idle_timeout
         self._messages: collections.deque[bytes] = collections.deque()
-        self._size = 0
+        self._being_sent = 0
         self._is_ended = False
         self._error: Exception | None = None
         self._added = asyncio.Event()
         self._taken = asyncio.Event()
 
     async def put(self, message: bytes) -> None:
-        while self._size >= MAX_BYTES:
+        buffers = self._buffers
+        while self.size > UNCOUNTED and (
+            self.size >= buffers.stream_share or buffers.used >= buffers.limit // 2
+        ):
             self._taken.clear()
             try:
-                await asyncio.wait_for(self._taken.wait(), PATIENCE_SECONDS)
+                await asyncio.wait_for(self._taken.wait(), self._idle_timeout)
             except asyncio.TimeoutError:
-                raise ClientTooSlow from None
+                raise ClientTooSlow(self._idle_timeout) from None
+        self.hold(len(message) + _OVERHEAD, is_refusable=False)
         self._messages.append(message)
-        self._size += len(message) + _OVERHEAD
         self._added.set()
 
     def end(self, error: Exception | None = None) -> None:
@@ -50,6 +54,9 @@ class Backlog:
         return self
 
     async def __anext__(self) -> bytes:
+        self.hold(-self._being_sent)
+        self._being_sent = 0
+        self._taken.set()
         while not self._messages:
             if self._is_ended:
                 error, self._error = self._error, None
@@ -57,6 +64,5 @@ class Backlog:
             self._added.clear()
             await self._added.wait()
         message = self._messages.popleft()
-        self._size -= len(message) + _OVERHEAD
-        self._taken.set()
+        self._being_sent = len(message) + _OVERHEAD
         return message

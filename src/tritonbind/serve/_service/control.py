@@ -1,6 +1,7 @@
 """Every operation but inference, with results in the form that HTTP sends."""
 
 import asyncio
+import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -9,13 +10,15 @@ from ... import (
     InvalidArgumentError,
     LogFormat,
     ModelControlMode,
+    NotFoundError,
     Server,
     TritonError,
     UnavailableError,
     UnsupportedError,
 )
+from ..._error_text import split_error
 from .._protocol.calls import parameter
-from .._protocol.errors import FORBIDDEN, Refusal, without_traceback
+from .._protocol.errors import FORBIDDEN, Refusal
 from .inference import model_of
 
 _Result = TypeVar("_Result")
@@ -38,22 +41,23 @@ class Control:
         self._allow_load_overrides = allow_load_overrides
         self._traces = traces
         self._changes_in_flight = 0
-        # Apart, so that slow loads never hold up a probe.
+        # Apart, so that neither slow loads nor many queries hold up a probe.
+        self._probes = ThreadPoolExecutor(2, "tritonbind-probe")
         self._queries = ThreadPoolExecutor(4, "tritonbind-query")
         self._changes = ThreadPoolExecutor(4, "tritonbind-change")
 
     def close(self) -> None:
-        self._queries.shutdown(wait=False, cancel_futures=True)
-        self._changes.shutdown(wait=False, cancel_futures=True)
+        for threads in (self._probes, self._queries, self._changes):
+            threads.shutdown(wait=False, cancel_futures=True)
 
     async def live(self) -> bool:
         return _holds(self._server.live)
 
     async def ready(self) -> bool:
-        return not self.is_draining and await self._ask(lambda: _holds(self._server.ready))
+        return await self._probe(lambda: _holds(self._server.ready))
 
     async def model_ready(self, name: str, version: str) -> bool:
-        return not self.is_draining and await self._ask(model_of(self._server, name, version).ready)
+        return await self._probe(model_of(self._server, name, version).ready)
 
     async def metadata(self) -> dict[str, Any]:
         metadata = await self._ask(self._server.metadata)
@@ -81,13 +85,14 @@ class Control:
                 "name": model.name,
                 "version": str(model.version) if model.version >= 0 else "",
                 "state": model.state,
-                "reason": without_traceback(model.reason or ""),
+                "reason": split_error(model.reason or "")[0],
             }
             rows.append({key: value for key, value in row.items() if value})
         return rows
 
     async def load(self, repository: str, name: str, parameters: Mapping[str, Any]) -> None:
         self._require_control(repository, name)
+        parameters = {key: value for key, value in parameters.items() if value is not None}
         if parameters and not self._allow_load_overrides:
             raise Refusal(
                 FORBIDDEN,
@@ -110,7 +115,7 @@ class Control:
         options = self._server.options
         is_iso = options.log_format in (LogFormat.ISO8601, "iso8601")
         return {
-            "log_file": str(options.log_file or ""),
+            "log_file": os.path.basename(options.log_file or ""),
             "log_info": options.log_info,
             "log_warning": options.log_info or options.log_warn,
             "log_error": options.log_info or options.log_warn or options.log_error,
@@ -121,6 +126,12 @@ class Control:
     def trace_settings(self) -> dict[str, list[str]]:
         return {"trace_level": ["TIMESTAMPS" if self._traces else "OFF"]}
 
+    def shared_memory(self, region: str) -> list[object]:
+        """The registered regions, of which there are never any."""
+        if region:
+            raise NotFoundError(f"there is no shared-memory region {region!r}")
+        return []
+
     def _require_control(self, repository: str, name: str) -> None:
         _refuse_repository_name(repository)
         # `Server` is more lenient with its own program, which may unload a function in any mode.
@@ -130,6 +141,10 @@ class Control:
         is_folder_name = name.strip(".") and "/" not in name and "\0" not in name
         if not is_folder_name or len(name.encode()) > _MAX_NAME_BYTES:
             raise InvalidArgumentError(f"{name!r} cannot be the name of a model's folder")
+
+    async def _probe(self, check: Callable[[], bool]) -> bool:
+        loop = asyncio.get_running_loop()
+        return not self.is_draining and await loop.run_in_executor(self._probes, check)
 
     async def _ask(self, query: Callable[[], _Result]) -> _Result:
         return await asyncio.get_running_loop().run_in_executor(self._queries, query)

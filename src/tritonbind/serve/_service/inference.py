@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, TypeVar
 
 from ... import (
     AsyncResponseIterator,
@@ -17,6 +20,8 @@ from ... import (
 )
 from .._protocol.calls import Call
 from .._protocol.headers import Headers
+from .._protocol.limits import Limits
+from .buffers import Buffers, Lease
 from .crowd import Crowd
 
 if TYPE_CHECKING:
@@ -24,53 +29,92 @@ if TYPE_CHECKING:
 
     from ..._native import Burst
 
+_Result = TypeVar("_Result")
+
 STOPPING = "the server is stopping"
 _MAX_MODELS_KEPT = 4096
 # Enough to keep a model busy. The bound in bytes is the `Backlog` that they go to.
 _MAX_BUFFERED = 16
+# These give a model nothing but its inputs.
+_BACKENDS_WITHOUT_PARAMETERS = ("tritonbind", "onnxruntime")
 
 
 class Inference:
     """The way in for every inference request of one server's endpoints."""
 
-    def __init__(self, server: Server, max_requests: int, tracer: Tracer | None) -> None:
+    def __init__(self, server: Server, limits: Limits, tracer: Tracer | None) -> None:
         self.server = server
-        self.max_requests = max_requests
+        self.limits = limits
+        self.buffers = Buffers(limits.buffer_size)
         self.tracer = tracer
         self.tickets: set[Ticket] = set()
+        # The later steps of sequences, which count only as bytes.
+        self.steps: set[Ticket] = set()
         # Those that were last seen to send one response, by name and version. Asking Triton for
         # each request would pass the GIL to a Python model and back.
         self.plain_models: dict[tuple[str, str], Crowd] = {}
+        # Few, since they compete with the event loop for the GIL, and each needs much memory.
+        self._converters = ThreadPoolExecutor(2, "tritonbind-convert")
 
     def cancel_all(self) -> None:
-        for ticket in list(self.tickets):
-            ticket.cancel(UnavailableError(STOPPING))
+        for ticket in [*self.tickets, *self.steps]:
+            ticket.close(UnavailableError(STOPPING))
+
+    def close(self) -> None:
+        self._converters.shutdown(wait=False, cancel_futures=True)
+
+    async def convert(self, work: Callable[..., _Result], *arguments: object) -> _Result:
+        """Decode or encode something large, while the event loop goes on."""
+        return await asyncio.get_running_loop().run_in_executor(self._converters, work, *arguments)
 
 
-class Ticket:
-    """The place of one request in flight. Leaving `with` cancels it if it has not ended."""
+class Ticket(Lease):
+    """The place and the bytes of one request in flight.
 
-    __slots__ = ("_cause", "_inference", "_model_key", "_responses", "_span", "is_decoupled")
+    Leaving `with` cancels a request that has not ended. It keeps both until Triton has ended it.
+    """
 
-    def __init__(self, inference: Inference) -> None:
+    __slots__ = (
+        "_cause",
+        "_draining",
+        "_inference",
+        "_is_step",
+        "_is_unfinished_stream",
+        "_model_key",
+        "_responses",
+        "_span",
+        "is_decoupled",
+    )
+
+    def __init__(self, inference: Inference, is_step: bool = False) -> None:
+        Lease.__init__(self, inference.buffers)
         self._inference = inference
+        self._is_step = is_step
         self._responses: AsyncResponseIterator | None = None
         self._span: Span | None = None
         self._cause: Exception | None = None
         self._model_key = "", ""
+        self._is_unfinished_stream = False
         self.is_decoupled = False
 
     def __enter__(self) -> Ticket:
-        tickets, limit = self._inference.tickets, self._inference.max_requests
-        if len(tickets) >= limit:
+        inference = self._inference
+        if self._is_step:
+            inference.steps.add(self)
+        elif len(inference.tickets) < (limit := inference.limits.max_requests):
+            inference.tickets.add(self)
+        else:
             raise UnavailableError(f"the limit of {limit} requests in flight is reached")
-        tickets.add(self)
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        self._inference.tickets.discard(self)
-        if self._responses is not None:
-            self._responses.close()
+        may_run_on = error is not None or self._is_unfinished_stream
+        if may_run_on and self._responses is not None and not isinstance(error, GeneratorExit):
+            self._responses.cancel()
+            self._draining = asyncio.create_task(_drain(self._responses))
+            self._draining.add_done_callback(self._leave)
+        else:
+            self._leave()
         if error is not None:
             self._inference.plain_models.pop(self._model_key, None)  # A reload may have changed it.
         if self._span is not None:
@@ -81,8 +125,20 @@ class Ticket:
             cause, self._cause = self._cause, None
             raise cause from None
 
+    def _leave(self, _: object = None) -> None:
+        (self._inference.steps if self._is_step else self._inference.tickets).discard(self)
+        if self._responses is not None:
+            self._responses.close()
+        self.release()
+
     def cancel(self, cause: Exception) -> None:
-        """End the wait for responses. The `with` block then raises `cause`."""
+        """Ask the model to stop. Once it has, the `with` block raises `cause`."""
+        self._cause = cause
+        if self._responses is not None:
+            self._responses.cancel()
+
+    def close(self, cause: Exception) -> None:
+        """Like `cancel`, but with no wait for the model."""
         self._cause = cause
         if self._responses is not None:
             self._responses.close()
@@ -108,12 +164,25 @@ class Ticket:
             known[key] = Crowd(model)
         return self._submit(model, call, headers)
 
-    def stream(self, call: Call, headers: Headers) -> AsyncResponseIterator:
-        """Submit to any model."""
+    def stream(self, call: Call, headers: Headers) -> AsyncIterator[InferenceResponse]:
+        """Submit to any model. Errors come as responses, and the last response is `final`."""
         model = self._find(call)
+        call.options["raise_on_error"] = False
         if self.is_decoupled:
             call.options["max_buffered"] = _MAX_BUFFERED
-        return self._submit(model, call, headers)
+        responses = self._submit(model, call, headers)
+        self._is_unfinished_stream = True
+        return self._read(responses)
+
+    async def _read(self, responses: AsyncResponseIterator) -> AsyncIterator[InferenceResponse]:
+        async for response in responses:
+            # Even a model that is not decoupled may send FINAL apart from its response.
+            response.final |= not self.is_decoupled
+            self._is_unfinished_stream = not response.final
+            if self._cause is None:
+                yield response
+            if response.final:
+                return
 
     def _find(self, call: Call) -> Model:
         model = model_of(self._inference.server, call.model_name, call.model_version)
@@ -138,15 +207,34 @@ class Ticket:
     def is_end_marker(self, response: InferenceResponse) -> bool:
         """Whether a response says only that a decoupled model has finished."""
         is_empty = not response.outputs and not response.parameters
-        return self.is_decoupled and response.final and is_empty
+        return self.is_decoupled and response.final and is_empty and response.error is None
+
+
+async def _drain(responses: AsyncResponseIterator) -> None:
+    while True:
+        try:
+            await anext(responses)
+        except TritonError:
+            pass
+        except StopAsyncIteration:
+            return
 
 
 def model_of(server: Server, name: str, version: str) -> Model:
     if not version:
         return server.model(name)
-    if not (version.isascii() and version.isdigit() and len(version) < 19):
-        raise InvalidArgumentError(f"the model version {version!r} is not a whole number")
+    if not (version.isascii() and version.isdigit() and len(version) < 64 and int(version) < 2**63):
+        raise InvalidArgumentError(f"the model version {version!r} is no whole number below 2**63")
     return server.model(name, int(version))
+
+
+def reads_parameters(server: Server, model: Model) -> bool:
+    """Whether a request's parameters can reach any code of the model, or of its steps."""
+    config = model.config()
+    if steps := config.get("ensemble_scheduling", {}).get("step"):
+        models = (server.model(each["model_name"], int(each["model_version"])) for each in steps)
+        return any(reads_parameters(server, each) for each in models)
+    return config.get("backend") not in _BACKENDS_WITHOUT_PARAMETERS
 
 
 def _is_loaded(model: Model) -> bool:
