@@ -195,7 +195,17 @@ class RequestSettings(metaclass=NativeType):
         submit_may_block: bool = False,
         has_cached_steps: bool = False,
         bytes_tell_steps: bool = False,
+        has_deadline: bool = False,
+        lends_inputs: bool = False,
+        buffer_types: dict[str, DataType] = ...,
+        has_parallel_steps: bool = False,
+        has_own_steps: bool = False,
+        has_only_own_steps: bool = False,
+        queues: Sequence[tuple[str, int]] = (),
+        sequences: Sequence[tuple[str, int]] = (),
     ) -> None: ...
+
+def is_own_model(server: Server, name: str, /) -> bool: ...
 
 @disjoint_base
 class TraceParent(metaclass=NativeType): ...

@@ -122,3 +122,12 @@ def test_states_that_triton_would_cross_are_refused(load):
     states = [state("A_IN", "Z_OUT"), state("B_IN", "Y_OUT")]
     with pytest.raises(tritonbind.TritonError, match="would feed state 'Y_OUT' to 'A_IN'"):
         load("pass", {"sequence_batching": {"state": states}})
+
+
+def test_an_output_of_another_type_does_not_pass_for_its_buffers(load):
+    model = load("""
+        def execute(self, requests):
+            return [pb_utils.InferenceResponse([pb_utils.Tensor("OUT", np.ones(1, np.int32))])]
+    """)
+    with pytest.raises(tritonbind.InternalError, match="'OUT' as INT32, but its buffer is FP32"):
+        ask(model, output_buffers={"OUT": np.zeros(1, np.float32)})

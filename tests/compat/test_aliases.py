@@ -102,3 +102,19 @@ def test_nothing_changes_until_install_and_a_late_install_is_refused(official):
     finished = run_script(source, env=official, returncode=1)
     assert finished.stdout == "tritonserver\n"
     assert "another tritonserver was already imported" in finished.stderr
+
+
+def test_the_alias_lends_a_writable_array_as_nvidias_package_does():
+    run_script("""
+        import numpy, tritonbind.compat
+        from tests.support import backend_directory, model_repository
+        tritonbind.compat.install()
+        import tritonserver
+        options = {"model_repository": model_repository(), "backend_directory": backend_directory()}
+        options |= {"model_control_mode": "explicit", "startup_models": ["echo"]}
+        with tritonserver.Server(**options) as server:
+            array = numpy.ones(4, numpy.float32)
+            for more in {}, {"request_id": "1"}:
+                response = server.model("echo").infer(inputs={"INPUT0": array}, **more).result()
+                assert response.parameters["input_address"] == array.ctypes.data
+    """)

@@ -294,3 +294,39 @@ def test_quick_rows_that_triton_refuses_hold_up_no_others(server, run):
     source = ([good] * 100 + [bad] * 100) * 10
     responses = run(server.model("identity"), source, raise_on_error=False)
     assert [each.error is None for each in responses] == [row is good for row in source]
+
+
+@pytest.mark.parametrize("is_source_async", [False, True])
+def test_a_read_that_times_out_loses_no_row(server, gate, is_source_async):
+    async def arriving():
+        for row in rows(5):
+            yield row
+
+    async def main():
+        source = arriving() if is_source_async else rows(5)
+        responses = server.model("identity").async_map(source, parameters={"gate": gate.name})
+        for _ in range(2):
+            with pytest.raises(asyncio.TimeoutError):
+                await asyncio.wait_for(anext(responses), 0.02)
+        gate.open()
+        return [each async for each in responses]
+
+    assert values(asyncio.run(main())) == [0, 1, 2, 3, 4]
+
+
+def test_an_interrupted_read_loses_no_row():
+    run_script(
+        START
+        + """
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+with Gate() as gate:
+    rows = [{"INPUT0": [number]} for number in range(5)]
+    responses = server.model("identity").map(rows, parameters={"gate": gate.name})
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        next(responses)
+    except KeyboardInterrupt:
+        gate.open()
+    assert [each.row for each in responses] == [0, 1, 2, 3, 4]
+"""
+    )

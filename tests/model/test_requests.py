@@ -2,6 +2,7 @@ import dataclasses
 import datetime
 import inspect
 import pickle
+import time
 import types
 import weakref
 
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 
 import tritonbind
-from tests.support import Gate, wait_for_event, wait_until
+from tests.support import Gate, event_count, wait_for_event, wait_until
 from tritonbind import InferenceRequest, InvalidArgumentError, RequestFlag
 from tritonbind._model.request import RequestOptions
 
@@ -127,6 +128,7 @@ def test_keywords_override_a_request_without_changing_it(server, inputs):
 
 def test_an_input_is_held_until_the_model_is_done_and_no_longer(server, gate, request_id):
     value = np.arange(3, dtype=np.float32)
+    value.flags.writeable = False
     alive = weakref.ref(value)
     server.model("slow").infer(
         inputs={"INPUT0": value}, request_id=request_id, parameters={"gate": gate.name}
@@ -215,3 +217,48 @@ def test_the_keywords_are_the_fields_of_a_request():
 def test_a_response_has_all_that_its_constructor_would_give_it(server, inputs):
     response = server.model("identity").infer(inputs=inputs).result(10)
     assert list(vars(response).items()) == list(vars(dataclasses.replace(response)).items())
+
+
+@pytest.mark.parametrize("name", ["identity", "batching", "stream", "ensemble"])
+def test_a_timeout_holds_where_no_queue_applies_it(server, gate, request_id, name):
+    model, inputs = server.model(name), {"INPUT0": [1]}
+    options = {"parameters": {"gate": gate.name}, "request_id": request_id}
+    with pytest.raises(tritonbind.UnavailableError, match=r"timeout expired.*30000 microseconds"):
+        next(model.infer(inputs=inputs, timeout=30_000, **options))
+    if name != "ensemble":
+        wait_until(
+            lambda: (
+                event_count("cancelled", name, request_id)
+                == event_count("started", name, request_id)
+            )
+        )
+    gate.open()
+    assert next(model.infer(inputs=inputs, timeout=2**64 - 1)).outputs
+
+
+def test_a_timeout_ends_with_the_first_response_of_a_stream(server, gate, inputs):
+    gate.open(1)
+    stream = server.model("stream").infer(
+        inputs=inputs, timeout=500_000, parameters={"gate": gate.name}
+    )
+    next(stream)
+    time.sleep(0.55)
+    gate.open()
+    assert sum(bool(each.outputs) for each in stream) == 2
+
+
+def test_no_buffer_is_written_to_after_a_timeout(server, gate, inputs):
+    target, model = np.full(4, -1, np.float32), server.model("identity")
+    parameters = {"gate": gate.name, "ignore_cancel": True}
+    with pytest.raises(tritonbind.UnavailableError):
+        options = {"output_buffers": {"OUTPUT0": target}, "parameters": parameters}
+        model.infer(inputs=inputs, timeout=20_000, **options).result(10)
+    gate.open()
+    model.infer(inputs=inputs).result(10)
+    assert target.tolist() == [-1] * 4
+
+
+def test_a_bare_final_flag_is_told_from_a_response(server, inputs):
+    assert [each.flags_only for each in server.model("stream").infer(inputs=inputs)] == [
+        False
+    ] * 3 + [True]

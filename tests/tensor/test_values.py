@@ -282,7 +282,15 @@ def test_the_addresses_in_an_array_are_not_its_values():
         Tensor("UINT64", (1,), np.zeros(1, [("name", object)]))
 
 
-@pytest.mark.parametrize("lend", [lambda x: x, lambda x: x[1:], memoryview, Tensor.from_object])
+def read_only(array):
+    array.flags.writeable = False
+    return array
+
+
+LENDERS = [read_only, lambda x: memoryview(x).toreadonly(), Tensor.from_object]
+
+
+@pytest.mark.parametrize("lend", [*LENDERS, lambda x: read_only(x[1:])])
 def test_a_lent_array_cannot_be_resized(server, gate, lend):
     array = np.ones(1000, np.float32)
     lent = {"INPUT0": lend(array)}
@@ -307,8 +315,35 @@ def test_an_unknown_input_is_named(server):
         server.model("identity").infer(inputs={"IN": [1]})
 
 
-def test_the_model_reads_the_callers_array(server, inputs):
-    response = server.model("echo").infer(inputs=inputs).result()
+@pytest.mark.parametrize("size", [1, 1 << 18])
+@pytest.mark.parametrize("wrap", [np.asarray, memoryview, lambda x: x.__dlpack__()])
+def test_an_array_may_be_refilled_at_once(server, gate, size, wrap):
+    array, pending = np.empty(size, np.float32), []
+    for number in range(8):
+        array[:] = number
+        options = {"inputs": {"INPUT0": wrap(array)}, "parameters": {"gate": gate.name}}
+        pending.append(server.model("identity").infer(**options))
+    gate.open()
+    outputs = [each.result(10).outputs["OUTPUT0"].as_numpy() for each in pending]
+    assert [np.unique(each).tolist() for each in outputs] == [[number] for number in range(8)]
+
+
+@pytest.mark.parametrize(
+    ("model", "value", "shape"),
+    [("sequence", [1, 2], (1, 2)), ("batching", [1, 2, 3], (1, 3)), ("identity_2d", 7, (1, 1))],
+)
+def test_a_list_may_leave_out_dimensions_of_one(round_trip, model, value, shape):
+    assert round_trip(model, value, correlation_id=1, flags=3).shape == shape
+
+
+def test_a_list_is_never_regrouped(round_trip):
+    with pytest.raises(InvalidArgumentError, match=r"input 'INPUT0'.*\[2, 2, 1\], does not fit"):
+        round_trip("identity_2d", [[[1], [2]], [[3], [4]]])
+
+
+@pytest.mark.parametrize("lend", LENDERS)
+def test_the_model_reads_a_lent_array_itself(server, inputs, lend):
+    response = server.model("echo").infer(inputs={"INPUT0": lend(inputs["INPUT0"])}).result()
     assert response.parameters["input_address"] == inputs["INPUT0"].ctypes.data
     output = response.outputs["OUTPUT0"]
     assert np.asarray(output).ctypes.data == output.data_ptr

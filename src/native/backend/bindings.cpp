@@ -14,7 +14,7 @@ bool bound = false;
 // Moves the inputs out, so that a sender which outlives them does not keep their memory.
 nb::list take_inputs(const BackendRequest& self, nb::type_object_t<TensorView> view_type) {
   nb::list inputs;
-  for (auto& [name, tensor] : std::exchange(self.exchange->data.inputs, {})) {
+  for (auto& [name, tensor] : self.exchange->take_inputs()) {
     inputs.append(
         nb::make_tuple(to_str(name), make_instance<TensorView>(view_type, std::move(tensor))));
   }

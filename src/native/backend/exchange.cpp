@@ -31,9 +31,13 @@ Failure Exchange::dropped_failure() const {
                      "' dropped the request without returning a response or sending FINAL");
 }
 
-void Exchange::read() noexcept {
+void Exchange::read_settings() noexcept {
   try {
-    data.read(request_, instance_->is_isolated);
+    data.read(request_);
+    if (data.ensemble_run && (run_ = EnsembleRun::find(*data.ensemble_run))) {
+      data.timeout = run_->timeout;
+      run_->on_step(instance_->model.name);
+    }
     // An error means that the library was built without tracing.
     static const bool has_traces = api::RequestTrace.is_available();
     if (has_traces) ignore(api::RequestTrace(request_, &trace_));
@@ -45,9 +49,36 @@ void Exchange::read() noexcept {
   } catch (const std::exception&) {
     fail(current_failure());
   }
+}
+
+void Exchange::read_inputs(bool is_alone) noexcept {
+  if (!is_open_) return;
+  try {
+    if (run_) {
+      const auto held = run_->hold_inputs();
+      if (!held) throw Failure(TRITONSERVER_ERROR_CANCELLED, "its ensemble has failed");
+      run_inputs_ = *held;
+    }
+    // A sequence's request may be rescheduled.
+    if (is_alone && !instance_->has_sequences) access_ = Access::kTake;
+    if (instance_->is_isolated) access_ = Access::kBorrow;
+    const bool is_first = data.flags & TRITONSERVER_REQUEST_FLAG_SEQUENCE_START;
+    data.inputs = is_first ? inputs_of(request_, access_, instance_->outputs.blank_states())
+                           : inputs_of(request_, access_);
+  } catch (const std::exception&) {
+    fail(current_failure());
+  }
   if (!instance_->is_batched || data.inputs.empty()) return;
   const Shape& shape = data.inputs.front().second.shape;
   if (!shape.empty()) rows_ = shape.front();
+}
+
+NamedTensors Exchange::take_inputs() {
+  if (!std::exchange(were_inputs_taken_, true)) return std::exchange(data.inputs, {});
+  require_own_process();
+  std::lock_guard lock(mutex_);
+  if (!is_executing_ || access_ == Access::kTake) refuse("the request's inputs are gone");
+  return inputs_of(request_, access_);
 }
 
 void Exchange::require_own_process() const {
@@ -99,8 +130,21 @@ void Exchange::note_outcome(const Parcel& parcel) {
 }
 
 void Exchange::post(const Factory& factory, const Parcel& parcel, bool is_final) noexcept {
-  const uint32_t flags = is_final ? TRITONSERVER_RESPONSE_COMPLETE_FINAL : 0;
   if (is_warm_up_) instance_->warm_up.before_response(parcel.error.has_value());
+  run_ ? post_step(factory, parcel, is_final) : send_parcel(factory, parcel, is_final);
+}
+
+void Exchange::post_step(const Factory& factory, const Parcel& parcel, bool is_final) noexcept {
+  std::unique_lock turn(run_->turn, std::defer_lock);
+  if (run_->takes_turns) turn.lock();
+  if (parcel.error) run_->fail(*parcel.error);
+  if (!run_->has_failed()) return send_parcel(factory, parcel, is_final);
+  if (parcel.response) ignore(api::ResponseDelete(parcel.response));
+  if (is_final) send_parcel(factory, {}, true);
+}
+
+void Exchange::send_parcel(const Factory& factory, const Parcel& parcel, bool is_final) noexcept {
+  const uint32_t flags = is_final ? TRITONSERVER_RESPONSE_COMPLETE_FINAL : 0;
   if (!parcel.response) return ignore(api::ResponseFactorySendFlags(factory.get(), flags));
   TRITONSERVER_Error* error = parcel.error ? parcel.error->to_triton() : nullptr;
   const Failure::InTransit in_transit(parcel.error ? &*parcel.error : nullptr);
@@ -163,6 +207,7 @@ void Exchange::leave_execute(const Times& times, bool is_referenced) noexcept {
   if (!instance_->outputs.states().empty()) no_sender.lock();
   std::unique_lock lock(mutex_);
   is_executing_ = false;
+  const auto run_inputs = std::move(run_inputs_);
   times_ = times;
   const bool is_rescheduled = wants_reschedule && is_open_.exchange(false);
   // Kept until FINAL, so that its trace lives on and its statistics tell how it ended.
@@ -197,7 +242,7 @@ bool Exchange::is_cancelled() {
   bool cancelled = false;
   if (factory_ && has_cancellation)
     ignore(api::ResponseFactoryIsCancelled(factory_.get(), &cancelled));
-  if (cancelled || instance_->is_stopping) was_cancelled_ = true;
+  if (cancelled || instance_->is_stopping || (run_ && run_->has_failed())) was_cancelled_ = true;
   return was_cancelled_;
 }
 

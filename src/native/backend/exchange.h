@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "backend/transfer.h"
+#include "guards/parallel_steps.h"
 #include "request/trace.h"
 
 namespace tb::backend {
@@ -15,9 +16,13 @@ class Exchange {
   ~Exchange();
 
   // The steps of an execute call, on its thread and without the GIL.
-  void read() noexcept;
+  void read_settings() noexcept;
+  void read_inputs(bool is_alone) noexcept;
   void build_answer() noexcept;
   void leave_execute(const Times& times, bool is_referenced) noexcept;
+
+  // With the GIL. A later call reads them again, as the client gave them, if the batch had others.
+  NamedTensors take_inputs();
 
   // With the GIL, once the model's execute has returned.
   void adopt_outputs() {
@@ -57,6 +62,8 @@ class Exchange {
                TRITONBACKEND_Request* request = nullptr) const noexcept;
   void note_outcome(const Parcel& parcel);
   void post(const Factory& factory, const Parcel& parcel, bool is_final) noexcept;
+  void post_step(const Factory& factory, const Parcel& parcel, bool is_final) noexcept;
+  void send_parcel(const Factory& factory, const Parcel& parcel, bool is_final) noexcept;
   void reschedule(TRITONBACKEND_Request* request, const Factory& factory) noexcept;
   Failure dropped_failure() const;
 
@@ -65,6 +72,10 @@ class Exchange {
   const unsigned forks_ = fork_count();
   const std::thread::id executing_thread_ = std::this_thread::get_id();
   size_t rows_ = 1;
+  Access access_ = Access::kCopy;
+  bool were_inputs_taken_ = false;
+  std::shared_ptr<EnsembleRun> run_;  // If it is a step of one.
+  std::shared_ptr<void> run_inputs_;
   std::optional<Reply> answer_;
   std::optional<Parcel> built_answer_;
 

@@ -54,9 +54,10 @@ bool Instance::run(TRITONBACKEND_Request** requests, uint32_t count, bool were_g
   for (uint32_t i = 0; i < count; ++i) {
     batch.push_back(std::make_shared<Exchange>(shared_from_this(), requests[i], is_warm_up));
     Exchange& exchange = *batch.back();
+    exchange.read_settings();
     // The sequence batcher drops what it can, and a model may count on each place of its batch.
     if (has_sequences || is_warm_up || !exchange.is_cancelled()) {
-      exchange.read();
+      exchange.read_inputs(/*is_alone=*/count == 1);
     } else {
       dropped.push_back(std::move(batch.back()));
       batch.pop_back();

@@ -92,6 +92,7 @@ OutputRules::OutputRules(std::string model_name, nb::handle runner,
       is_strict_(nb::cast<bool>(runner.attr("has_strict_outputs"))),
       outputs_(read_specs(runner.attr("outputs"))),
       states_(read_specs(runner.attr("states"))),
+      blank_states_(nb::cast<std::vector<std::string>>(runner.attr("blank_states"))),
       warnings_(std::move(warnings)) {}
 
 const OutputSpec* OutputRules::find(const NamedTensors& outputs, size_t position) const {

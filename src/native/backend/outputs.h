@@ -42,6 +42,8 @@ class OutputRules {
 
   // What Triton keeps from one request of a sequence to the next.
   const std::vector<OutputSpec>& states() const { return states_; }
+  // The inputs of those with no initial state, for which Triton gives whatever its memory held.
+  const std::vector<std::string>& blank_states() const { return blank_states_; }
   // The next request gets a state as its input, so this is always strict.
   std::optional<TensorData> check_state(const OutputSpec& spec, const TensorData& tensor) const;
 
@@ -56,6 +58,7 @@ class OutputRules {
   const std::string model_name_;
   const bool is_strict_;
   const std::vector<OutputSpec> outputs_, states_;
+  const std::vector<std::string> blank_states_;
   const std::shared_ptr<Warnings> warnings_;
 };
 

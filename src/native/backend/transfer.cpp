@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "guards/parallel_steps.h"
 #include "python/hooks.h"
-#include "request/allocator.h"
+#include "request/flight.h"
 #include "tensor/ndarray.h"
 
 namespace tb::backend {
@@ -28,7 +29,29 @@ void copy_bytes(void* to, const void* from, size_t size, Gpu gpu) {
   }));
 }
 
-std::pair<std::string, TensorData> read_input(TRITONBACKEND_Input* input, bool borrows) {
+// Triton gives a state with no dimensions no memory, until the model has set it.
+Memory zero_scalar(TRITONSERVER_DataType data_type) {
+  const ElementType* type = element_type(data_type);
+  Memory memory = allocate_memory(type ? type->size : sizeof(uint32_t));
+  std::memset(memory.data, 0, memory.size);
+  return memory;
+}
+
+// Triton pads a sequence's id to the longest that there can be.
+void trim_lone_text(TensorData& tensor) {
+  Memory& memory = tensor.memory;
+  if (tensor.data_type != TRITONSERVER_TYPE_BYTES || tensor.element_count() != 1) return;
+  uint32_t length;
+  if (memory.size < sizeof length) return;
+  std::memcpy(&length, memory.data, sizeof length);
+  memory.size = std::min(memory.size, sizeof length + length);
+}
+
+std::pair<std::string, TensorData> read_input(TRITONBACKEND_Request* request, uint32_t index,
+                                              Access access,
+                                              const std::vector<std::string>& blank_states) {
+  TRITONBACKEND_Input* input;
+  check(api::RequestInputByIndex(request, index, &input));
   const char* name;
   const int64_t* shape;
   uint32_t rank, chunks;
@@ -36,7 +59,11 @@ std::pair<std::string, TensorData> read_input(TRITONBACKEND_Input* input, bool b
   TensorData tensor;
   check(api::InputProperties(input, &name, &tensor.data_type, &shape, &rank, &size, &chunks));
   tensor.shape.assign(shape, shape + rank);
-  if (!borrows || chunks == 0) tensor.memory = allocate_memory(size);
+  if (size == 0) {
+    tensor.memory = rank == 0 ? zero_scalar(tensor.data_type) : allocate_memory(0);
+    return {name, std::move(tensor)};
+  }
+  const bool is_blank = std::count(blank_states.begin(), blank_states.end(), name);
   size_t offset = 0;
   for (uint32_t i = 0; i < chunks; ++i) {
     const void* chunk;
@@ -45,18 +72,26 @@ std::pair<std::string, TensorData> read_input(TRITONBACKEND_Input* input, bool b
     int64_t type_id = 0;
     check(api::InputBuffer(input, i, &chunk, &chunk_size, &type, &type_id));
     if (chunk_size > size - offset) refuse(std::string("input '") + name + "' exceeds its size");
-    if (borrows && i == 0) {
-      if (chunk_size == size && type != TRITONSERVER_MEMORY_GPU) {
+    if (i == 0 && chunk_size == size && type != TRITONSERVER_MEMORY_GPU) {
+      // In place, since the next request gets this memory too if this one fails.
+      if (is_blank) std::memset(const_cast<void*>(chunk), 0, size);
+      if (access == Access::kBorrow) {
         tensor.memory.data = const_cast<void*>(chunk);
         tensor.memory.size = size;
         break;
       }
-      tensor.memory = allocate_memory(size);
+      const bool may_take = access == Access::kTake && size >= Flight::kLargeInput;
+      if (auto own = may_take ? Flight::take_own_input(request, chunk) : std::nullopt) {
+        tensor.memory = std::move(*own);
+        break;
+      }
     }
+    if (i == 0) tensor.memory = allocate_memory(size);
     copy_bytes(static_cast<char*>(tensor.memory.data) + offset, chunk, chunk_size,
                gpu_of(type, type_id));
     offset += chunk_size;
   }
+  trim_lone_text(tensor);
   return {name, std::move(tensor)};
 }
 
@@ -146,7 +181,18 @@ void Reply::adopt_unshared_arrays() {
   }
 }
 
-void RequestData::read(TRITONBACKEND_Request* request, bool borrows) {
+NamedTensors inputs_of(TRITONBACKEND_Request* request, Access access,
+                       const std::vector<std::string>& blank_states) {
+  uint32_t count;
+  check(api::RequestInputCount(request, &count));
+  NamedTensors inputs;
+  inputs.reserve(count);
+  for (uint32_t i = 0; i < count; ++i)
+    inputs.push_back(read_input(request, i, access, blank_states));
+  return inputs;
+}
+
+void RequestData::read(TRITONBACKEND_Request* request) {
   const char* text;
   check(api::RequestId(request, &text));
   id = text;
@@ -168,19 +214,16 @@ void RequestData::read(TRITONBACKEND_Request* request, bool borrows) {
     TRITONSERVER_ParameterType type;
     const void* value;
     check(api::RequestParameter(request, i, &text, &type, &value));
-    parameters.emplace_back(text, read_parameter(type, value));
+    if (type == TRITONSERVER_PARAMETER_INT && std::strcmp(text, EnsembleRun::kParameter) == 0) {
+      ensemble_run = *static_cast<const int64_t*>(value);
+    } else {
+      parameters.emplace_back(text, read_parameter(type, value));
+    }
   }
   check(api::RequestOutputCount(request, &count));
   for (uint32_t i = 0; i < count; ++i) {
     check(api::RequestOutputName(request, i, &text));
     requested_outputs.emplace_back(text);
-  }
-  check(api::RequestInputCount(request, &count));
-  inputs.reserve(count);
-  for (uint32_t i = 0; i < count; ++i) {
-    TRITONBACKEND_Input* input;
-    check(api::RequestInputByIndex(request, i, &input));
-    inputs.push_back(read_input(input, borrows));
   }
 }
 

@@ -10,9 +10,20 @@ namespace tb::backend {
 
 using Parameters = std::vector<std::pair<std::string, ParameterValue>>;
 
+// How a model gets its inputs. With any but the first, it can keep them for good.
+enum class Access {
+  kBorrow,
+  kCopy,
+  kTake,  // Memory that is ours alone is not copied, so the request cannot be read again.
+};
+
+// `blank_states` are zeroed.
+NamedTensors inputs_of(TRITONBACKEND_Request* request, Access access,
+                       const std::vector<std::string>& blank_states = {});
+
 struct RequestData {
-  // It owns all that it holds, so a model can keep it for good, unless it `borrows` the inputs.
-  void read(TRITONBACKEND_Request* request, bool borrows);
+  // All but the inputs.
+  void read(TRITONBACKEND_Request* request);
 
   NamedTensors inputs;
   std::string id;
@@ -22,6 +33,7 @@ struct RequestData {
   Parameters parameters;
   std::vector<std::string> requested_outputs;
   std::string trace_context;
+  std::optional<int64_t> ensemble_run;
 };
 
 struct Reply {

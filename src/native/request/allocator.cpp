@@ -109,6 +109,7 @@ TRITONSERVER_Error* python_alloc(Allocator*, const char* name, size_t size, Memo
   offered = nullptr;
   return run_fallible_callback([&] {
     const auto flight = flight_of(key);
+    flight->before_output();
     const AllocatorBinding& binding = flight->allocator;
     const Callee callee = callee_of(binding, "alloc_fn");
     callee.require("alloc_fn");

@@ -9,6 +9,7 @@ struct Flights {
   std::mutex mutex;
   std::unordered_map<uintptr_t, std::shared_ptr<Flight>> by_key;
   uintptr_t last_key = 0;
+  std::unordered_map<const void*, std::vector<Memory>*> own_inputs_by_request;
 
   uintptr_t add(std::shared_ptr<Flight> flight) {
     std::lock_guard lock(mutex);
@@ -29,6 +30,25 @@ std::shared_ptr<Flight> Flight::find(void* key) {
   std::lock_guard lock(flights.mutex);
   const auto found = flights.by_key.find(reinterpret_cast<uintptr_t>(key));
   return found == flights.by_key.end() ? nullptr : found->second;
+}
+
+std::optional<Memory> Flight::take_own_input(const void* request, const void* data) {
+  std::lock_guard lock(flights.mutex);
+  const auto found = flights.own_inputs_by_request.find(request);
+  if (found == flights.own_inputs_by_request.end()) return std::nullopt;
+  for (Memory& memory : *found->second) {
+    if (memory.data == data) return std::exchange(memory, {});
+  }
+  return std::nullopt;
+}
+
+void Flight::drop_inputs(const void* request) noexcept {
+  if (!own_inputs.empty()) {
+    std::lock_guard lock(flights.mutex);
+    flights.own_inputs_by_request.erase(request);
+  }
+  own_inputs.clear();
+  inputs.clear();
 }
 
 Flight::~Flight() {
@@ -54,11 +74,16 @@ void Flight::launch(TRITONSERVER_InferenceTrace* trace) {
   void* key = reinterpret_cast<void*>(key_);
   if (is_in_sequence(request_)) server->note_sequence();
   try {
+    if (!own_inputs.empty()) {
+      std::lock_guard lock(flights.mutex);
+      flights.own_inputs_by_request.emplace(request_, &own_inputs);
+    }
     check(c::InferenceRequestSetReleaseCallback(request_, release_callback, key));
     check(c::InferenceRequestSetResponseCallback(request_, allocator.get(), key, response_callback,
                                                  key));
     check(c::ServerInferAsync(server->get(), request_, trace));
   } catch (...) {
+    drop_inputs(request_);
     flights.remove(key_);
     server->work->remove(ticket_);
     released_ = true;
@@ -108,10 +133,11 @@ void Flight::response_callback(TRITONSERVER_InferenceResponse* response, uint32_
   flight->finish_one_step();
 }
 
-void Flight::release_callback(TRITONSERVER_InferenceRequest*, uint32_t flags, void* key) noexcept {
+void Flight::release_callback(TRITONSERVER_InferenceRequest* request, uint32_t flags,
+                              void* key) noexcept {
   const std::shared_ptr<Flight> flight = find(key);
   if (!flight || flight->released_.exchange(true)) return;
-  flight->inputs.clear();
+  flight->drop_inputs(request);
   flight->on_release(flags);
   flight->finish_one_step();
 }

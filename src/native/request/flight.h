@@ -4,6 +4,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 
 #include "request/allocator.h"
 #include "server/server_core.h"
@@ -14,8 +15,14 @@ namespace tb {
 // Keeps itself alive from launch until Triton has both released the request and sent FINAL.
 class Flight : public Work, public std::enable_shared_from_this<Flight> {
  public:
+  // Copying less is quicker than giving up the GIL, or than handing the memory to our backend.
+  static constexpr size_t kLargeInput = 64 << 10;
+
   // Triton is given a key, not a pointer, because it can call back after FINAL.
   static std::shared_ptr<Flight> find(void* key);
+
+  // For the backend that runs `request`: the input at `data`, if it is one of `own_inputs`.
+  static std::optional<Memory> take_own_input(const void* request, const void* data);
 
   explicit Flight(ServerRef server) : server(std::move(server)) {}
   ~Flight() override;
@@ -25,16 +32,20 @@ class Flight : public Work, public std::enable_shared_from_this<Flight> {
   // If this throws, neither on_response nor on_release will run.
   void launch(TRITONSERVER_InferenceTrace* trace);
 
-  void cancel();
+  virtual void cancel();
   bool is_cancelled();
   bool is_released() const { return released_; }
+
+  // Throws if the client is no longer there to have its memory written to.
+  virtual void before_output() {}
 
   bool is_awaited() const override { return !is_answered_; }
   void on_server_stopping() override;
 
   const ServerRef server;
   AllocatorBinding allocator;
-  std::vector<Memory> inputs;  // Dropped at release.
+  std::vector<Memory> inputs;      // Dropped at release.
+  std::vector<Memory> own_inputs;  // The same, for those that nothing else refers to.
 
  protected:
   // Takes ownership of `response`, which may be null.
@@ -45,6 +56,7 @@ class Flight : public Work, public std::enable_shared_from_this<Flight> {
   static void response_callback(TRITONSERVER_InferenceResponse*, uint32_t, void*) noexcept;
   static void release_callback(TRITONSERVER_InferenceRequest*, uint32_t, void*) noexcept;
   void finish_one_step() noexcept;
+  void drop_inputs(const void* request) noexcept;
 
   uintptr_t key_ = 0;
   WorkList::Ticket ticket_;

@@ -14,6 +14,7 @@ namespace tb {
 
 struct Delivery : ResponseData {
   bool is_final = false;
+  bool is_flags_only = false;
   std::vector<Ranking> rankings;
   size_t tag = 0;  // Tells apart the requests that share a channel.
 };

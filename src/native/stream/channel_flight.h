@@ -3,9 +3,11 @@
 
 #include <functional>
 
+#include "guards/parallel_steps.h"
 #include "request/flight.h"
 #include "request/trace.h"
 #include "stream/channel.h"
+#include "stream/deadline.h"
 #include "stream/relay.h"
 #include "stream/settings.h"
 #include "stream/submit.h"
@@ -15,10 +17,14 @@ namespace tb {
 struct Input {
   std::string name;
   TensorData tensor;
+  bool is_own;  // Nothing else refers to its memory.
 };
 
+// Which inputs in host memory are copied. The caller cannot know when a model reads the others.
+enum class Copy { kNone, kWritableArrays, kAll };
+
 // `convert(name, value)` gets the values that are neither tensors nor plain arrays.
-std::vector<Input> import_inputs(const nb::dict& values, nb::handle convert);
+std::vector<Input> import_inputs(const nb::dict& values, nb::handle convert, Copy copy);
 
 // Deletes each C response as it arrives, so that nothing a reader holds keeps a model loaded.
 class ChannelFlight : public Flight {
@@ -36,6 +42,8 @@ class ChannelFlight : public Flight {
 
   Channel& channel() const { return *channel_; }
 
+  void cancel() override;
+  void before_output() override;
   void on_server_stopping() override;
   void abandon() override;
 
@@ -47,6 +55,12 @@ class ChannelFlight : public Flight {
   std::shared_ptr<Delivery> new_delivery(bool is_final) const;
   void deliver(std::shared_ptr<Delivery> delivery);
   void fail(Failure failure);
+  std::weak_ptr<ChannelFlight> weak_self();
+  void add_inputs(TRITONSERVER_InferenceRequest* request, std::vector<Input>& given);
+  void admit(const std::vector<Input>& given);
+  void begin_run(TRITONSERVER_InferenceRequest* request, bool is_traced);
+  void meet_deadline();
+  void miss_deadline();
 
   const ModelId model_;
   const std::shared_ptr<const RequestSettings> settings_;
@@ -56,6 +70,11 @@ class ChannelFlight : public Flight {
   std::optional<cache_keys::Requester> cache_requester_;
   std::atomic<int64_t> version_;  // For a FINAL that comes with no response.
   std::atomic<bool> has_delivered_{false};
+  enum Timing { kWaiting, kInTime, kTooLate };
+  std::atomic<Timing> timing_{kInTime};
+  deadlines::Key deadline_;
+  std::shared_ptr<Admission> admission_;
+  std::shared_ptr<EnsembleRun> run_;
 };
 
 }  // namespace tb

@@ -6,7 +6,7 @@ namespace {
 // The public fields of InferenceResponse, interned at import.
 struct {
   nb::handle model, request_id, parameters, outputs, error, classification_label, final,
-      classifications, row;
+      classifications, row, flags_only;
 } field;
 
 nb::object to_label(const RankedClass& ranked) {
@@ -54,6 +54,7 @@ nb::object ResponseFactory::make(const Delivery& delivery, std::optional<uint64_
   set(field.classification_label, only_best_label(delivery.rankings));
   set(field.final, nb::bool_(delivery.is_final));
   set(field.classifications, classifications_of(delivery.rankings));
+  if (delivery.is_flags_only) set(field.flags_only, nb::bool_(true));
   if (row) set(field.row, nb::int_(*row));
   return response;
 }
@@ -91,9 +92,10 @@ void ResponseFactory::traverse(Visitor& visit) const {
 
 void bind_responses(nb::module_& module) {
   const auto name = PyUnicode_InternFromString;
-  field = {name("model"),   name("request_id"),      name("parameters"),
-           name("outputs"), name("error"),           name("classification_label"),
-           name("final"),   name("classifications"), name("row")};
+  field = {name("model"),     name("request_id"),      name("parameters"),
+           name("outputs"),   name("error"),           name("classification_label"),
+           name("final"),     name("classifications"), name("row"),
+           name("flags_only")};
   nb::class_<ResponseFactory>(module, "ResponseFactory", nb::is_final(),
                               collectable<ResponseFactory>())
       .def(nb::init<nb::type_object, nb::type_object_t<TensorView>, nb::handle, nb::handle>());

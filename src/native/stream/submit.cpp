@@ -38,7 +38,8 @@ nb::object submit_with(const Server& server, nb::handle model_name, int64_t mode
   const auto channel = std::make_shared<Channel>(settings.max_buffered, last_reader);
   const auto flight = std::make_shared<ChannelFlight>(
       std::move(core), ModelId{to_text(model_name, "the model name"), model_version}, shared,
-      import_inputs(inputs, convert), channel);
+      import_inputs(inputs, convert, settings.lends_inputs ? Copy::kNone : Copy::kWritableArrays),
+      channel);
   if (!allocator.is_none()) flight->allocator = ResponseAllocator::bind(allocator, nb::none());
   const auto stream_for = [&](Channel::Side reader) {
     return make_instance<Stream>(nb::type<Stream>(), channel, reader, flight);

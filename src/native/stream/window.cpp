@@ -1,7 +1,6 @@
 #include "stream/window.h"
 
 #include <algorithm>
-#include <cstring>
 #include <deque>
 
 #include "server/server.h"
@@ -17,25 +16,13 @@ constexpr size_t kLargestBurst = 16;
 // No row waits for its burst unless rows come faster than this.
 constexpr std::chrono::microseconds kSlowRow{100};
 
-// The caller cannot know when a row has been read, and sources often fill one buffer again.
-void copy_lent_memory(std::vector<Input>& inputs) {
-  for (Input& input : inputs) {
-    Memory& memory = input.tensor.memory;
-    const bool is_our_copy = !memory.owner && memory.block.use_count() == 1;
-    if (is_our_copy || !memory.on_host()) continue;
-    Memory copy = allocate_memory(memory.size);
-    if (memory.size) std::memcpy(copy.data, memory.data, memory.size);
-    memory = std::move(copy);
-  }
-}
-
 nb::dict to_dict(nb::handle row) {
   if (PyDict_CheckExact(row.ptr())) return nb::borrow<nb::dict>(row);
   if (!nb::hasattr(row, "keys")) refuse_type("a row", "a mapping of input names to values", row);
   return nb::borrow<nb::dict>(call(reinterpret_cast<PyObject*>(&PyDict_Type), row));
 }
 
-// For one thread at a time, which the generator that holds it ensures. Triton's threads touch only
+// For one thread at a time, which the iterator that holds it ensures. Triton's threads touch only
 // the channel.
 class Window : public ChannelEnd {
  public:
@@ -69,7 +56,7 @@ class Window : public ChannelEnd {
     };
     std::optional<std::vector<Input>> inputs;
     try {
-      inputs = import_inputs(to_dict(row), convert_.get());
+      inputs = import_inputs(to_dict(row), convert_.get(), Copy::kAll);
     } catch (const nb::python_error& error) {
       if (!error.matches(PyExc_Exception) || error.matches(PyExc_MemoryError)) throw;
       const nb::str text(error.value());
@@ -137,7 +124,7 @@ class Window : public ChannelEnd {
   void traverse(Visitor& visit) const {
     for (const PyRef* each : {&server_, &convert_, &allocator_}) visit(*each);
   }
-  // The generator's frame is part of any cycle, and clearing that breaks it.
+  // The iterator is part of any cycle, and clearing that breaks it.
   void clear() {}
 
  private:
@@ -161,7 +148,6 @@ class Window : public ChannelEnd {
   }
 
   void add_to_burst(std::vector<Input> inputs) {
-    copy_lent_memory(inputs);
     ServerRef core = nb::cast<const Server&>(server_.get()).core_for_new_work();
     AllocatorBinding allocator = ResponseAllocator::bind(allocator_.get(), nb::none());
     const size_t tag = open_slot();

@@ -3,28 +3,23 @@
 from __future__ import annotations
 
 import copy
-import time
-from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, TypeAlias
+import threading
+from collections.abc import AsyncIterable, Generator, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from .. import _native
 from .._arguments import to_integer, to_switch
 from .._tensor.tensor import TensorLike
-from ..capi import InvalidArgumentError, TritonError
+from ..capi import InvalidArgumentError
 from .outputs import allocator_for
 from .request import InferenceRequest, MapOptions
 from .response import InferenceResponse
 from .submit import settings_for
 
 if TYPE_CHECKING:
-    import asyncio
-
     from .model import Model
 
 Row: TypeAlias = "Mapping[str, TensorLike]"
-
-# Rows that never have to wait would otherwise starve the rest of the event loop.
-_SECONDS_BETWEEN_YIELDS = 0.001
 
 
 def iter_rows(rows: Iterable[Row]) -> Iterator[Row]:
@@ -37,11 +32,15 @@ def iter_rows(rows: Iterable[Row]) -> Iterator[Row]:
 
 
 class Bulk:
-    """One run of `Model.map` or `Model.async_map`. It checks its arguments at once."""
+    """One run of `Model.map` or `Model.async_map`. It checks its arguments at once.
+
+    It is not written as a generator, which a timeout or Ctrl-C would end as if it were complete.
+    """
 
     def __init__(
         self,
         model: Model,
+        rows: Any,
         concurrency: object,
         ordered: object,
         raise_on_error: object,
@@ -62,93 +61,62 @@ class Bulk:
             model.name,
             model.version,
             signature.convert,
-            settings_for(request, signature),
-            allocator_for(request, signature),
+            settings_for(request, signature, {}),
+            allocator_for(request, {}),
             self._concurrency,
             to_switch(ordered, "ordered"),
             signature.can_relay,
         )
+        self._rows = rows
+        self._is_closed = False
+        # The window is for one thread at a time.
+        self._in_use = threading.Lock()
 
-    def responses(self, rows: Iterator[Row]) -> Generator[InferenceResponse, None, None]:
-        take, factory = self._window.take, self._factory
-        try:
-            while response := take(factory, rows, True):
-                yield response if response.error is None else self._failed(response, response.error)
-        finally:
-            self._window.close()
+    def _end(self) -> None:
+        self._is_closed, self._rows = True, None
+        self._window.close()
 
-    async def async_responses(self, rows: Iterator[Row]) -> AsyncGenerator[InferenceResponse, None]:
-        import asyncio
-
-        from .._aio.wakeup import readable
-
-        window, factory, now = self._window, self._factory, time.monotonic
-        turn_ends = now() + _SECONDS_BETWEEN_YIELDS
-        try:
-            while (response := window.take(factory, rows, False)) or len(window):
-                if response is None:
-                    if await readable(window):
-                        turn_ends = now() + _SECONDS_BETWEEN_YIELDS
-                    continue
-                yield response if response.error is None else self._failed(response, response.error)
-                if now() > turn_ends:
-                    await asyncio.sleep(0)
-                    turn_ends = now() + _SECONDS_BETWEEN_YIELDS
-        finally:
-            window.close()
-
-    async def responses_to_async_rows(
-        self, rows: AsyncIterable[Row]
-    ) -> AsyncGenerator[InferenceResponse, None]:
-        """A task reads the rows, since the next one may come only after a response."""
-        import asyncio
-
-        from .._aio.wakeup import readable
-
-        window, has_room = self._window, asyncio.Event()
-        feeder = asyncio.create_task(self._feed(rows, has_room))
-        feeder.add_done_callback(lambda _: window.end())
-        try:
-            while len(window) or not feeder.done():
-                if (response := window.take(self._factory, None, False)) is None:
-                    await readable(window)
-                    continue
-                has_room.set()
-                yield response if response.error is None else self._failed(response, response.error)
-            feeder.result()
-        finally:
-            window.close()
-            feeder.cancel()
-            # The source may not be used again until its task has left it.
-            await asyncio.gather(feeder, return_exceptions=True)
-
-    async def _feed(self, rows: AsyncIterable[Row], has_room: asyncio.Event) -> None:
-        import asyncio
-
-        window, loop = self._window, asyncio.get_running_loop()
-        turn_ends: float | None = None
-
-        def flush() -> None:
-            nonlocal turn_ends
-            turn_ends = None
-            window.flush()
-
-        async for row in rows:
-            window.add(row)
-            if turn_ends is None:
-                turn_ends = time.monotonic() + _SECONDS_BETWEEN_YIELDS
-                # It runs when this task waits, whether for room or for a row.
-                loop.call_soon(flush)
-            if len(window) >= self._concurrency:
-                has_room.clear()
-                await has_room.wait()
-            elif time.monotonic() > turn_ends:
-                await asyncio.sleep(0)
-
-    def _failed(self, response: InferenceResponse, error: TritonError) -> InferenceResponse:
+    def _checked(self, response: InferenceResponse) -> InferenceResponse:
+        if (error := response.error) is None:
+            return response
         error.args = (f"row {response.row}: {error}",)
         error.row = response.row
         if self._raise_on_error:
+            self._end()
             # A copy, since its traceback holds these frames and would form a cycle with them.
             raise copy.copy(error) from error.__cause__
         return response
+
+
+class Responses(Bulk, Generator[InferenceResponse, None, None]):
+    """What `Model.map` gives."""
+
+    def __next__(self) -> InferenceResponse:
+        if not self._in_use.acquire(False):
+            raise ValueError("generator already executing")
+        try:
+            if self._is_closed or not (
+                response := self._window.take(self._factory, self._rows, True)
+            ):
+                self._end()
+                raise StopIteration
+            return response if response.error is None else self._checked(response)
+        finally:
+            self._in_use.release()
+            # A traceback would keep this object, and so put off cancelling its requests.
+            del self
+
+    def send(self, value: None) -> InferenceResponse:
+        return next(self)
+
+    def throw(self, error: Any, *_: Any) -> NoReturn:
+        self.close()
+        raise error
+
+    def close(self) -> None:
+        if not self._in_use.acquire(False):
+            raise ValueError("generator already executing")
+        try:
+            self._end()
+        finally:
+            self._in_use.release()

@@ -12,7 +12,7 @@ from .. import _native, capi
 from .._arguments import to_version
 from .._tensor.tensor import Tensor
 from ..config import FullModelConfig, ModelMetadata, ModelState, Statistics
-from .bulk import Bulk, iter_rows
+from .bulk import Responses, iter_rows
 from .request import InferenceRequest, MapOptions, RequestOptions, shows_request_options
 from .response import Classification, InferenceResponse
 from .sequence import Sequence
@@ -132,7 +132,7 @@ class Model:
         Rows are read as they are needed, and copied. A response's `row` is the number of its row,
         and so is that of an error. Closing or dropping the generator cancels what is in flight.
         """
-        return Bulk(self, concurrency, ordered, raise_on_error, options).responses(iter_rows(rows))
+        return Responses(self, iter_rows(rows), concurrency, ordered, raise_on_error, options)
 
     @shows_request_options
     def async_map(
@@ -145,10 +145,11 @@ class Model:
         **options: Unpack[MapOptions],
     ) -> AsyncGenerator[InferenceResponse, None]:
         """Like `map`, for `async for`. The rows may come from an async iterable too."""
-        bulk = Bulk(self, concurrency, ordered, raise_on_error, options)
-        if isinstance(rows, AsyncIterable):
-            return bulk.responses_to_async_rows(rows)
-        return bulk.async_responses(iter_rows(rows))
+        # asyncio takes longer to import than this whole package.
+        from .async_bulk import AsyncResponses
+
+        source = rows if isinstance(rows, AsyncIterable) else iter_rows(rows)
+        return AsyncResponses(self, source, concurrency, ordered, raise_on_error, options)
 
     def sequence(self, correlation_id: str | SupportsIndex | None = None) -> Sequence:
         """Begin a sequence of requests to a stateful model. The default id is a new one."""
@@ -259,7 +260,8 @@ class Model:
     def _signature(self) -> Signature:
         server = self._running()
         if self._known is None or self._known.generation != server._generation:
-            self._known = signature_of(server, self.name, self.version)
+            lends_inputs = getattr(self._owner, "_lends_inputs", False)
+            self._known = signature_of(server, self.name, self.version, lends_inputs)
         return self._known
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from .. import _native
 from .._tensor import cuda
@@ -15,17 +15,21 @@ if TYPE_CHECKING:
     from .request import InferenceRequest
     from .signature import Signature
 
+Buffers: TypeAlias = dict[str, _native.TensorView]
+
 _HOST = (MemoryType.CPU, 0)
 
 
-def allocator_for(request: InferenceRequest, signature: Signature) -> ResponseAllocator | None:
+def buffers_of(request: InferenceRequest, signature: Signature) -> Buffers:
+    """The request's `output_buffers`, once they are known to be fit for their outputs."""
+    given = request.output_buffers or {}
+    return {name: _writable(name, source, signature) for name, source in given.items()}
+
+
+def allocator_for(request: InferenceRequest, buffers: Buffers) -> ResponseAllocator | None:
     """The allocator that a request needs, or None if the native one will do."""
     device, own = request.output_memory_type, request.output_memory_allocator
     placement = None if device is None else to_placement(device)
-    buffers = {
-        name: _writable(name, source, signature)
-        for name, source in (request.output_buffers or {}).items()
-    }
     if isinstance(own, ResponseAllocator):
         if buffers or placement:
             raise InvalidArgumentError(

@@ -46,9 +46,9 @@ class InferenceRequest:
     priority: SupportsIndex = 0
     """1 is the highest; 0 is the model's default."""
     timeout: SupportsIndex | timedelta = 0
-    """Microseconds that the request may wait in a queue whose policy allows an override."""
+    """Microseconds until the first response, or in the queue if its policy allows an override."""
     inputs: dict[str, TensorLike] = field(default_factory=dict)
-    """Arrays are lent, not copied: do not change one until its request has ended."""
+    """Writable arrays are copied. A `Tensor` is lent: do not change it before the request ends."""
     parameters: dict[str, ParameterValue] = field(default_factory=dict)
     output_memory_type: Device | None = None
     """Where outputs are allocated, such as `"gpu:0"`. The default is host memory."""

@@ -42,6 +42,8 @@ class InferenceResponse:
     """For each output named in `top_k`: for each element of the batch, the best classes first."""
     row: int | None = field(default=None, init=False, repr=False, compare=False)
     """Which of the rows given to `Model.map` this answers, counted from 0."""
+    flags_only: bool = field(default=False, init=False, repr=False, compare=False)
+    """Whether the model sent no response here, and only ended its stream."""
 
 
 def renewed(error: TritonError) -> TritonError:

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, SupportsIndex, TypeVar
 
-from ..capi import InvalidArgumentError, RequestFlag
+from ..capi import DataType, InvalidArgumentError, RequestFlag
 from .request import RequestOptions, shows_request_options
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class Sequence:
     def __init__(self, model: Model, correlation_id: str | SupportsIndex | None = None) -> None:
         if correlation_id is None:
             correlation_id = next(_correlation_ids)
-            if _takes_text_ids(model):
+            if DataType.BYTES in model._signature().scheduling.sequence_id_types:
                 correlation_id = str(correlation_id)
         if not correlation_id:
             raise InvalidArgumentError("a sequence's correlation_id cannot be 0 or empty")
@@ -92,12 +92,3 @@ class Sequence:
             responses = infer(None, raise_on_error, inputs=inputs, **options)
             self._started, self._ended = True, bool(end)
         return responses
-
-
-def _takes_text_ids(model: Model) -> bool:
-    inputs = model.config().get("sequence_batching", {}).get("control_input", ())
-    return any(
-        control["kind"] == "CONTROL_SEQUENCE_CORRID" and control["data_type"] == "TYPE_STRING"
-        for each in inputs
-        for control in each["control"]
-    )

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 
 from .. import _native
 from .._tensor.dtypes import to_data_type
+from .._tensor.shapes import fit_shape
 from .._tensor.tensor import Tensor, TensorLike, from_typed, has_own_type
 from ..capi import DataType, InvalidArgumentError, Server, TritonError
 from ..config import FullModelConfig
 from .ensemble import Hazards, Step, hazards_of, steps_of
+from .scheduling import Scheduling, scheduling_of
 
 _SCHEDULERS = {"dynamic_batching", "sequence_batching", "ensemble_scheduling"}
 
@@ -21,7 +23,8 @@ class Signature:
     """Valid while the server's generation is `generation`."""
 
     generation: int
-    inputs: dict[str, tuple[DataType, int]]
+    # With the batch dimension.
+    inputs: dict[str, tuple[DataType, list[int]]]
     outputs: dict[str, DataType]
     is_batched: bool
     is_decoupled: bool
@@ -34,20 +37,25 @@ class Signature:
     # Whether the bytes of the inputs leave only one shape possible.
     bytes_tell_shapes: bool
     hazards: Hazards
+    scheduling: Scheduling
+    lends_inputs: bool
     default_settings: _native.RequestSettings
 
     def convert(self, name: str, value: TensorLike) -> Tensor:
-        """Make an input of the model's type. A lone value gets the model's rank."""
+        """Make an input of the model's type. A list or a lone value gets the model's rank."""
         if name not in self.inputs:
             known = ", ".join(map(repr, self.inputs)) or "none"
             raise InvalidArgumentError(f"the model has no input {name!r}; it has {known}")
-        data_type, rank = self.inputs[name]
+        data_type, declared = self.inputs[name]
         try:
             typed = has_own_type(value)
             tensor = from_typed(value) if typed else Tensor.from_object(value, data_type)
-        except InvalidArgumentError as error:
+            if tensor.shape and (typed or len(tensor.shape) == len(declared)):
+                return tensor
+            shape = fit_shape(tensor.shape, declared, self.is_batched)
+        except (InvalidArgumentError, ValueError) as error:
             raise InvalidArgumentError(f"input {name!r}: {error}") from None
-        return tensor if tensor.shape else Tensor(tensor.data_type, (1,) * rank, tensor)
+        return Tensor(tensor.data_type, shape, tensor)
 
     def require_output(self, name: str, what: str) -> None:
         """Refuse an output name that would otherwise be ignored."""
@@ -57,23 +65,25 @@ class Signature:
 
 
 # A `Model` is often made for a single request.
-_recent: weakref.WeakKeyDictionary[Server, tuple[int, dict[tuple[str, int], Signature]]]
+_recent: weakref.WeakKeyDictionary[Server, tuple[int, dict[tuple[str, int, bool], Signature]]]
 _recent = weakref.WeakKeyDictionary()
 
 
-def signature_of(server: Server, name: str, version: int) -> Signature:
+def signature_of(server: Server, name: str, version: int, lends_inputs: bool = False) -> Signature:
     """That of the model as it is loaded now."""
     generation = server._generation
     known_at, known = _recent.get(server, (None, {}))
     if known_at != generation:
         known = {}
         _recent[server] = generation, known
-    if (name, version) not in known:
-        known[name, version] = _read(server, name, version, generation)
-    return known[name, version]
+    if (key := (name, version, lends_inputs)) not in known:
+        known[key] = _read(server, *key, generation)
+    return known[key]
 
 
-def _read(server: Server, name: str, version: int, generation: int) -> Signature:
+def _read(
+    server: Server, name: str, version: int, lends_inputs: bool, generation: int
+) -> Signature:
     try:
         config: FullModelConfig = json.loads(
             server.model_config(name, version, 1).serialize_to_json()
@@ -86,11 +96,16 @@ def _read(server: Server, name: str, version: int, generation: int) -> Signature
     levels = int(config.get("dynamic_batching", {}).get("priority_levels", 0))
     is_cached = config.get("response_cache", {}).get("enable", False)
     steps = steps_of(config)
-    hazards = hazards_of(config, [(step, _signature_if_any(server, step)) for step in steps])
+    step_models = [(step, _signature_if_any(server, step)) for step in steps]
+    hazards = hazards_of(config, step_models)
+    scheduling = scheduling_of(server, config, step_models)
     return Signature(
         generation,
         {
-            each["name"]: (to_data_type(each["data_type"]), len(each["dims"]) + is_batched)
+            each["name"]: (
+                to_data_type(each["data_type"]),
+                [-1] * (is_batched and not each["is_shape_tensor"]) + [*map(int, each["dims"])],
+            )
             for each in config["input"]
         },
         {each["name"]: to_data_type(each["data_type"]) for each in config["output"]},
@@ -104,7 +119,9 @@ def _read(server: Server, name: str, version: int, generation: int) -> Signature
         is_cached,
         all(is_batched + [*map(int, each["dims"])].count(-1) <= 1 for each in config["input"]),
         hazards,
-        _native.RequestSettings(**hazards),
+        scheduling,
+        lends_inputs,
+        _native.RequestSettings(**hazards, **scheduling.guards, lends_inputs=lends_inputs),
     )
 
 

@@ -12,7 +12,7 @@ from .._arguments import to_flags, to_integer
 from .._telemetry.tracing import begin_trace
 from ..capi import DataType, InvalidArgumentError, RequestFlag
 from .ensemble import prunes_wrongly
-from .outputs import allocator_for
+from .outputs import Buffers, allocator_for, buffers_of
 
 if TYPE_CHECKING:
     from .request import InferenceRequest
@@ -27,8 +27,9 @@ def submit(
     """Check every field, then submit. Nothing reaches the model if a field is refused."""
     model = request.model
     server = model._running()
-    settings = settings_for(request, signature)
-    allocator = allocator_for(request, signature)
+    buffers = buffers_of(request, signature)
+    settings = settings_for(request, signature, buffers)
+    allocator = allocator_for(request, buffers)
     feed = None
     if request.response_queue is not None:
         from .response_queue import feeder
@@ -51,7 +52,9 @@ def submit(
     )
 
 
-def settings_for(request: InferenceRequest, signature: Signature) -> _native.RequestSettings:
+def settings_for(
+    request: InferenceRequest, signature: Signature, buffers: Buffers
+) -> _native.RequestSettings:
     request_id, correlation_id, timeout = (
         request.request_id,
         request.correlation_id,
@@ -61,8 +64,11 @@ def settings_for(request: InferenceRequest, signature: Signature) -> _native.Req
         request_id = str(to_integer(request_id, "request_id", -(2**63)))
     if not isinstance(correlation_id, str | None):
         correlation_id = to_integer(correlation_id, "correlation_id")
+    if correlation_id:
+        signature.scheduling.require_sequence_id(correlation_id)
     if isinstance(timeout, datetime.timedelta):
         timeout = timeout // datetime.timedelta(microseconds=1)
+    timeout = to_integer(timeout, "timeout, in microseconds,")
     top_k = _top_k(request, signature)
     outputs = _outputs(request, signature, top_k)
     limit = request.max_buffered
@@ -71,7 +77,14 @@ def settings_for(request: InferenceRequest, signature: Signature) -> _native.Req
         flags=to_flags(RequestFlag, request.flags, "flags"),
         correlation_id=correlation_id or 0,
         priority=_priority(request, signature),
-        timeout=to_integer(timeout, "timeout, in microseconds,"),
+        timeout=timeout,
+        has_deadline=timeout > 0 and timeout >= signature.scheduling.queue_timeout,
+        lends_inputs=signature.lends_inputs,
+        buffer_types={
+            name: view.data_type
+            for name, view in buffers.items()
+            if view.data_type is not DataType.UINT8
+        },
         parameters=_to_dict(request.parameters, "parameters"),
         outputs=outputs,
         computes_all=bool(outputs) and prunes_wrongly(signature.steps, outputs),
@@ -79,6 +92,7 @@ def settings_for(request: InferenceRequest, signature: Signature) -> _native.Req
         is_batched=signature.is_batched,
         max_buffered=0 if limit is None else to_integer(limit, "max_buffered", 1),
         **signature.hazards,
+        **signature.scheduling.guards,
     )
 
 

@@ -5,16 +5,17 @@ from typing import Any, TypeAlias
 from ._platform import DataType, InvalidArgumentError, to_data_type
 
 STRICT_PARAMETER = "strict_outputs"
+IDEMPOTENT_PARAMETER = "idempotent"
 
 # A name, a type, the shapes that it may have, and whether Triton reshapes it.
 Spec: TypeAlias = tuple[str, DataType, list[list[int]], bool]
 
 
-def are_strict(config: dict[str, Any]) -> bool:
-    """Whether an output that contradicts the configuration fails its request."""
-    text = config["parameters"].get(STRICT_PARAMETER, {}).get("string_value", "false")
+def switch(config: dict[str, Any], key: str, *, default: bool) -> bool:
+    """An entry of the configuration's `parameters` that is "true" or "false"."""
+    text = config["parameters"].get(key, {}).get("string_value", str(default).lower())
     if text not in ("true", "false"):
-        raise InvalidArgumentError(f"{STRICT_PARAMETER} must be 'true' or 'false', not {text!r}")
+        raise InvalidArgumentError(f"{key} must be 'true' or 'false', not {text!r}")
     return bool(text == "true")
 
 
@@ -47,6 +48,17 @@ def state_specs(config: dict[str, Any]) -> list[Spec]:
         )
         for each in states(config)
     ]
+
+
+def blank_states(config: dict[str, Any]) -> list[str]:
+    """The inputs of the states that have no initial value."""
+    for each in states(config):
+        if not each["dims"] and any("data_file" in first for first in each["initial_state"]):
+            raise InvalidArgumentError(
+                f"Triton would ignore the data_file of state {each['input_name']!r}: "
+                "give it dims [1]"
+            )
+    return [each["input_name"] for each in states(config) if not each["initial_state"]]
 
 
 def _batched(dims: list[int], config: dict[str, Any]) -> list[int]:

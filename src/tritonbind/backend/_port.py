@@ -40,7 +40,9 @@ class Served(Protocol):
     @property
     def is_open(self) -> bool: ...
     def details(self) -> Details: ...
-    def take_inputs(self, view_type: type[View], /) -> NamedViews: ...
+    def take_inputs(self, view_type: type[View], /) -> NamedViews:
+        """In a batch of several, a later call gives them anew, as the client sent them."""
+
     def answer(self, reply: Reply, cause: Callable[[Exception], None] | None = None, /) -> None:
         """Send the last response. Within `execute`, it goes out afterwards.
 

@@ -36,9 +36,12 @@ class Instance(abc.ABC):
         self.is_decoupled = using_decoupled_model_transaction_policy(config)
         self.is_batched = config["max_batch_size"] > 0
         self.has_sequences = "sequence_batching" in config
-        self.has_strict_outputs = _outputs.are_strict(config)
+        self.has_strict_outputs = _outputs.switch(config, _outputs.STRICT_PARAMETER, default=False)
         self.outputs = _outputs.output_specs(config)
         self.states = _outputs.state_specs(config)
+        self.blank_states = _outputs.blank_states(config)
+        is_idempotent = _outputs.switch(config, _outputs.IDEMPOTENT_PARAMETER, default=True)
+        self.may_repeat = is_idempotent and not (self.is_decoupled or self.has_sequences)
 
     @abc.abstractmethod
     def execute(self, batch: Sequence[Served]) -> bool | None:
@@ -81,17 +84,24 @@ class Runner(Instance):
         place.set_serving(True)
 
     def execute(self, batch: Sequence[Served]) -> None:
-        place = self._place
-        if current_place.get() is not place:
+        if current_place.get() is not self._place:
             self._take_thread()
         try:
-            result = self._model.execute(to_requests(batch, place))
-            if type(result) is not list and inspect.isawaitable(result):
-                self._await(batch, result)
-            else:
-                self._answer(batch, result)
+            return self._run(batch)
         except BaseException as error:
-            self._fail(batch, error)
+            if len(batch) == 1 or not (self.may_repeat and isinstance(error, Exception)):
+                return self._fail(batch, error)
+        # Outside the handler, so that no request's error is chained to another's.
+        for served in batch:
+            if served.is_open and not drop_if_cancelled([served]):
+                self.execute([served])
+
+    def _run(self, batch: Sequence[Served]) -> None:
+        result = self._model.execute(to_requests(batch, self._place))
+        if type(result) is not list and inspect.isawaitable(result):
+            self._await(batch, result)
+        else:
+            self._answer(batch, result)
 
     def require_ready(self) -> None:
         """Raise unless the model's `is_ready`, if it has one, returns True."""
@@ -192,6 +202,15 @@ class Runner(Instance):
                 fail([served], code_of(error), self._failure(error))
 
     def _fail(self, batch: Sequence[Served], error: BaseException) -> None:
+        # The sequence batcher pads its batches with requests that have no id.
+        clients = sum(not self.has_sequences or served.details()[1] != 0 for served in batch)
+        if clients > 1:
+            Logger.log_error(self._failure(error))
+            message = (
+                f"model {self._place.model_name!r} failed on a batch of {clients} requests, which "
+                "cannot be run again apart: the cause is in the server's log"
+            )
+            return fail(batch, ErrorCode.INTERNAL, message)
         message, cause = self._failure(error), Cause(error)
         self._causes.add(cause)
         if self._place.half_read_calls:

@@ -43,6 +43,7 @@ class Server(tritonbind.Server):
     """`tritonserver.Server`, which programs may give to `tritonfrontend` at any time."""
 
     _is_for_frontend = True
+    _lends_inputs = True  # As NVIDIA's package does.
 
 
 def build_modules() -> dict[str, ModuleType]:

@@ -139,7 +139,7 @@ class RemoteServed(Handle):
         details: Details,
     ) -> None:
         self._peer, self.key, self._host = host.peer, key, host
-        self._inputs = host.peer.unpack(inputs)
+        self._inputs: NamedViews | None = host.peer.unpack(inputs)
         self._details = details
         self._reschedules = self._was_cancelled = False
         self.answers: list[tuple[int, PackedReply]] | None = answers
@@ -162,8 +162,8 @@ class RemoteServed(Handle):
         return self._details
 
     def take_inputs(self, view_type: type[View]) -> NamedViews:
-        inputs, self._inputs = self._inputs, []
-        return inputs
+        inputs, self._inputs = self._inputs, None
+        return self._peer.unpack(self._host.ask("inputs", self.key)) if inputs is None else inputs
 
     def answer(self, reply: Reply, cause: object = None) -> None:
         if self.answers is None or not self.key or threading.get_ident() != _MAIN_THREAD:

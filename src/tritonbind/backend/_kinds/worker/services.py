@@ -7,7 +7,7 @@ import itertools
 from typing import TYPE_CHECKING, Any
 
 from .... import _native, capi
-from ..._platform import Metric, open_loop
+from ..._platform import Metric, View, open_loop
 from ..._port import Call, Host, Replies, Served
 from .remote import CLOSED
 from .wire import Packed, PackedReply, Peer
@@ -68,6 +68,9 @@ class Services:
         """Never waits for the client. Gives a key to `watch` if its stream is now full, else 0."""
         stream = _native.call_paced(lambda: self.send(key, packed, False))
         return 0 if stream is None else self._hold(_FullStream(stream))
+
+    def inputs(self, key: int) -> Packed:
+        return self._peer.pack(self.requests[key].take_inputs(View))
 
     def is_open(self, key: int) -> bool:
         return (served := self.requests.get(key)) is not None and served.is_open
