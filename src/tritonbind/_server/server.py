@@ -70,6 +70,7 @@ class Server:
 
     # Set by a subclass whose servers usually go to a native frontend: see `_ptr`.
     _is_for_frontend = False
+    _lends_inputs = False
 
     def __init__(
         self,
@@ -290,6 +291,7 @@ class Server:
         instance_count: int = 1,
         config: ModelConfig | None = None,
         python_backend: Literal["in_process", "worker"] | None = None,
+        idempotent: bool = True,
     ) -> Model:
         """Serve a function as a model. It replaces an earlier function of that name.
 
@@ -298,6 +300,7 @@ class Server:
         generator streams. With `max_batch_size`, it gets the rows of several requests at once.
         `config` adds any other setting of Triton's, and may stand in for `inputs` and `outputs`.
         `python_backend` overrides the server's choice. A worker gets the function by pickle.
+        If a call for several requests raises, each is run again alone, unless not `idempotent`.
         """
         from ..backend._kinds.function.config import from_arguments
         from ..backend._kinds.function.repository import FunctionRepository
@@ -308,7 +311,7 @@ class Server:
             functions = run.functions = run.functions or FunctionRepository(core)
         model = Model(self, name)
         scheduling = max_batch_size, max_queue_delay_microseconds, instance_count
-        arguments = from_arguments(inputs, outputs, *scheduling, python_backend)
+        arguments = from_arguments(inputs, outputs, *scheduling, python_backend, idempotent)
         interruptibly(lambda: functions.add(core, name, function, arguments, config))
         return model
 

@@ -302,3 +302,21 @@ def test_beside_nvidias_backend(tmp_path):
         tmp_path,
         env=support.nvidia_backend_env(),
     )
+
+
+@pytest.mark.parametrize("max_batch_size", [0, 4])
+def test_the_copy_that_infer_made_is_not_copied_again(add, max_batch_size):
+    made = []
+
+    class Source:
+        def __array__(self, dtype=None, copy=None):
+            array = np.ones((1, 1 << 16) if max_batch_size else 1 << 16, np.float32)
+            made.append(array.ctypes.data)
+            return array
+
+    outputs = {"OUT": ("UINT64", [1])}
+    shape = [1] * (1 + bool(max_batch_size))
+    function = lambda IN: np.full(shape, IN.ctypes.data, np.uint64)  # noqa: E731
+    model = add(function, outputs=outputs, max_batch_size=max_batch_size)
+    response = model.infer(inputs={"IN": Source()}).result(20)
+    assert response.outputs["OUT"].as_numpy().ravel().tolist() == made

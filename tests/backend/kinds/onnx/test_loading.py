@@ -37,7 +37,7 @@ def test_the_configuration_is_completed_from_the_graph(serve, config):
     model = serve(ADD_ONE, config)
     completed = model.config()
     assert signature(completed) == [("x", "TYPE_FP32", [2], None), ("y", "TYPE_FP32", [2], None)]
-    assert (completed["max_batch_size"], "dynamic_batching" in completed) == (4, True)
+    assert (completed["max_batch_size"], "dynamic_batching" in completed) == (4, False)
     assert model.metadata()["platform"] == "onnxruntime_onnx"
     assert ask(model, x=[[1, 2]]) == {"y": [[2, 3]]}
 
@@ -48,7 +48,8 @@ def test_the_configuration_is_completed_from_the_graph(serve, config):
         ("float[n, m]", "max_batch_size: 16", 16, True, [-1], None),
         ("float[n, 3]", "max_batch_size: 1", 1, False, [3], None),
         ("float[n, 3]", "sequence_batching {}", 4, False, [3], None),
-        ("float[n]", None, 4, True, [1], {"shape": []}),
+        ("float[n]", None, 4, False, [1], {"shape": []}),
+        ("float[n, 3]", "dynamic_batching {}", 4, True, [3], None),
         ("float[1, m]", None, 0, False, [1, -1], None),
         ("float", None, 0, False, [1], None),
     ],
@@ -85,7 +86,11 @@ def test_a_whole_configuration_is_left_alone(serve):
         (IDENTITY("float[n, m]"), tensors(), r"output 'y'.*\[-1, 2\].*\[-1, -1\]"),
         (IDENTITY("float"), tensors(batch=0), r"'x' has shape \[2\].* a scalar"),
         (IDENTITY("float[1, 2]"), tensors(), r"max_batch_size is 8, but input 'x'.*\[1, 2\]"),
-        (IDENTITY("float[1, 2]"), "max_batch_size: 8", r"max_batch_size is 8, but 'x'.*\[1, 2\]"),
+        (
+            IDENTITY("float[1, 2]"),
+            "max_batch_size: 8",
+            r"max_batch_size is 8, but input 'x'.*\[1, 2\]",
+        ),
         (ADD_ONE, tensors().replace('"x"', '"z"'), r"input 'z', but the graph has only \['x'\]"),
         (ADD_ONE, tensors().replace('"y"', '"z"'), r"output 'z', but the graph has only \['y'\]"),
         (

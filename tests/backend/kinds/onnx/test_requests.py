@@ -131,13 +131,48 @@ def test_a_dynamic_batch_is_one_run(serve):
     assert (counts["inference_count"], counts["inference_stats"]["success"]["count"]) == (4, 3)
 
 
-def test_a_graph_that_loses_rows_fails_its_batch(serve):
+def test_a_graph_that_loses_rows_answers_each_request_alone(serve):
+    model = serve("(float[n] x) => (float[k] y) { y = Unique(x) }", batches_of(2))
+    assert together(model, {"x": [[1]]}, {"x": [[1]]}) == [{"y": [[1]]}] * 2
+
+
+def test_with_no_configuration_requests_are_never_merged(serve):
+    model = serve("(float[n] x) => (float[n] y) { y = Softmax(x) }")
+    for response in model.map({"x": [1, 1]} for _ in range(500)):
+        assert values(response) == {"y": [[0.5], [0.5]]}
+    assert statistics(model)["execution_count"] == 500
+
+
+def test_an_index_out_of_range_fails_alone(serve):
+    text = "(int64[n] x) => (float[n] y) <float[2] w = {5, 6}> { y = Gather(w, x) }"
+    first, bad, last = together(serve(text, batches_of(3)), *({"x": [x]} for x in (0, 77, 1)))
+    assert (first, last) == ({"y": [[5]]}, {"y": [[6]]})
+    assert isinstance(bad, tritonbind.InvalidArgumentError) and "idx=77" in str(bad)
+
+
+def test_a_scalar_input_of_a_batching_model(serve):
+    model = serve("(float[n, 1] x, float k) => (float[n, 1] y) { y = Mul(x, k) }", batches_of(5))
+    rows = ([1], [2]), ([3], [10]), ([4], [2]), ([5, 6], [1, 2])
+    *good, bad = together(model, *({"x": x, "k": k} for x, k in rows))
+    assert good == [{"y": [[2]]}, {"y": [[30]]}, {"y": [[8]]}]
+    assert "'k' is a scalar in the graph" in str(bad)
+
+
+def test_a_fixed_extent_of_zero(serve):
     model = serve(
-        "(float[n] x) => (float[k] y) { y = Unique(x) }",
-        batches_of(2),
+        "(float[2, 0] past, float[2, 1] x) => (float[2, 1] y) {y = Concat<axis=1>(past, x)}"
     )
-    for error in together(model, {"x": [[1]]}, {"x": [[1]]}):
-        assert "output 'y' has 1 rows for a batch of 2" in str(error)
+    assert ask(model, past=np.empty((2, 0), "f4"), x=[[1], [2]]) == {"y": [[1], [2]]}
+
+
+@pytest.mark.parametrize(
+    ("config", "x"), [(None, [1, 2, 3]), ("dims: [-1, 2]", [[1, 2]]), ("dims: 1", [5])]
+)
+def test_a_tensor_of_unknown_rank(serve, config, x):
+    tensor = "{0} {{ name: '{1}' data_type: TYPE_INT64 {2} }}".format
+    config = config and tensor("input", "x", config) + tensor("output", "rank", "dims: 1")
+    model = serve("(int64[] x) => (int64[] rank) { s = Shape(x) rank = Shape(s) }", config)
+    assert ask(model, x=x) == {"rank": [np.ndim(x)]}
 
 
 def test_a_failed_run_leaves_the_model_serving(serve):

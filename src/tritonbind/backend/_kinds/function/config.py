@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from .... import capi
-from ...._arguments import to_integer
+from ...._arguments import to_integer, to_switch
 from ...._tensor.dtypes import DataTypeLike, to_config_type, to_data_type
 from ....config._forms import as_dict
-from ..._outputs import STRICT_PARAMETER
+from ..._outputs import IDEMPOTENT_PARAMETER, STRICT_PARAMETER
 
 TensorSpecs: TypeAlias = "Mapping[str, DataTypeLike | tuple[DataTypeLike, Sequence[int]]]"
 
@@ -24,6 +24,7 @@ def from_arguments(
     max_queue_delay_microseconds: int,
     instance_count: int,
     python_backend: str | None,
+    idempotent: bool,
 ) -> dict[str, Any]:
     """The settings that differ from their defaults."""
     config: dict[str, Any] = {}
@@ -36,8 +37,11 @@ def from_arguments(
         config["dynamic_batching"] = {"max_queue_delay_microseconds": delay}
     if (count := to_integer(instance_count, "instance_count", 1, _INT32_MAX)) > 1:
         config["instance_group"] = [{"kind": "KIND_CPU", "count": count}]
-    if python_backend is not None:
-        config["parameters"] = {"python_backend": {"string_value": python_backend}}
+    parameters = {} if python_backend is None else {"python_backend": python_backend}
+    if not to_switch(idempotent, "idempotent"):
+        parameters[IDEMPOTENT_PARAMETER] = "false"
+    if parameters:
+        config["parameters"] = {key: {"string_value": text} for key, text in parameters.items()}
     return config
 
 

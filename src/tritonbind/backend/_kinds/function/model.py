@@ -1,31 +1,24 @@
-"""A plain function in the role of a `TritonPythonModel`."""
+"""A plain function as an `ArrayModel`."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import inspect
 import json
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy
 
 from ...._tensor.dtypes import to_data_type
-from ...._tensor.tensor import Tensor as View
-from ...._tensor.tensor import has_own_type
+from ...._tensor.tensor import Tensor, has_own_type
 from ....capi import InvalidArgumentError
 from ..._api.errors import TritonModelException
-from ..._api.request import InferenceRequest
-from ..._api.response import TRITONSERVER_RESPONSE_COMPLETE_FINAL as FINAL
-from ..._api.response import InferenceResponse
-from ..._api.tensor import Tensor, named
 from ..._outputs import states
-from ..._platform import send_paced
-from ..._runner import Runner
 from .. import ModelSpec
-from ..batching import Batching, added_inputs
-from .cancelling import cancelled_with, tell_cancelled
+from ..arrays.config import added_inputs
+from ..arrays.model import ArrayModel, Arrays, Outputs, Request, to_tensor
+from ..arrays.runner import ArrayRunner
 
 
 class FunctionKind:
@@ -38,17 +31,18 @@ class FunctionKind:
     def complete_config(self) -> None:
         return None
 
-    def start_instance(self, config: str, name: str, kind: str, device: int) -> Runner:
-        parsed = json.loads(config)
-        overlaps = not (parsed["max_batch_size"] or "sequence_batching" in parsed)
-        return Runner(self._model, parsed, self._spec.new_place(), overlaps=overlaps)
+    def start_instance(self, config: str, name: str, kind: str, device: int) -> ArrayRunner:
+        return ArrayRunner(self._model, json.loads(config), self._spec.new_place())
 
     def close(self) -> None:
         pass
 
 
-class FunctionModel:
+class FunctionModel(ArrayModel):
     """Calls a function once for each batch. Its instances share this object."""
+
+    keeps_rows = True
+    has_own_frames = True
 
     def __init__(self, function: Callable[..., object], config: dict[str, Any]) -> None:
         inputs = [each["name"] for each in config["input"]]
@@ -59,62 +53,26 @@ class FunctionModel:
         self._function = function
         self._by_keyword = _takes_keywords(function, inputs)
         self._outputs = {name: to_data_type(each) for name, each in types.items()}
-        self._is_batched = config.get("max_batch_size", 0) > 0
-        self._batching = Batching(config)
+        self._other_keywords = _keywords(function).difference(inputs)
 
-    def execute(self, requests: list[InferenceRequest]) -> object:
-        """The responses, or None for a stream, or an awaitable of either."""
-        inputs = self._batching.stack(requests)
-        function = self._function
-        result = function(**inputs) if self._by_keyword else function(*inputs.values())
-        if self.is_streaming:
-            if isinstance(result, AsyncGenerator):
-                return self._stream_async(requests, result)
-            if isinstance(result, Generator):
-                self._stream(requests, result)
-                return None
-            raise TypeError(f"the function must return a generator, not {type(result).__name__}")
-        if type(result) is not dict and inspect.isawaitable(result):
-            return self._respond_later(requests, result)
-        return self._responses(requests, result)
+    def prepare(self, request: Request) -> None:
+        """No client may replace a default argument, nor be left to think that it has."""
+        if self._other_keywords and (
+            named := self._other_keywords & request.served.details()[4].keys()
+        ):
+            raise InvalidArgumentError(
+                f"parameter {min(named)!r} cannot reach the function, which gets only inputs: "
+                "declare it as an optional input"
+            )
 
-    async def _respond_later(
-        self, requests: list[InferenceRequest], result: Awaitable[object]
-    ) -> list[InferenceResponse] | None:
-        with cancelled_with(requests):
-            return self._responses(requests, await result)
-        return None
+    def run(self, arrays: Arrays, requests: list[Request]) -> object:
+        return self._function(**arrays) if self._by_keyword else self._function(*arrays.values())
 
-    def _stream(self, requests: list[InferenceRequest], results: Generator[Any, None, Any]) -> None:
-        listeners = set(requests)
-        with contextlib.closing(results):
-            for result in results:
-                for share in zip(requests, self._responses(requests, result), strict=True):
-                    _send(listeners, *share)
-                if not listeners:
-                    break
-        _finish(listeners)
-
-    async def _stream_async(
-        self, requests: list[InferenceRequest], results: AsyncGenerator[Any, None]
-    ) -> None:
-        listeners = set(requests)
-        with cancelled_with(requests):
-            async with contextlib.aclosing(results):
-                async for result in results:
-                    for share in zip(requests, self._responses(requests, result), strict=True):
-                        await send_paced(functools.partial(_send, listeners, *share))
-                    if not listeners:
-                        break
-            _finish(listeners)
-
-    def _responses(
-        self, requests: list[InferenceRequest], result: object
-    ) -> list[InferenceResponse]:
-        tensors = [self._to_tensor(*output) for output in self._by_name(result).items()]
-        if not self._is_batched:
-            return [InferenceResponse(tensors)]
-        return [*map(InferenceResponse, self._batching.deal(tensors, requests))]
+    def to_outputs(self, result: object) -> Outputs:
+        outputs = {}
+        for name, value in self._by_name(result).items():
+            outputs[name] = self._to_tensor(name, value)
+        return outputs
 
     def _by_name(self, result: object) -> Mapping[str, Any]:
         if not isinstance(result, dict | Mapping):
@@ -133,13 +91,11 @@ class FunctionModel:
 
     def _to_tensor(self, name: str, value: Any) -> Tensor:
         if type(value) is numpy.ndarray and value.ndim and value.dtype.kind != "O":
-            return Tensor(name, value)
+            return to_tensor(value)
         try:
-            view = View.from_object(value, None if has_own_type(value) else self._outputs[name])
+            return Tensor.from_object(value, None if has_own_type(value) else self._outputs[name])
         except InvalidArgumentError as error:
             raise TritonModelException(f"output {name!r}: {error}") from None
-        # Triton has no tensors without dimensions.
-        return named(name, view if view.shape else View(view.data_type, (1,), view))
 
 
 def is_generator(function: Callable[..., object]) -> bool:
@@ -172,21 +128,9 @@ def _names(function: Callable[..., object], name: str) -> bool:
     return name in parameters or inspect.Parameter.VAR_POSITIONAL not in kinds
 
 
-def _send(
-    listeners: set[InferenceRequest], request: InferenceRequest, response: InferenceResponse
-) -> None:
-    """Send a request its share, or take it off the listeners."""
-    if request.is_cancelled():
-        tell_cancelled(request)
-        listeners.discard(request)
-        return
-    try:
-        request.get_response_sender().send(response)
-    except TritonModelException:  # The request has ended, and has been told why.
-        listeners.discard(request)
-
-
-def _finish(requests: Iterable[InferenceRequest]) -> None:
-    for request in requests:
-        with contextlib.suppress(TritonModelException):
-            request.get_response_sender().send(flags=FINAL)
+def _keywords(function: Callable[..., object]) -> set[str]:
+    """The names of its arguments that have defaults."""
+    with contextlib.suppress(ValueError):
+        parameters = inspect.signature(function).parameters.values()
+        return {each.name for each in parameters if each.default is not each.empty}
+    return set()

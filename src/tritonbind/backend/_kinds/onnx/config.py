@@ -1,6 +1,6 @@
 """Completes a model's configuration from its graph, and checks one against the other.
 
-The rules are those of NVIDIA's ONNX backend, so a repository loads on both or on neither.
+Shapes are those that NVIDIA's ONNX backend gives, so that its clients keep working.
 """
 
 from __future__ import annotations
@@ -8,8 +8,9 @@ from __future__ import annotations
 from typing import Any, TypeAlias
 
 from ....capi import InvalidArgumentError, UnsupportedError
+from ..._api.monitoring import Logger
 from ..._outputs import states
-from ..batching import added_inputs, controls, model_dims
+from ..arrays.config import added_inputs, controls, model_dims
 from .graph import Graph, Port
 
 Config: TypeAlias = dict[str, Any]
@@ -23,17 +24,20 @@ def is_complete(config: Config) -> bool:
 def completed(config: Config, graph: Graph, default_max_batch_size: int) -> Config:
     """A copy with the batching, and the inputs or outputs, that `config` leaves out."""
     result = dict(config)
-    ports = [*graph.inputs.items(), *graph.outputs.items()]
+    ports = [*graph.inputs.values(), *graph.outputs.values()]
     # A sequence or a map has no dimensions. It is refused below, if it is needed.
-    tensors = ((name, port) for name, port in ports if port.data_type)
-    unbatched = next(((name, port) for name, port in tensors if port.dims[:1] != [-1]), None)
-    if unbatched is None:
-        result["max_batch_size"] = config["max_batch_size"] or max(default_max_batch_size, 0)
-        if result["max_batch_size"] > 1 and "sequence_batching" not in config:
+    tensors = [port for port in ports if port.data_type]
+    if config["max_batch_size"]:
+        if config["max_batch_size"] > 1 and "sequence_batching" not in config:
             result.setdefault("dynamic_batching", {})
-    elif config["max_batch_size"]:
-        name, port = unbatched
-        raise _cannot_batch(repr(name), port, config)
+    elif all(port.dims[:1] == [-1] for port in tensors):
+        # A free first dimension need not be a batch: a softmax may run along it.
+        result["max_batch_size"] = max(default_max_batch_size, 0)
+        if not config.keys() & {"dynamic_batching", "sequence_batching"}:
+            Logger.log_info(
+                f"model {config['name']!r} runs each request alone. If the rows of its first "
+                "dimension are independent, batch them with max_batch_size in its config.pbtxt"
+            )
     is_batched = result["max_batch_size"] > 0
     if not (config["input"] or config["batch_input"]):
         # The scheduler adds these to each request; a client must not.
@@ -51,7 +55,8 @@ def completed(config: Config, graph: Graph, default_max_batch_size: int) -> Conf
 
 
 def _describe(kind: str, name: str, port: Port, is_batched: bool) -> Config:
-    dims = port.dims[1:] if is_batched else port.dims
+    dims = _open_dims(port)[1:] if is_batched else _open_dims(port)
+    dims = dims if port.has_rank else [-1]
     tensor: Config = {"name": name, "data_type": _data_type(f"{kind} {name!r}", port)}
     # Triton has no tensors without dimensions.
     tensor["dims"] = dims or [1]
@@ -60,6 +65,11 @@ def _describe(kind: str, name: str, port: Port, is_batched: bool) -> Config:
     if kind == "input" and port.is_optional and not is_batched:
         tensor["optional"] = True
     return tensor
+
+
+def _open_dims(port: Port) -> list[int]:
+    """A configuration cannot fix an extent at 0."""
+    return [extent or -1 for extent in port.dims]
 
 
 def check(config: Config, graph: Graph) -> None:
@@ -89,7 +99,7 @@ def _check_inputs(config: Config, graph: Graph) -> None:
             )
         if not tensor["allow_ragged_batch"]:
             _check_shape(what, model_dims(tensor), port, config, is_exact=False)
-        elif port.dims != [-1]:
+        elif port.has_rank and port.dims != [-1]:
             raise InvalidArgumentError(
                 f"{what} is ragged, so it needs shape [-1] in the graph, not {port.dims}"
             )
@@ -134,16 +144,20 @@ def _data_type(what: str, port: Port) -> str:
 
 def _check_shape(what: str, dims: list[int], port: Port, config: Config, is_exact: bool) -> None:
     """Unless `is_exact`, the configuration may fix an extent that the graph leaves open."""
-    if config["max_batch_size"] and port.dims[:1] != [-1]:
+    if not port.has_rank:
+        return
+    # A scalar input holds for a whole batch, but a scalar output cannot be dealt out.
+    is_shared = port.is_scalar and not is_exact
+    if config["max_batch_size"] and port.dims[:1] != [-1] and not is_shared:
         raise _cannot_batch(what, port, config)
     shape = [-1, *dims] if config["max_batch_size"] else dims
     if port.dims:
         fits = len(shape) == len(port.dims) and all(
             extent == given or (extent == -1 and not is_exact)
-            for extent, given in zip(port.dims, shape, strict=True)
+            for extent, given in zip(_open_dims(port), shape, strict=True)
         )
     else:
-        fits = all(extent == 1 for extent in shape)
+        fits = all(extent == 1 for extent in dims)
     if not fits:
         batch = ", with its batch dimension" if config["max_batch_size"] else ""
         found = port.dims or "a scalar, which needs dims [1],"

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from .... import capi
-from ..._runner import Runner
 from .. import ModelSpec
+from ..arrays.runner import ArrayRunner
 from . import config as configs
-from .batch import BatchRunner
 from .graph import Graph
+from .run import SessionModel
 from .session import Settings, is_shareable, open_session
 
 _FILE_NAME = "model.onnx"
@@ -44,17 +44,17 @@ class OnnxModel:
         gpu = group["gpus"][0] if group["kind"] == "KIND_GPU" else None
         session = self._spares[gpu] = self._session(gpu)
         default = self._settings.integer("default-max-batch-size", _DEFAULT_MAX_BATCH_SIZE)
-        return json.dumps(configs.completed(config, Graph(session), default))
+        return json.dumps(configs.completed(config, Graph(session, self._file), default))
 
-    def start_instance(self, config: str, name: str, kind: str, device: int) -> Runner:
+    def start_instance(self, config: str, name: str, kind: str, device: int) -> ArrayRunner:
         """Create an instance, and check the configuration against the graph."""
         gpu = device if kind == "GPU" else None
         session = self._session(gpu)
         if gpu is None and is_shareable(session):
             self._spares[gpu] = session
-        graph, parsed = Graph(session), json.loads(config)
+        graph, parsed = Graph(session, self._file), json.loads(config)
         configs.check(parsed, graph)
-        return Runner(BatchRunner(session, graph, parsed), parsed, self._spec.new_place())
+        return ArrayRunner(SessionModel(session, graph, parsed), parsed, self._spec.new_place())
 
     def close(self) -> None:
         """Free the sessions."""

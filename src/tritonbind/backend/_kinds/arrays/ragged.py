@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
-from .._api.errors import TritonModelException
-from .._api.request import InferenceRequest, get_input_tensor_by_name
-from .._api.tensor import Tensor, triton_string_to_numpy
+from ...._tensor.dtypes import to_numpy_dtype
+from ..._api.errors import TritonModelException
+from .model import Arrays, Request
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -35,35 +35,32 @@ _BATCH_INPUTS: dict[str, Callable[[list[list[int]]], ArrayLike]] = {
 }
 
 
-def batch_inputs(
-    config: dict[str, Any], requests: list[InferenceRequest]
-) -> dict[str, NDArray[Any]]:
+def batch_inputs(config: dict[str, Any], requests: list[Request]) -> Arrays:
     """The inputs that tell a graph where each request lies in a ragged batch."""
     inputs = {}
     for each in config["batch_input"]:
         values = _BATCH_INPUTS[each["kind"]](_shapes(requests, each["source_input"][0]))
-        array = numpy.asarray(values, triton_string_to_numpy(each["data_type"]))
+        array = numpy.asarray(values, to_numpy_dtype(each["data_type"]))
         inputs.update(dict.fromkeys(each["target_name"], array))
     return inputs
 
 
 def scatter(
-    tensor: Tensor, shape: list[int], source: str, requests: list[InferenceRequest]
-) -> list[Tensor]:
+    name: str, array: NDArray[Any], shape: list[int], source: str, requests: list[Request]
+) -> list[NDArray[Any]]:
     """Each request's part of an output, whose open extents are those of its input `source`."""
     shapes = [
         [given[axis] if extent == -1 else extent for axis, extent in enumerate(shape)]
         for given in _shapes(requests, source)
     ]
-    flat, counts = tensor.as_numpy().ravel(), _counts(shapes)
+    flat, counts = array.ravel(), _counts(shapes)
     if flat.size < sum(counts):
         raise TritonModelException(
-            f"output {tensor.name()!r} has {flat.size} elements, too few for the shapes {shapes}"
+            f"output {name!r} has {flat.size} elements, too few for the shapes {shapes}"
         )
     parts = numpy.split(flat, numpy.cumsum(counts))
-    return [Tensor(tensor.name(), parts[i].reshape(each)) for i, each in enumerate(shapes)]
+    return [parts[i].reshape(each) for i, each in enumerate(shapes)]
 
 
-def _shapes(requests: list[InferenceRequest], name: str) -> list[list[int]]:
-    tensors = (get_input_tensor_by_name(request, name) for request in requests)
-    return [tensor.shape() for tensor in tensors if tensor is not None]
+def _shapes(requests: list[Request], name: str) -> list[list[int]]:
+    return [list(each.arrays[name].shape) for each in requests if name in each.arrays]

@@ -6,10 +6,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from ..._api.errors import TritonError, TritonModelException
-from ..._api.request import InferenceRequest
-from ..._api.response import TRITONSERVER_RESPONSE_COMPLETE_FINAL as FINAL
-from ..._api.response import InferenceResponse
+from ..._platform import ErrorCode, Failure
+from .model import Request
 
 if TYPE_CHECKING:
     import asyncio
@@ -18,15 +16,16 @@ if TYPE_CHECKING:
 _SECONDS_BETWEEN_CHECKS = 0.05
 
 
-def tell_cancelled(request: InferenceRequest) -> None:
+def tell_cancelled(request: Request) -> None:
     """End a request, unless it has ended."""
-    error = TritonError("the request was cancelled", TritonError.CANCELLED)
-    with contextlib.suppress(TritonModelException):
-        request.get_response_sender().send(InferenceResponse(error=error), FINAL)
+    with contextlib.suppress(Failure):
+        request.served.send(
+            ((), (int(ErrorCode.CANCELLED), "the request was cancelled"), None), True
+        )
 
 
 @contextlib.contextmanager
-def cancelled_with(requests: list[InferenceRequest]) -> Iterator[None]:
+def cancelled_with(requests: list[Request]) -> Iterator[None]:
     """Cancel what the block awaits once all the requests are cancelled, and go on after it."""
     import asyncio
 
@@ -45,7 +44,7 @@ def cancelled_with(requests: list[InferenceRequest]) -> Iterator[None]:
 
 
 class _Watch:
-    def __init__(self, requests: list[InferenceRequest], task: asyncio.Task[object]) -> None:
+    def __init__(self, requests: list[Request], task: asyncio.Task[object]) -> None:
         self._requests, self._task = requests, task
         self.has_fired = False
         self._check_later()
@@ -54,7 +53,7 @@ class _Watch:
         self.timer = self._task.get_loop().call_later(_SECONDS_BETWEEN_CHECKS, self._check)
 
     def _check(self) -> None:
-        if all(request.is_cancelled() for request in self._requests):
+        if all(request.served.is_cancelled() for request in self._requests):
             self.has_fired = self._task.cancel()
         else:
             self._check_later()

@@ -1,0 +1,57 @@
+"""What the array runner asks of a kind of model."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from .... import _native
+from ...._tensor.tensor import Tensor
+from ..._platform import View
+from ..._port import Served
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Arrays: TypeAlias = "dict[str, NDArray[Any]]"
+Outputs: TypeAlias = dict[str, Tensor]
+
+
+class Request:
+    """A request, with its inputs as arrays."""
+
+    __slots__ = ("arrays", "served")
+
+    def __init__(self, served: Served) -> None:
+        self.served = served
+        self.arrays: Arrays = {}
+        for name, view in served.take_inputs(View):
+            self.arrays[name] = view.as_numpy()
+
+
+class ArrayModel(abc.ABC):
+    """Maps the stacked arrays of a batch to its outputs."""
+
+    is_streaming = False
+    keeps_rows = False
+    """Whether even a lone request must get as many rows as it gave."""
+    has_own_frames = False
+    """Whether the traceback of a failure shows any code of the user's."""
+
+    def prepare(self, request: Request) -> Hashable:
+        """Check or convert one request's arrays. Only requests with equal results are merged."""
+        return None
+
+    @abc.abstractmethod
+    def run(self, arrays: Arrays, requests: list[Request]) -> object:
+        """A result for `to_outputs`, or an awaitable of one. A stream gives a generator of them."""
+
+    @abc.abstractmethod
+    def to_outputs(self, result: Any) -> Outputs:
+        """Raise if the result is of no use."""
+
+
+def to_tensor(array: NDArray[Any]) -> Tensor:
+    """It shares the array's memory where it can."""
+    return _native.lend_array(Tensor, array) or Tensor.from_object(array)
