@@ -270,6 +270,7 @@ def _with_uses(drifts: list[Drift], paths: list[Path], notes: list[str]) -> list
             each,
             changes=tuple(map(with_uses, each.changes)),
             unavailable=tuple(map(with_uses, each.unavailable)),
+            is_searched=True,
         )
         for each in drifts
     ]

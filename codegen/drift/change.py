@@ -45,6 +45,7 @@ class Drift:
 
     A .proto file has no version. `releases` are the older ones that the file matches, and
     `unavailable` is what came after them. With `names_only`, no type or value could be read.
+    With `is_searched`, each change has its uses.
     """
 
     header: str
@@ -55,6 +56,7 @@ class Drift:
     unavailable: tuple[Change, ...] = ()
     waived: tuple[Change, ...] = ()
     names_only: bool = False
+    is_searched: bool = False
 
     def count(self, severity: Severity) -> int:
         """Count the changes of one class."""

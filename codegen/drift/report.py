@@ -60,18 +60,24 @@ def printable(text: str) -> str:
 
 
 def _labelled(drift: Drift) -> list[tuple[str, Change]]:
+    """After a search, what is unavailable matters only if it is used."""
     return [
         *((each.severity, each) for each in drift.changes),
-        *(("unavailable", each) for each in drift.unavailable),
+        *(
+            ("unavailable", each)
+            for each in drift.unavailable
+            if each.uses or not drift.is_searched
+        ),
         *(("waived", each) for each in drift.waived),
     ]
 
 
 def _effect(label: str, change: Change) -> str:
-    parts = [f"breaks {' and '.join(change.breaks)}"] * (
-        label == "breaking" and bool(change.breaks)
+    parts = (
+        [f"breaks {' and '.join(change.breaks)}"] if label == "breaking" and change.breaks else []
     )
-    return "; ".join(parts + [f"Python: {', '.join(change.python)}"] * bool(change.python))
+    parts += [f"Python: {', '.join(change.python)}"] if change.python else []
+    return "; ".join(parts)
 
 
 def _use(use: Use) -> str:
@@ -109,7 +115,9 @@ def _as_object(drift: Drift, notes: Sequence[str]) -> dict[str, object]:
         "breaking": drift.count("breaking"),
         "additive": drift.count("additive"),
         "changes": [_change_object(each) for each in drift.changes],
-        "unavailable": [_change_object(each) for each in drift.unavailable],
+        "unavailable": [
+            _change_object(it) | {"severity": "unavailable"} for it in drift.unavailable
+        ],
         "waived": [_change_object(each) for each in drift.waived],
         "releases": drift.releases,
         "names_only": drift.names_only,
@@ -128,15 +136,18 @@ def _change_object(change: Change) -> dict[str, object]:
 
 def _summary(drift: Drift) -> str:
     counts = [f"{drift.count('breaking')} breaking", f"{drift.count('additive')} additive"]
-    others = {"unavailable": drift.unavailable, "waived": drift.waived}
-    counts += [f"{len(changes)} {label}" for label, changes in others.items() if changes]
-    same = "the same function names" if drift.names_only else "no drift"
+    if drift.unavailable:
+        counts.append(f"{len(drift.unavailable)} unavailable")
+    if drift.unavailable and drift.is_searched:
+        counts.append(f"{sum(bool(each.uses) for each in drift.unavailable)} of them used")
+    if drift.waived:
+        counts.append(f"{len(drift.waived)} waived")
+    if not (drift.changes or drift.unavailable or drift.waived):
+        counts = ["the same function names" if drift.names_only else "no drift"]
     versions = dict.fromkeys(map(dotted, filter(None, (drift.old_version, drift.new_version))))
-    facts = [f"API {' to '.join(versions)}"] * bool(versions and not drift.names_only)
+    facts = [f"API {' to '.join(versions)}"] if versions and not drift.names_only else []
     facts += [f"as in {span(drift.releases)}"] if drift.releases else []
-    return (", ".join(counts) if _labelled(drift) else same) + f" ({', '.join(facts)})" * bool(
-        facts
-    )
+    return ", ".join(counts) + (f" ({', '.join(facts)})" if facts else "")
 
 
 def _notices(drift: Drift) -> list[str]:

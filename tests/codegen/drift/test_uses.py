@@ -64,6 +64,7 @@ def test_only_a_use_makes_an_older_release_fail(codegen, tmp_path):
     result = codegen("drift", "r24.04", *options)
     assert result.status == 1
     assert f"::error file={program},line=2," in result.out
+    assert "SetEnablePeerAccess" not in result.out  # It is unavailable too, but not used.
     waiver = "--waive=TRITONSERVER_ServerOptionsSetModelConfigName"
     assert codegen("drift", "r24.04", waiver, *options).status == 0
 
