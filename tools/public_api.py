@@ -23,8 +23,9 @@ MODULES = [
     "config",
     "ray",
     "serve",
+    "typed",
 ]
-COMMANDS = ["doctor", "drift", "infer", "models", "run", "runtime install", "serve"]
+COMMANDS = ["doctor", "drift", "infer", "models", "run", "runtime install", "serve", "types"]
 
 _POSITIONAL = (griffe.ParameterKind.positional_only, griffe.ParameterKind.positional_or_keyword)
 _INCIDENTAL = {"__module__", "__slots__", "__post_init__", "__repr__"}

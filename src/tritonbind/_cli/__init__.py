@@ -15,10 +15,11 @@ from .._runtime import RuntimeSetupError
 _COMMANDS = {
     "infer": "send requests to a model, and print or save its outputs",
     "models": "list a repository's models, with their inputs, outputs and failures",
+    "types": "write a Python module with the types of a repository's models",
     "serve": "serve a repository over HTTP and gRPC, like NVIDIA's tritonserver program",
     "runtime": "fetch NVIDIA's Triton runtime into your cache",
     "doctor": "show what was found and what is wrong",
-    "drift": "compare Triton's headers and .proto files with this binding",
+    "drift": "say what of this binding, or of your program, works on a given Triton",
     "run": "run a program with `tritonserver` resolving to tritonbind",
 }
 
