@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import itertools
+import signal
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -87,6 +88,8 @@ def _run(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int:
     run: _Command = arguments.run
     try:
         return run(arguments)
+    except BrokenPipeError:
+        return 128 + signal.SIGPIPE
     except Exception as error:
         # Left uncaught, an exception would exit with 1, which callers read as drift.
         message = _explain(error)

@@ -22,7 +22,10 @@ def evaluate(unit: Unit, names: Collection[str]) -> dict[str, Constant]:
         return {}
     probes = (f"static const __auto_type {_PROBE}{name} = {name};" for name in names)
     constants = {}
-    for cursor in unit.extended("\n".join(probes)).cursors:
+    probed = unit.extended("\n".join(probes))
+    # Clang recovers from `1, 2` with the value 1.
+    failed = {place for place, _ in probed.errors()}
+    for cursor in (each for each in probed.cursors if probed.place(each) not in failed):
         name = cursor.spelling.removeprefix(_PROBE)
         if name != cursor.spelling and (constant := _constant(name, cursor)):
             constants[name] = constant

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import hashlib
 import re
 from collections import defaultdict
@@ -31,7 +32,7 @@ from ..facts.snapshot import (
     Typedef,
 )
 from ..facts.source import Place
-from .compiler import SHIMS, Unit
+from .compiler import SHIMS, Unit, c_function
 from .constants import evaluate
 from .spelling import (
     FUNCTION_TYPES,
@@ -46,6 +47,7 @@ VERSION_MACRO = re.compile(r"(TRITON[A-Z]+)_API_VERSION_(MAJOR|MINOR)")
 _TYPEDEFS = (CursorKind.TYPEDEF_DECL, CursorKind.TYPE_ALIAS_DECL)
 _RECORDS = (CursorKind.STRUCT_DECL, CursorKind.UNION_DECL)
 _TAGGED = (*_RECORDS, CursorKind.ENUM_DECL)
+_HIDDEN = 1  # CXVisibilityKind
 _Kind = TypeVar("_Kind")
 
 
@@ -153,6 +155,12 @@ class _Collector:
         if VERSION_MACRO.fullmatch(name):
             return
         self._cursors[name].append(cursor)
+        # In C, a type that is declared inside a struct belongs to the whole file.
+        for inner in cursor.get_children() if kind in _RECORDS else ():
+            if inner.kind == CursorKind.ENUM_DECL or (
+                inner.kind in _RECORDS and self._is_own(inner.spelling)
+            ):
+                self._add(inner)
         try:
             self._classify(name, cursor)
             if not self._is_own(name):
@@ -206,7 +214,10 @@ class _Collector:
             raise InexpressibleError("a union" if is_union else "a C++ declaration")
 
     def _add_function(self, name: str, cursor: Cursor) -> None:
-        if cursor.is_definition() or cursor.linkage != LinkageKind.EXTERNAL:
+        is_withdrawn = cursor.availability == AvailabilityKind.NOT_AVAILABLE
+        is_hidden = c_function("getCursorVisibility", ctypes.c_int, Cursor)(cursor) == _HIDDEN
+        is_local = cursor.is_definition() or cursor.linkage != LinkageKind.EXTERNAL
+        if is_local or is_hidden or is_withdrawn:
             raise InexpressibleError("a function that the library does not export")
         function = self._function(name, cursor, cursor.type, cursor.get_arguments())
         earlier = self._facts.get(name, function)

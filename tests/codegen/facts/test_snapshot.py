@@ -22,6 +22,22 @@ def test_history_survives_storage(tmp_path):
     assert store.load(path) == original
 
 
+def test_a_snapshot_with_only_the_first_keys_of_format_1_opens(tmp_path):
+    function = {"name": "F", "since": "r24.02", "returns": "void", "parameters": []}
+    document = {
+        "format": 1,
+        "header": "a.h",
+        "prefix": "A",
+        "api_version": [1, 2],
+        "handles": ["H"],
+    }
+    document |= {"enums": [], "callbacks": [], "functions": [function]}
+    (tmp_path / "a.json").write_text(json.dumps(document))
+    snapshot = store.load(tmp_path / "a.json")
+    assert snapshot.functions == (Function("F", "void", (), "r24.02"),)
+    assert json.loads(store.dumps(snapshot)) == document
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

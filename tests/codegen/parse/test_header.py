@@ -169,6 +169,9 @@ def test_declarations_moved_to_an_included_file_are_kept(tmp_path):
         ("#define T_TWICE(x) ((x) * 2)", "T_TWICE", "macro"),
         ("#define T_NEVER (1.0 / 0.0)", "T_NEVER", "macro"),
         ('#define T_CUT "a\\0b"', "T_CUT", "macro"),
+        ("#define T_TWO 1, 2", "T_TWO", "macro"),
+        ('__attribute__((visibility("hidden"))) void T_In(void);', "T_In", "does not export"),
+        ("__attribute__((unavailable)) void T_Gone(void);", "T_Gone", "does not export"),
         ("#define MAX_DIMS 8", "MAX_DIMS", "starts with TRITONSERVER_"),
         ("void helper(void);", "helper", "starts with TRITONSERVER_"),
         ("namespace extras { void T_F(); }", "extras", "C++"),
@@ -243,6 +246,12 @@ def test_what_uses_an_opaque_type_is_opaque(tmp_path):
     snapshot = parse_body(tmp_path, body).snapshot
     assert [it.name for it in snapshot.opaque] == expand("T_Any T_Ref T_Set T_Dump").split()
     assert [it.name for it in snapshot.functions] == [expand("T_Plain")]
+
+
+def test_a_struct_inside_a_struct_is_read(tmp_path):
+    body = "typedef struct T_Outer { struct T_Inner { int a; } inner; } T_Outer;"
+    structs = parse_body(tmp_path, body).snapshot.structs
+    assert [each.name for each in structs] == expand("T_Inner T_Outer").split()
 
 
 def test_a_folder_with_a_latin_1_name_is_read(tmp_path):
