@@ -21,6 +21,8 @@ _Result = TypeVar("_Result")
 Decoded: TypeAlias = tuple[Call, bool] | Exception
 # What a request costs beside its bytes, above what a lease leaves uncounted.
 _OVERHEAD = 1 << 13
+# A thread holds the GIL for each copy too, but the event loop gets turns between them.
+_MAX_INLINE_COPY = 16 << 20
 
 
 async def read_request(
@@ -33,7 +35,8 @@ async def read_request(
         survey.require_few_values(inference.limits.max_values)
         return decode(messages.parse(messages.InferRequest, data))
 
-    return await inference.convert(read) if survey.typed_size > MAX_INLINE else read()
+    is_slow = survey.typed_size > MAX_INLINE or len(data) > _MAX_INLINE_COPY
+    return await inference.convert(read) if is_slow else read()
 
 
 def _decode_or_refuse(request: Any) -> tuple[Any, Decoded]:
@@ -46,7 +49,7 @@ def _decode_or_refuse(request: Any) -> tuple[Any, Decoded]:
 async def encoded(
     inference: Inference, encode: Callable[[InferenceResponse], bytes], response: InferenceResponse
 ) -> bytes:
-    if response.classifications and size_of(response) > MAX_INLINE:
+    if size_of(response) > (MAX_INLINE if response.classifications else _MAX_INLINE_COPY):
         return await inference.convert(encode, response)
     return encode(response)
 

@@ -199,13 +199,13 @@ def encode_infer(
             output["parameters"] = {"binary_data_size": tensor.size}
             tensors.append(buffer_of(tensor))
         else:
-            output["data"] = msgspec.Raw(json.elements_of(tensor, hold))
+            output["data"] = tensor
         outputs.append(output)
     message = _identity(response)
     if response.parameters:
         message["parameters"] = response.parameters
     message["outputs"] = outputs
-    return json.encode(message), tensors
+    return json.encode_with_tensors(message, hold), tensors
 
 
 def decode_generate(
@@ -279,10 +279,12 @@ def encode_generate(response: InferenceResponse, hold: Hold = None) -> bytes:
     """One object of the outputs and parameters. An output of one element is no array."""
     members: dict[str, object] = {}
     for name, tensor in response.outputs.items():
-        text = json.elements_of(tensor, hold)
-        members[name] = msgspec.Raw(text[1:-1] if set(tensor.shape) <= {1} else text)
+        is_single = set(tensor.shape) <= {1}
+        members[name] = msgspec.Raw(json.elements_of(tensor)[1:-1]) if is_single else tensor
     # An output that is named like one of the others takes its place.
-    return json.encode(members | response.parameters | _identity(response) | members)
+    return json.encode_with_tensors(
+        members | response.parameters | _identity(response) | members, hold
+    )
 
 
 def _identity(response: InferenceResponse) -> dict[str, object]:

@@ -1,7 +1,7 @@
 """JSON as Triton reads and writes it, which allows a bare NaN and Infinity."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -13,6 +13,9 @@ from .errors import TOO_LARGE, Refusal
 from .limits import MAX_NAMES, MIN_VALUES
 
 _Message = TypeVar("_Message")
+
+# What each mark costs to parse, in numbers.
+_WEIGHTS = {b",": 1, b"[": 1, b'"': 1, b"{": 16}
 
 encode = msgspec.json.Encoder().encode
 
@@ -32,7 +35,7 @@ class Decoder(Generic[_Message]):
                 return self._decode(text)
             except (msgspec.DecodeError, RecursionError, ValueError):
                 pass  # The other parser knows NaN, and says on which line a mistake is.
-        if len(text) > max_values and sum(text.count(each) for each in b",[{") > max_values:
+        if len(text) > max_values // 4 and _weight(text) > max_values:
             raise Refusal(
                 TOO_LARGE,
                 f"the JSON has more than {max_values} values: "
@@ -46,6 +49,10 @@ class Decoder(Generic[_Message]):
             raise InvalidArgumentError(f"the request's JSON is not valid: {error}") from None
 
 
+def _weight(text: bytes) -> int:
+    return sum(text.count(mark) * weight for mark, weight in _WEIGHTS.items())
+
+
 def _quick(text: str) -> Any:
     try:
         return msgspec.json.decode(text)
@@ -53,17 +60,51 @@ def _quick(text: str) -> Any:
         raise json.JSONDecodeError("", "", 0) from None
 
 
-def elements_of(tensor: Tensor, hold: Callable[[int], None] | None = None) -> bytes:
-    """A tensor's data as a flat JSON array. `hold` is told the size of each piece as it is made."""
-    array = tensor.as_numpy().ravel()
-    is_text = tensor.data_type is DataType.BYTES
+def encode_with_tensors(message: object, hold: Callable[[int], None] | None) -> bytes:
+    """JSON in which each tensor is a flat array.
+
+    With `hold`, it is made in pieces, so that other threads get turns, and `hold` is told the size
+    of each.
+    """
     if hold is None:
-        return _array(array, is_text)
+        return _encode_with_tensors(message)
     pieces = []
-    for start in range(0, len(array), PIECE):
-        pieces.append(memoryview(_array(array[start : start + PIECE], is_text))[1:-1])
-        hold(len(pieces[-1]))
-    return b"[%b]" % b",".join(pieces)
+    for piece in _pieces(message):
+        hold(len(piece))
+        pieces.append(piece)
+    return b"".join(pieces)
+
+
+def elements_of(tensor: Tensor) -> bytes:
+    return _array(tensor.as_numpy().ravel(), tensor.data_type is DataType.BYTES)
+
+
+_encode_with_tensors = msgspec.json.Encoder(
+    enc_hook=lambda tensor: msgspec.Raw(elements_of(tensor))
+).encode
+
+
+def _pieces(value: object) -> Iterator[bytes]:
+    if isinstance(value, dict):
+        yield b"{"
+        for number, (key, member) in enumerate(value.items()):
+            yield b"," * bool(number) + encode(key) + b":"
+            yield from _pieces(member)
+        yield b"}"
+    elif isinstance(value, list):
+        yield b"["
+        for number, item in enumerate(value):
+            yield b"," * bool(number)
+            yield from _pieces(item)
+        yield b"]"
+    elif isinstance(value, Tensor):
+        array, is_text = value.as_numpy().ravel(), value.data_type is DataType.BYTES
+        yield b"["
+        for start in range(0, len(array), PIECE):
+            yield b"," * bool(start) + _array(array[start : start + PIECE], is_text)[1:-1]
+        yield b"]"
+    else:
+        yield encode(value)
 
 
 def _array(array: Any, is_text: bool) -> bytes:
