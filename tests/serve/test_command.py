@@ -16,7 +16,7 @@ from tritonbind import Options, Server
 from tritonbind._cli import main
 from tritonbind._cli.serve.flags import Flags
 from tritonbind.serve import Endpoints
-from tritonbind.serve._sockets import Place
+from tritonbind.serve._sockets import ListenAddress
 
 SOURCE = """
 import os, time
@@ -104,7 +104,7 @@ def test_nvidias_spellings_and_what_launchers_wait_for(tmp_path):
             assert "Started HTTPService at " in program.output
             assert f"Started Metrics Service at 127.0.0.1:{program.metrics_port}" in program.output
         assert ours.output.count("--http-thread-count has no effect") == 1
-    assert str(Place("HTTP", "ipv6:[::1]", 80, False)) == "[::1]:80"
+    assert str(ListenAddress("HTTP", "ipv6:[::1]", 80, False)) == "[::1]:80"
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Each member of a `generate` request takes effect, or is refused."""
 
+import json
+
 import pytest
 
 from tests.serve.clients import ask, infer, json_request
@@ -51,3 +53,11 @@ def test_null_leaves_a_member_unset(endpoints):
     assert ask(endpoints, "/v2/models/identity/infer", request).body == infer(endpoints).body
     assert ask(endpoints, "/v2/repository/index", {"ready": None}).status == 200
     assert generate(endpoints, "optional", {"INPUT0": 1, "INPUT1": None}).status == 200
+
+
+@pytest.mark.parametrize("padding", [0, 1 << 16])
+def test_infer_drops_no_member_that_comes_twice(endpoints, padding):
+    body = json.dumps(json_request([1])).replace('"data"', '"data": [2], "data"') + " " * padding
+    assert (
+        "'data' appears twice" in ask(endpoints, "/v2/models/identity/infer", body.encode()).error
+    )

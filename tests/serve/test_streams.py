@@ -121,6 +121,33 @@ def test_an_empty_final_response_on_request(endpoints, count):
     assert not any(each.parameters["triton_final_response"].bool_param for each in others)
 
 
+SENDS = """
+import numpy
+import triton_python_backend_utils as pb_utils
+
+class TritonPythonModel:
+    def execute(self, requests):
+        sender, response = requests[0].get_response_sender(), pb_utils.InferenceResponse
+        sender.send(response([], error=pb_utils.TritonError("early")))
+        sender.send(response([pb_utils.Tensor("OUTPUT0", numpy.float32([7]))]))
+        sender.send(response([]), pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+"""
+
+
+def test_a_stream_goes_on_after_an_error_and_ends_with_an_empty_response(tmp_path):
+    config = fixture_config(backend="python", model_transaction_policy={"decoupled": True})
+    write_model(tmp_path, "sends", config, {"1/model.py": SENDS})
+    with Server(model_repository=tmp_path) as server, Endpoints(server, **FREE_PORTS) as endpoints:
+        reply = ask(endpoints, "/v2/models/sends/generate_stream", {"INPUT0": 1})
+        identity = {"model_name": "sends", "model_version": "1"}
+        assert reply.events() == [{"error": "early"}, {"OUTPUT0": 7, **identity}, identity]
+        with Stream(endpoints) as stream:
+            stream.send("sends")
+            error, response, end = stream.take(3)
+    assert (error.message(), response.as_numpy("OUTPUT0").item()) == ("early", 7)
+    assert end.get_response().parameters["triton_final_response"].bool_param
+
+
 def test_a_stream_can_ask_to_end_at_an_error(endpoints):
     with Stream(endpoints, headers={"triton_grpc_error": "true"}) as stream:
         stream.send("identity")

@@ -66,7 +66,7 @@ class _LongDocument:
     def __init__(self, text: str, quick: Callable[[str], Any] | None, max_members: float) -> None:
         self._text = text
         self._at = 0
-        self._parsers = [quick, _decoder.decode] if quick else [_decoder.decode]
+        self._quick = quick
         self._max_members = max_members
 
     def parse(self) -> Any:
@@ -129,8 +129,10 @@ class _LongDocument:
         """The items at the start of a piece and their length, if a guess of their end is right."""
         closing = "]" * (len(piece) - len(piece.lstrip("[")))
         ends = [piece.find(f"{closing}]"), piece.rfind(f"{closing},")]
+        # A quick parser may drop a member that comes twice.
+        parsers = [self._quick] if self._quick and "{" not in piece else []
         for end in (each + len(closing) for each in ends if each >= 0):
-            for parser in self._parsers:
+            for parser in (*parsers, _decoder.decode):
                 try:
                     return parser(f"[{piece[:end]}]"), end
                 except json.JSONDecodeError:

@@ -22,7 +22,7 @@ from ._protocol.limits import IDLE_TIMEOUT, MAX_BODY_SIZE, MAX_REQUESTS, Limits
 from ._run import Listener, Run
 from ._service.control import Control
 from ._service.inference import Inference
-from ._sockets import Place, Tls, TlsFiles, allow_connections, is_loopback
+from ._sockets import ListenAddress, Tls, TlsFiles, allow_connections, is_loopback
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Tracer
@@ -147,7 +147,7 @@ class Endpoints:
             return None
         return LocalHosts([self.http_address, self.metrics_address, *self.allowed_hosts])
 
-    def _places(self) -> dict[str, Place]:
+    def _places(self) -> dict[str, ListenAddress]:
         """Where each endpoint that is turned on listens."""
         places = {
             "HTTP": (self.http_address, self.http_port, self.reuse_http_port),
@@ -155,7 +155,7 @@ class Endpoints:
             "metrics": (self.metrics_address, self.metrics_port, False),
         }
         return {
-            protocol: Place(protocol, address, port, is_shared)
+            protocol: ListenAddress(protocol, address, port, is_shared)
             for protocol, (address, port, is_shared) in places.items()
             if port is not None
         }

@@ -31,7 +31,7 @@ class Tls(NamedTuple):
         return context
 
 
-class Place(NamedTuple):
+class ListenAddress(NamedTuple):
     """Where an endpoint listens."""
 
     protocol: str

@@ -6,7 +6,7 @@ from pathlib import Path
 import grpc
 
 from .._protocol.limits import Limits
-from .._sockets import Place, Tls
+from .._sockets import ListenAddress, Tls
 from .service import GrpcService
 
 # With a level, grpcio picks from what the client accepts: at the lowest gzip, else deflate.
@@ -20,7 +20,7 @@ class GrpcListener:
     def __init__(
         self,
         service: GrpcService,
-        place: Place,
+        place: ListenAddress,
         *,
         limits: Limits,
         tls: Tls | None,

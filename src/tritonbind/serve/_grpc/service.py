@@ -97,12 +97,12 @@ class GrpcService:
             stream = InferStream(self._inference, self._rules, headers, requests)
             self._streams.add(stream)
             try:
-                async for message in stream.backlog:
+                async for message in stream.unsent:
                     await context.write(message)
             finally:
                 self._streams.discard(stream)
                 stream.close()
-                stream.backlog.release()
+                stream.unsent.release()
         except grpc.aio.BaseError:
             pass  # The client has left.
         except Exception as error:

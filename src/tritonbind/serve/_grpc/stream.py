@@ -8,17 +8,17 @@ from typing import Any, TypeAlias, TypeVar
 
 from ... import InferenceResponse, TritonError, UnavailableError
 from .._protocol import grpc_messages as messages
-from .._protocol.calls import Call, size_of
+from .._protocol.calls import InferCall, size_of
 from .._protocol.errors import Refusal, report
 from .._protocol.grpc_sizes import Survey
 from .._protocol.headers import HeaderRules, Headers
 from .._protocol.limits import MAX_INLINE
-from .._service.backlog import Backlog, ClientTooSlow
 from .._service.buffers import UNCOUNTED, Lease
 from .._service.inference import STOPPING, Inference, Ticket
+from .._service.send_queue import ClientTooSlow, SendQueue
 
 _Result = TypeVar("_Result")
-Decoded: TypeAlias = tuple[Call, bool] | Exception
+Decoded: TypeAlias = tuple[InferCall, bool] | Exception
 # What a request costs beside its bytes, above what a lease leaves uncounted.
 _OVERHEAD = 1 << 13
 # A thread holds the GIL for each copy too, but the event loop gets turns between them.
@@ -55,7 +55,7 @@ async def encoded(
 
 
 class InferStream:
-    """Answers each request on a task of its own, into `backlog`.
+    """Answers each request on a task of its own, into `unsent`.
 
     As in Triton, the responses of models that are not decoupled keep the order of their requests.
     Past its share of the requests or of the bytes, a stream is no longer read, which is kinder
@@ -70,7 +70,7 @@ class InferStream:
         headers: Headers,
         requests: AsyncIterator[bytes],
     ) -> None:
-        self.backlog = Backlog(inference.buffers, inference.limits.idle_timeout)
+        self.unsent = SendQueue(inference.buffers, inference.limits.idle_timeout)
         self._inference = inference
         self._rules = rules
         self._headers = headers
@@ -91,8 +91,8 @@ class InferStream:
             self._verdict = UnavailableError(STOPPING)
 
     def close(self, error: Exception | None = None) -> None:
-        """Cancel every request. The client gets `error` after what is in the backlog."""
-        self.backlog.end(error)
+        """Cancel every request. The client gets `error` after what is unsent."""
+        self.unsent.end(error)
         for task in (self._reader, *self._answering):
             task.cancel()
 
@@ -130,7 +130,7 @@ class InferStream:
 
     def _end_if_done(self, _: object) -> None:
         if self._reader.done() and not self._answering:
-            self.backlog.end(self._verdict)
+            self.unsent.end(self._verdict)
 
     async def _answer_or_close(
         self, request: Any, decoded: Decoded, size: int, sequence: object
@@ -159,13 +159,13 @@ class InferStream:
                 is_submitted = True
                 previous = None if ticket.is_decoupled else self._take_turn()
                 async for response in responses:
-                    if ticket.is_end_marker(response):
+                    if response.flags_only and ticket.is_decoupled:
                         last = messages.encode_outputless(request, True) * wants_end_marker
                         continue
                     message = await self._message(request, response)
                     ticket.hold(len(message))
                     if ticket.is_decoupled:
-                        await self.backlog.put(message)
+                        await self.unsent.put(message)
                         ticket.hold(-len(message))
                     else:
                         last = message
@@ -204,7 +204,7 @@ class InferStream:
             if previous is not None and not previous.done():
                 await asyncio.wait([previous])
             if message:
-                await self.backlog.put(message)
+                await self.unsent.put(message)
             self._free_bytes += len(message)
 
     def _take_turn(self) -> asyncio.Task[object] | None:

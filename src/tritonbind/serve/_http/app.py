@@ -24,15 +24,15 @@ from ... import (
 )
 from .._protocol import http_messages as messages
 from .._protocol import json
-from .._protocol.calls import NO_SHARED_MEMORY, Call, size_of
+from .._protocol.calls import NO_SHARED_MEMORY, InferCall, size_of
 from .._protocol.errors import FORBIDDEN, WRONG_METHOD, Refusal, report
 from .._protocol.headers import HeaderRules, LocalHosts, Restrictions
 from .._protocol.limits import MAX_BODY_SIZE, MAX_INLINE, MAX_REQUESTS, Limits
-from .._service.backlog import Backlog
 from .._service.buffers import UNCOUNTED, Lease
 from .._service.control import FIXED_SETTINGS, Control
 from .._service.inference import Inference, Ticket, model_of, reads_parameters
-from .exchange import HEAD, JSON, App, Departures, Exchange, Message, Receive, Send
+from .._service.send_queue import SendQueue
+from .exchange import HEAD, JSON, App, Departures, HttpExchange, Message, Receive, Send
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Tracer
@@ -74,7 +74,7 @@ def http_app(
 
 def metrics_app(inference: Inference, control: Control, hosts: LocalHosts | None) -> App:
     async def app(scope: Message, receive: Receive, send: Send) -> None:
-        exchange = Exchange(scope, receive, send, inference)
+        exchange = HttpExchange(scope, receive, send, inference)
         try:
             if hosts is not None:
                 hosts.require(exchange.headers)
@@ -119,7 +119,7 @@ class HttpApp:
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await _serve_other(scope["type"], receive, send)
-        exchange = Exchange(scope, receive, send, self._inference)
+        exchange = HttpExchange(scope, receive, send, self._inference)
         try:
             if self._hosts is not None:
                 self._hosts.require(exchange.headers)
@@ -135,7 +135,7 @@ class HttpApp:
         except Exception as error:
             await exchange.fail(error)
 
-    async def infer(self, exchange: Exchange, name: str, version: str) -> None:
+    async def infer(self, exchange: HttpExchange, name: str, version: str) -> None:
         binary: messages.BinaryOutputs
         with Ticket(self._inference) as ticket:
             json_size = exchange.headers.get(_JSON_SIZE)
@@ -170,7 +170,7 @@ class HttpApp:
             else:
                 await exchange.answer(body, headers, 200, tensors)
 
-    async def generate(self, exchange: Exchange, name: str, version: str) -> None:
+    async def generate(self, exchange: HttpExchange, name: str, version: str) -> None:
         with Ticket(self._inference) as ticket:
             responses = await self._generate(ticket, exchange, name, version)
             only, departures = None, self._watch(ticket, exchange)
@@ -178,9 +178,10 @@ class HttpApp:
                 async for response in responses:
                     if response.error is not None:
                         raise copy.copy(response.error)  # The original would form a cycle.
-                    if only is None and not ticket.is_end_marker(response):
+                    # An empty response that only carries FINAL is no second answer.
+                    if only is None and not response.flags_only:
                         only = response
-                    elif response.outputs:
+                    elif response.outputs or not response.final:
                         raise InternalError("the model sent more than 1 response: " + _USE_STREAM)
             finally:
                 departures.remove(ticket)
@@ -188,7 +189,7 @@ class HttpApp:
                 raise InternalError("the model sent no response: " + _USE_STREAM)
             await exchange.answer(await self._generated(ticket, only))
 
-    async def generate_stream(self, exchange: Exchange, name: str, version: str) -> None:
+    async def generate_stream(self, exchange: HttpExchange, name: str, version: str) -> None:
         """A refusal is an ordinary error. Each response is an event; the first sets the status."""
         status: int | None = None
 
@@ -196,7 +197,7 @@ class HttpApp:
             nonlocal status
             try:
                 async for response in responses:
-                    if ticket.is_end_marker(response):
+                    if response.flags_only:
                         continue
                     held = ticket.size
                     if response.error is None:
@@ -204,21 +205,21 @@ class HttpApp:
                     else:
                         code, event = _failure(response.error)
                     status = status or code
-                    await backlog.put(b"data: %b\n\n" % event)
+                    await unsent.put(b"data: %b\n\n" % event)
                     ticket.hold(held - ticket.size)
             except Exception as error:
                 ticket.cancel(error)
             finally:
-                backlog.end()
+                unsent.end()
 
-        backlog = Backlog(self._inference.buffers, self._limits.idle_timeout)
+        unsent = SendQueue(self._inference.buffers, self._limits.idle_timeout)
         is_started = False
         try:
-            with backlog, Ticket(self._inference) as ticket:
+            with unsent, Ticket(self._inference) as ticket:
                 responses = await self._generate(ticket, exchange, name, version)
                 producer, departures = asyncio.create_task(produce()), self._watch(ticket, exchange)
                 try:
-                    async for event in backlog:
+                    async for event in unsent:
                         if not is_started:
                             is_started = True
                             await exchange.start(status or 200, _EVENTS)
@@ -235,11 +236,11 @@ class HttpApp:
         await exchange.finish()
 
     async def _generate(
-        self, ticket: Ticket, exchange: Exchange, name: str, version: str
+        self, ticket: Ticket, exchange: HttpExchange, name: str, version: str
     ) -> AsyncIterator[InferenceResponse]:
         body = await exchange.body(ticket, self._limits.max_body_size)
         arguments = name, version, body, self._declared(name, version), self._limits.max_values
-        call: Call
+        call: InferCall
         if len(body) > MAX_INLINE:
             call = await self._inference.convert(messages.decode_generate, *arguments)
             ticket.hold(sum(tensor.size for tensor in call.inputs.values()) - len(body))
@@ -263,45 +264,45 @@ class HttpApp:
             lambda: reads_parameters(server, model),
         )
 
-    def _watch(self, ticket: Ticket, exchange: Exchange) -> Departures:
+    def _watch(self, ticket: Ticket, exchange: HttpExchange) -> Departures:
         loop = asyncio.get_running_loop()
         if (departures := self._departures) is None or departures.loop is not loop:
             departures = self._departures = Departures(loop)
         departures.add(ticket, exchange)
         return departures
 
-    async def live(self, exchange: Exchange) -> None:
+    async def live(self, exchange: HttpExchange) -> None:
         is_live = await self._control.live()
         await exchange.answer(json.encode({"live": is_live}), JSON, 200 if is_live else 400)
 
-    async def ready(self, exchange: Exchange) -> None:
+    async def ready(self, exchange: HttpExchange) -> None:
         is_ready = await self._control.ready()
         await exchange.answer(json.encode({"ready": is_ready}), JSON, 200 if is_ready else 400)
 
-    async def model_ready(self, exchange: Exchange, name: str, version: str) -> None:
+    async def model_ready(self, exchange: HttpExchange, name: str, version: str) -> None:
         is_ready = await self._control.model_ready(name, version)
         body = {"name": name, "ready": is_ready}
         if not is_ready:
             body["error"] = "Model version not ready"
         await exchange.answer(json.encode(body), JSON, 200 if is_ready else 400)
 
-    async def metadata(self, _: Exchange) -> object:
+    async def metadata(self, _: HttpExchange) -> object:
         return await self._control.metadata()
 
-    async def model_metadata(self, _: Exchange, name: str, version: str) -> object:
+    async def model_metadata(self, _: HttpExchange, name: str, version: str) -> object:
         return await self._control.model_metadata(name, version)
 
-    async def model_config(self, _: Exchange, name: str, version: str) -> object:
+    async def model_config(self, _: HttpExchange, name: str, version: str) -> object:
         return await self._control.model_config(name, version)
 
-    async def statistics(self, _: Exchange, name: str = "", version: str = "") -> object:
+    async def statistics(self, _: HttpExchange, name: str = "", version: str = "") -> object:
         return await self._control.statistics(name, version)
 
-    async def index(self, exchange: Exchange, repository: str) -> object:
+    async def index(self, exchange: HttpExchange, repository: str) -> object:
         request = _decode_index(await self._short_body(exchange))
         return await self._control.index(repository, bool(request.ready))
 
-    async def load(self, exchange: Exchange, repository: str, name: str) -> None:
+    async def load(self, exchange: HttpExchange, repository: str, name: str) -> None:
         _refuse_web_page(exchange)
         with Lease(self._inference.buffers) as lease:
             body = await exchange.body(lease, self._limits.max_body_size)
@@ -309,32 +310,32 @@ class HttpApp:
             await self._control.load(repository, name, parameters)
         await exchange.answer(b"")
 
-    async def unload(self, exchange: Exchange, repository: str, name: str) -> None:
+    async def unload(self, exchange: HttpExchange, repository: str, name: str) -> None:
         _refuse_web_page(exchange)
         request = _decode_change(await self._short_body(exchange))
         await self._control.unload(repository, name, request.parameters or {})
         await exchange.answer(b"")
 
-    async def _short_body(self, exchange: Exchange) -> bytes:
+    async def _short_body(self, exchange: HttpExchange) -> bytes:
         with Lease(self._inference.buffers) as lease:
             return await exchange.body(lease, UNCOUNTED) or b"{}"
 
-    async def log_settings(self, _: Exchange) -> object:
+    async def log_settings(self, _: HttpExchange) -> object:
         return self._control.log_settings()
 
-    async def trace_settings(self, _: Exchange) -> object:
+    async def trace_settings(self, _: HttpExchange) -> object:
         return self._control.trace_settings()
 
-    async def change_settings(self, _: Exchange) -> None:
+    async def change_settings(self, _: HttpExchange) -> None:
         raise UnsupportedError(FIXED_SETTINGS)
 
-    async def regions(self, _: Exchange, region: str) -> object:
+    async def regions(self, _: HttpExchange, region: str) -> object:
         return self._control.shared_memory(region)
 
     async def register(self, *_: object) -> None:
         raise UnsupportedError(NO_SHARED_MEMORY)
 
-    async def unregister(self, exchange: Exchange, _: str) -> None:
+    async def unregister(self, exchange: HttpExchange, _: str) -> None:
         await exchange.answer(b"")
 
 
@@ -350,7 +351,7 @@ async def _serve_other(kind: str, receive: Receive, send: Send) -> None:
         raise ValueError(f"the ASGI scope {kind!r} is not supported")
 
 
-def _refuse_web_page(exchange: Exchange) -> None:
+def _refuse_web_page(exchange: HttpExchange) -> None:
     # Any page can make a browser POST to any address, but the browser then names the origin.
     if b"origin" in exchange.headers:
         raise Refusal(FORBIDDEN, "a web page may not load or unload models")

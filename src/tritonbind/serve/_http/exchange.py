@@ -29,7 +29,7 @@ _LOOK_SECONDS = 0.05
 _WRITE_SIZE = 1 << 20
 
 
-class Exchange:
+class HttpExchange:
     """A request and the means to answer it."""
 
     __slots__ = ("_inference", "_is_answered", "_send", "headers", "receive", "scope")
@@ -140,12 +140,12 @@ class Departures:
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
-        self._unseen: dict[Ticket, Exchange] = {}
-        self._seen_once: dict[Ticket, Exchange] = {}
+        self._unseen: dict[Ticket, HttpExchange] = {}
+        self._seen_once: dict[Ticket, HttpExchange] = {}
         self._watchers: dict[Ticket, asyncio.Task[None]] = {}
         self._timer: asyncio.TimerHandle | None = None
 
-    def add(self, ticket: Ticket, exchange: Exchange) -> None:
+    def add(self, ticket: Ticket, exchange: HttpExchange) -> None:
         self._unseen[ticket] = exchange
         self._timer = self._timer or self.loop.call_later(_LOOK_SECONDS, self._look)
 

@@ -63,12 +63,13 @@ class HttpListener:
         return Connection(make_protocol, self._add, self._remove)
 
     def _add(self, connection: Connection) -> None:
-        """At the limit, the oldest unused connection makes room, so that a probe gets in."""
+        """At the limit, an unused or else a slow connection makes room, so that a probe gets in."""
         if len(self._connections) >= self._max_connections:
-            unused = next((each for each in self._connections if each.is_unused()), None)
-            if unused is not None:
-                self._remove(unused)
-                unused.abort()
+            unused = filter(Connection.is_unused, self._connections)
+            slow = filter(Connection.is_waiting_for_client, self._connections)
+            if (oldest := next(unused, None) or next(slow, None)) is not None:
+                self._remove(oldest)
+                oldest.abort()
         self._connections[connection] = None
 
     def _remove(self, connection: Connection) -> None:

@@ -35,7 +35,7 @@ SCHEDULING = {"sequence_id", *_SEQUENCE_FLAGS, "priority", "timeout"}
 _RESERVED = {*SCHEDULING, "binary_data_output"}
 
 
-class Call:
+class InferCall:
     """An inference request as the keywords of `Model.async_infer`.
 
     `options` stays empty unless the request needs one, since a plain submit is the fastest.

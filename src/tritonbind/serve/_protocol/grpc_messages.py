@@ -11,7 +11,7 @@ from ..._tensor.json_text import PIECE
 from ...config._protos import message_class
 from .calls import (
     TYPE_NAMES,
-    Call,
+    InferCall,
     Scalar,
     buffer_of,
     data_type_named,
@@ -80,9 +80,9 @@ def values_of(parameters: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-def decode_infer(request: Any) -> tuple[Call, bool]:
+def decode_infer(request: Any) -> tuple[InferCall, bool]:
     """The call, and whether a stream should pass on the empty response that ends it."""
-    call = Call(request.model_name, request.model_version, request.id)
+    call = InferCall(request.model_name, request.model_version, request.id)
     inputs, outputs, raw = request.inputs, request.outputs, request.raw_input_contents
     require_few(inputs, outputs)
     if raw and len(raw) != len(inputs):

@@ -8,7 +8,7 @@ import socket
 from collections.abc import Collection, Mapping
 from typing import TypeAlias
 
-from .calls import Call, require_few
+from .calls import InferCall, require_few
 from .errors import FORBIDDEN, RESTRICTED, Refusal
 
 Headers: TypeAlias = Mapping[bytes, bytes]
@@ -54,7 +54,7 @@ class HeaderRules:
                 problem = f"This API is restricted, expecting header {name.decode()!r}"
                 raise Refusal(RESTRICTED, problem)
 
-    def forward(self, headers: Headers, call: Call, head: bytes = b"") -> None:
+    def forward(self, headers: Headers, call: InferCall, head: bytes = b"") -> None:
         """Give the model the headers that match the pattern, but no secret, as parameters.
 
         `head` is the request as it came, with the client's spelling of their names.

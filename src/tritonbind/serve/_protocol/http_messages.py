@@ -10,12 +10,13 @@ import msgspec
 
 from ... import InferenceResponse, InvalidArgumentError, Tensor, to_numpy_dtype
 from ..._tensor.json import NeedsDigits, to_data
+from ..._tensor.json_text import PIECE
 from ..._tensor.shapes import fit_shape
 from . import json
 from .calls import (
     SCHEDULING,
     TYPE_NAMES,
-    Call,
+    InferCall,
     Scalar,
     buffer_of,
     data_type_named,
@@ -25,7 +26,7 @@ from .calls import (
     require_count,
     require_few,
 )
-from .limits import MAX_INLINE, MAX_NAMES, MAX_RANK, MIN_VALUES
+from .limits import MAX_NAMES, MAX_RANK, MIN_VALUES
 
 Hold: TypeAlias = Callable[[int], None] | None
 
@@ -94,11 +95,14 @@ def decode_infer(
     binary: memoryview,
     max_values: int = MIN_VALUES,
     is_exact: bool = False,
-) -> tuple[Call, BinaryOutputs]:
+) -> tuple[InferCall, BinaryOutputs]:
     request = _decode_request(text, max_values, is_exact)
     if len(text) > MAX_NAMES:
         require_few(request.inputs, request.outputs, request.parameters)
-    call = Call(name, version, request.id)
+    if not is_exact and len(text) <= PIECE and text.count(b":") > _member_count(request):
+        # The quick parser may have dropped a member that came twice.
+        return decode_infer(name, version, text, binary, max_values, is_exact=True)
+    call = InferCall(name, version, request.id)
     offset = 0
     for each in request.inputs:
         data: Any
@@ -138,6 +142,19 @@ def decode_infer(
     return call, binary_outputs
 
 
+def _member_count(request: _Request) -> int:
+    count = 1 + (request.id is not None) + (request.outputs is not None)
+    if request.parameters is not None:
+        count += 1 + len(request.parameters)
+    for each in request.inputs:
+        count += 3 if each.data is None else 4
+        if each.parameters is not None:
+            count += 1 + len(each.parameters)
+    for output in request.outputs or ():
+        count += 1 if output.parameters is None else 2 + len(output.parameters)
+    return count
+
+
 def _inline_data(each: _Input, is_exact: bool) -> bytes | Tensor:
     if each.parameters:
         refuse_shared_memory(each.parameters)
@@ -160,11 +177,11 @@ def _require_same_rows(shape: Sequence[int], nesting: Sequence[int]) -> None:
         raise ValueError(f"the data is nested as {list(nesting)}, but the shape is {list(shape)}")
 
 
-def decode_raw(name: str, version: str, body: memoryview, declared: Declared) -> Call:
+def decode_raw(name: str, version: str, body: memoryview, declared: Declared) -> InferCall:
     """A body that is nothing but the data of the model's one input."""
     if (count := len(declared.inputs)) != 1:
         raise InvalidArgumentError(f"a raw request needs a model of 1 input, not {count}")
-    call, only = Call(name, version), declared.inputs[0]
+    call, only = InferCall(name, version), declared.inputs[0]
     data: memoryview | Tensor
     if only["datatype"] == "BYTES":
         data, count = Tensor.from_bytes_array([bytes(body)]), 1
@@ -215,9 +232,9 @@ def decode_generate(
     declared: Declared,
     max_values: int = MIN_VALUES,
     is_exact: bool = False,
-) -> Call:
+) -> InferCall:
     """Each member, also of `parameters`, is the input of that name or else a parameter."""
-    call, inputs = Call(name, version), {each["name"]: each for each in declared.inputs}
+    call, inputs = InferCall(name, version), {each["name"]: each for each in declared.inputs}
     members = _decode_object(text or b"{}", max_values, is_exact)
     nested = None if "parameters" in inputs else members.pop("parameters", None)
     if not isinstance(nested, dict | None):
@@ -225,7 +242,7 @@ def decode_generate(
     require_few(members, nested)
     try:
         colons = len(members) + (0 if nested is None else 1 + len(nested))
-        if not is_exact and len(text) <= MAX_INLINE and text.count(b":") > colons:
+        if not is_exact and len(text) <= PIECE and text.count(b":") > colons:
             raise NeedsDigits  # The quick parser may have dropped a member that came twice.
         if "id" not in inputs and isinstance(members.get("id"), str):
             call.options["request_id"] = members.pop("id")
@@ -248,7 +265,7 @@ def decode_generate(
 
 
 def _add_member(
-    call: Call, wanted: Mapping[str, Any], value: Any, is_batched: bool, is_exact: bool
+    call: InferCall, wanted: Mapping[str, Any], value: Any, is_batched: bool, is_exact: bool
 ) -> None:
     try:
         data, nesting = to_data(value, data_type_named(wanted["datatype"]), is_exact)

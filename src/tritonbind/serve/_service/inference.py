@@ -18,7 +18,7 @@ from ... import (
     UnavailableError,
     UnsupportedError,
 )
-from .._protocol.calls import Call
+from .._protocol.calls import InferCall
 from .._protocol.headers import Headers
 from .._protocol.limits import Limits
 from .buffers import Buffers, Lease
@@ -33,7 +33,7 @@ _Result = TypeVar("_Result")
 
 STOPPING = "the server is stopping"
 _MAX_MODELS_KEPT = 4096
-# Enough to keep a model busy. The bound in bytes is the `Backlog` that they go to.
+# Enough to keep a model busy. The bound in bytes is the `SendQueue` that they go to.
 _MAX_BUFFERED = 16
 # These give a model nothing but its inputs.
 _BACKENDS_WITHOUT_PARAMETERS = ("tritonbind", "onnxruntime")
@@ -143,7 +143,7 @@ class Ticket(Lease):
         if self._responses is not None:
             self._responses.close()
 
-    def single(self, call: Call, headers: Headers) -> AsyncResponseIterator:
+    def single(self, call: InferCall, headers: Headers) -> AsyncResponseIterator:
         """Submit to a model that is not decoupled, to await the `result()`."""
         known = self._inference.plain_models
         key = self._model_key = call.model_name, call.model_version
@@ -164,7 +164,7 @@ class Ticket(Lease):
             known[key] = Crowd(model)
         return self._submit(model, call, headers)
 
-    def stream(self, call: Call, headers: Headers) -> AsyncIterator[InferenceResponse]:
+    def stream(self, call: InferCall, headers: Headers) -> AsyncIterator[InferenceResponse]:
         """Submit to any model. Errors come as responses, and the last response is `final`."""
         model = self._find(call)
         call.options["raise_on_error"] = False
@@ -184,13 +184,13 @@ class Ticket(Lease):
             if response.final:
                 return
 
-    def _find(self, call: Call) -> Model:
+    def _find(self, call: InferCall) -> Model:
         model = model_of(self._inference.server, call.model_name, call.model_version)
         self.is_decoupled = ModelTxnPropertyFlag.DECOUPLED in model.transaction_properties()
         return model
 
     def _submit(
-        self, model: Model, call: Call, headers: Headers, burst: Burst | None = None
+        self, model: Model, call: InferCall, headers: Headers, burst: Burst | None = None
     ) -> AsyncResponseIterator:
         if self._cause is not None:
             raise self._cause
@@ -203,11 +203,6 @@ class Ticket(Lease):
             with tracing(self._span, tracer, call):
                 self._responses = _submit(model, call)
         return self._responses
-
-    def is_end_marker(self, response: InferenceResponse) -> bool:
-        """Whether a response says only that a decoupled model has finished."""
-        is_empty = not response.outputs and not response.parameters
-        return self.is_decoupled and response.final and is_empty and response.error is None
 
 
 async def _drain(responses: AsyncResponseIterator) -> None:
@@ -245,7 +240,7 @@ def _is_loaded(model: Model) -> bool:
     return True
 
 
-def _submit(model: Model, call: Call, burst: Burst | None = None) -> AsyncResponseIterator:
+def _submit(model: Model, call: InferCall, burst: Burst | None = None) -> AsyncResponseIterator:
     try:
         if burst is None:
             return model.async_infer(inputs=call.inputs, **call.options)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, use_span
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from .._protocol.calls import Call
+from .._protocol.calls import InferCall
 from .._protocol.headers import Headers
 
 _propagator = TraceContextTextMapPropagator()
@@ -21,7 +21,7 @@ def start_span(tracer: Tracer, headers: Headers) -> Span:
 
 
 @contextlib.contextmanager
-def tracing(span: Span, tracer: Tracer, call: Call) -> Iterator[None]:
+def tracing(span: Span, tracer: Tracer, call: InferCall) -> Iterator[None]:
     """Have Triton's timings recorded under `span`, if that was sampled."""
     if span.is_recording():
         call.options["trace"] = tracer

@@ -14,7 +14,7 @@ class ClientTooSlow(Refusal):
         super().__init__(TOO_SLOW, f"the client fell behind and did not read for {seconds:g} s")
 
 
-class Backlog(Lease):
+class SendQueue(Lease):
     """Lets a model run ahead of a slow client, since a model that waits may hold up others.
 
     At the stream's share of the buffers, or when half of them are in use, the model does wait.
@@ -50,7 +50,7 @@ class Backlog(Lease):
             self._is_ended, self._error = True, error
             self._added.set()
 
-    def __aiter__(self) -> "Backlog":
+    def __aiter__(self) -> "SendQueue":
         return self
 
     async def __anext__(self) -> bytes:
