@@ -6,7 +6,7 @@ import enum
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from os import PathLike
-from typing import Any, Generic, Literal, TypeAlias, final, overload
+from typing import Any, Final, Generic, Literal, TypeAlias, final, overload
 
 import numpy
 from typing_extensions import Self, TypeVar, deprecated
@@ -1174,11 +1174,11 @@ class Metrics(metaclass=NativeType):
 class Parameter(metaclass=NativeType):
     """A named value: a load parameter, a name mapping or a metric label."""
 
-    def __init__(self, name: str, value: str | int | float | bool | bytes | bytearray | memoryview | numpy.generic) -> None:
+    @overload
+    def __init__(self, name: str, value: str | int | float | bool | numpy.generic) -> None:
         """Create a parameter of the value's type.
 
         Calls ``TRITONSERVER_ParameterNew``, added in r22.03.
-        Bytes are held, not copied.
 
         Args:
             name: The parameter's name.
@@ -1186,7 +1186,21 @@ class Parameter(metaclass=NativeType):
 
         Raises:
             InvalidArgumentError: The value is of another type, or an integer that does not fit
-                in 64 bits.
+                in 64 bits. `name` has a NUL character.
+        """
+    @overload
+    def __init__(self, name: str, value: bytes | bytearray | memoryview) -> None:
+        """Create a parameter of bytes.
+
+        Calls ``TRITONSERVER_ParameterBytesNew``, added in r22.05.
+        They are held, not copied.
+
+        Args:
+            name: The parameter's name.
+            value: The bytes.
+
+        Raises:
+            InvalidArgumentError: `name` has a NUL character.
         """
     def close(self) -> None:
         """Release the C object. Closing again does nothing.

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from ..errors import CodegenError
-from ..facts.snapshot import Enum, Enumerator, Function, Snapshot
-from ..rules.edits import Edit
-from ..rules.rule_file import CallbackRule, EnumRule, FunctionRule, HandleRule, Rules
+from ..facts.snapshot import Constant, Enum, Enumerator, Function, Snapshot, Struct, Typedef
+from ..rules.rule_file import CallbackRule, EnumRule, FunctionRule, HandleRule, NameRule, Rules
+from .c_types import structs_in_order, without_typedefs
 from .members import Members
-from .model import Binding, CallbackType, Class, EnumClass, EnumMember, ExceptionClass, Fate, Row
+from .model import (
+    Binding,
+    CallbackType,
+    Class,
+    EnumClass,
+    EnumMember,
+    ExceptionClass,
+    Fate,
+    NamedValue,
+    Row,
+)
 from .naming import (
     TAKEN_IN_STUBS,
     enumerator_prefix,
@@ -20,7 +30,8 @@ from .naming import (
     unprefixed,
 )
 from .parameters import find
-from .problems import Problem, RuleNeededError, collecting, demand, stale
+from .problems import RuleNeededError, collecting, demand, demand_decision, stale
+from .structs import StructWriter
 from .trampolines import Trampoline
 
 
@@ -29,10 +40,9 @@ def annotate(snapshot: Snapshot, rules: Rules) -> Binding:
 
     A stage runs only if those before it had no problem, since it would blame the wrong rule.
     """
-    if problems := list(_stale_rules(snapshot, rules)):
-        return Binding(problems=problems)
     if not rules.bind:
         return _declare_only(snapshot, rules)
+    snapshot = _with_ruled_names(without_typedefs(snapshot), rules)
     binding = Binding(to_review=_to_review(rules))
     for handle in snapshot.handles:
         with collecting(binding.problems):
@@ -40,18 +50,48 @@ def annotate(snapshot: Snapshot, rules: Rules) -> Binding:
     for enum in snapshot.enums:
         with collecting(binding.problems):
             _add_enum(enum, rules.enums.get(enum.name, EnumRule()), binding)
+    for constant in snapshot.constants:
+        with collecting(binding.problems):
+            _add_constant(constant, rules.constants.get(constant.name, NameRule()), binding)
+    for struct in structs_in_order(snapshot):
+        if not binding.problems:
+            with collecting(binding.problems):
+                _add_struct(struct, rules, binding)
     for callback in () if binding.problems else snapshot.callbacks:
         with collecting(binding.problems):
             _add_callback(callback, rules, binding)
+    for typedef in () if binding.problems else snapshot.typedefs:
+        with collecting(binding.problems):
+            _add_typedef(typedef, rules.typedefs.get(typedef.name, NameRule()), binding)
     if not binding.problems:
         Members(snapshot, rules, binding).add_all()
     return binding
 
 
+def _with_ruled_names(snapshot: Snapshot, rules: Rules) -> Snapshot:
+    """A parameter's keyword is its oldest name, so the name in its rule goes before that."""
+
+    def renamed(function: Function) -> Function:
+        ruled = rules.functions.get(function.name, FunctionRule()).parameters
+        names = {find(function, key): rule.name for key, rule in ruled.items()}
+        parameters = tuple(
+            replace(each, former_names=(name, *each.former_names))
+            if (name := names.get(each))
+            else each
+            for each in function.parameters
+        )
+        return replace(function, parameters=parameters)
+
+    return replace(snapshot, functions=tuple(map(renamed, snapshot.functions)))
+
+
 def _to_review(rules: Rules) -> dict[str, str]:
-    every: dict[str, HandleRule | EnumRule | CallbackRule | FunctionRule] = {
+    every: dict[str, HandleRule | EnumRule | NameRule | CallbackRule | FunctionRule] = {
         **rules.handles,
         **rules.enums,
+        **rules.constants,
+        **rules.typedefs,
+        **rules.structs,
         **rules.callbacks,
         **rules.functions,
     }
@@ -62,41 +102,56 @@ def _is_taken(name: str, binding: Binding) -> bool:
     return name in TAKEN_IN_STUBS or name in binding.top_level_names() or python_name(name) != name
 
 
-def _stale_rules(snapshot: Snapshot, rules: Rules) -> Iterator[Problem]:
-    functions = {each.name: each for each in snapshot.functions}
-    callbacks = {each.name: each for each in snapshot.callbacks}
-    lacks = f"{snapshot.header} does not declare"
-    for name in sorted(rules.handles.keys() - set(snapshot.handles)):
-        yield stale(f"{lacks} {name}", "handles", name, is_safe=not rules.handles[name].cpp_class)
-    for name in sorted(rules.enums.keys() - {enum.name for enum in snapshot.enums}):
-        yield stale(f"{lacks} {name}", "enums", name)
-    if gone := [name for name in rules.entry_points if name not in functions]:
-        kept = [name for name in rules.entry_points if name in functions]
-        yield Problem(f"{lacks} {', '.join(gone)}", Edit((), {"entry_points": kept}), is_safe=True)
-    ruled: Mapping[str, FunctionRule | CallbackRule]
-    for section, ruled, declared in (
-        ("callbacks", rules.callbacks, callbacks),
-        ("functions", rules.functions, functions),
-    ):
-        for name, rule in ruled.items():
-            if name not in declared:
-                # C++ that still calls it would not compile.
-                yield stale(f"{lacks} {name}", section, name, is_safe=not rule.hand_written)
-                continue
-            for each in rule.parameters:
-                if find(declared[name], each) is None:
-                    text = f"the rule for {name} names no parameter of it: {each}"
-                    yield stale(text, section, name, "parameters", each)
-            if isinstance(rule, CallbackRule) and rule.until and rule.until not in callbacks:
-                yield stale(f"{lacks} {rule.until}", section, name, "until", is_safe=False)
-            for each in rule.then if isinstance(rule, FunctionRule) else ():
-                if each not in functions:
-                    yield stale(f"{lacks} {each}", section, name, "then", each)
+def _free_name(section: str, c_name: str, name: str, suffix: str, binding: Binding) -> str:
+    if _is_taken(name, binding):
+        values = {"name": python_name(name + suffix)}
+        demand(section, c_name, binding.describe_clash(name), values, is_safe=True)
+    return name
+
+
+def _summary(c_name: str, name: str, rule: NameRule, binding: Binding) -> str:
+    if not rule.summary:
+        binding.unexplained.append(c_name)
+    return rule.summary or sentence(snake_case(name))
+
+
+def _add_constant(constant: Constant, rule: NameRule, binding: Binding) -> None:
+    c_name = constant.name
+    name = _free_name("constants", c_name, rule.name or unprefixed(c_name), "_VALUE", binding)
+    doc = _summary(c_name, name, rule, binding)
+    binding.constants[c_name] = NamedValue(name, c_name, doc, constant.value)
+    binding.rows.append(Row("constant", c_name, name, "generated"))
+
+
+def _add_typedef(typedef: Typedef, rule: NameRule, binding: Binding) -> None:
+    c_name, target = typedef.name, typedef.type
+    bound = binding.classes.get(target.removesuffix("*")) or binding.callbacks.get(target)
+    python = bound.name if bound else binding.value_annotation(target)
+    python = "str" if target == "const char*" else python
+    if python is None:
+        reason = f"It has no name in Python. Each use crosses as {target} would."
+        binding.rows.append(Row("typedef", c_name, "", "declared", reason=reason))
+        return
+    name = _free_name("typedefs", c_name, rule.name or type_name(c_name), "Type", binding)
+    doc = "Deprecated. " * typedef.deprecated + _summary(c_name, name, rule, binding)
+    binding.aliases[c_name] = NamedValue(name, c_name, doc, python)
+    binding.rows.append(Row("typedef", c_name, name, "generated"))
+
+
+def _add_struct(struct: Struct, rules: Rules, binding: Binding) -> None:
+    c_name, rule = struct.name, rules.structs.get(struct.name, NameRule())
+    name = _free_name("structs", c_name, rule.name or type_name(c_name), "Struct", binding)
+    doc = _summary(c_name, name, rule, binding)
+    binding.structs[c_name] = StructWriter(struct, rules, binding).write(name, doc)
+    binding.rows.append(Row("struct", c_name, name, "generated"))
 
 
 def _declare_only(snapshot: Snapshot, rules: Rules) -> Binding:
     rows = [Row("handle", name, "", "declared") for name in snapshot.handles]
     rows += [Row("enum", enum.name, "", "declared") for enum in snapshot.enums]
+    rows += [Row("constant", each.name, "", "declared") for each in snapshot.constants]
+    rows += [Row("typedef", each.name, "", "declared") for each in snapshot.typedefs]
+    rows += [Row("struct", each.name, "", "declared") for each in snapshot.structs]
     rows += [Row("callback", callback.name, "", "declared") for callback in snapshot.callbacks]
     for function in snapshot.functions:
         fate: Fate = "entry point" if function.name in rules.entry_points else "declared"
@@ -134,10 +189,7 @@ def _add_handle(handle: str, snapshot: Snapshot, rules: Rules, binding: Binding)
 
 
 def _add_enum(enum: Enum, rule: EnumRule, binding: Binding) -> None:
-    name = rule.name or type_name(enum.name)
-    if _is_taken(name, binding):
-        values = {"name": f"{name}Enum"}
-        demand("enums", enum.name, binding.describe_clash(name), values, is_safe=True)
+    name = _free_name("enums", enum.name, rule.name or type_name(enum.name), "Enum", binding)
     prefix = enumerator_prefix(enum) if rule.prefix is None else rule.prefix
     members = tuple(_enum_member(each, prefix, rule) for each in enum.enumerators)
     _check_members(enum, rule, members)
@@ -162,7 +214,10 @@ def _enum_member(enumerator: Enumerator, prefix: str, rule: EnumRule) -> EnumMem
     name = python_name(
         c_name.removeprefix(prefix) if c_name.startswith(prefix) else unprefixed(c_name)
     )
-    return EnumMember(name, c_name, enumerator.value, rule.members.get(name) or sentence(name))
+    doc = rule.members.get(name) or sentence(name)
+    if enumerator.deprecated and not doc.startswith("Deprecated"):
+        doc = f"Deprecated. {doc}"
+    return EnumMember(name, c_name, enumerator.value, doc)
 
 
 def _check_members(enum: Enum, rule: EnumRule, members: tuple[EnumMember, ...]) -> None:
@@ -180,16 +235,19 @@ def _check_members(enum: Enum, rule: EnumRule, members: tuple[EnumMember, ...]) 
     first: dict[str, str] = {}
     for member in members:
         if (other := first.setdefault(member.name, member.c_name)) != member.c_name:
-            raise CodegenError(
+            text = (
                 f"{other} and {member.c_name} would both be called {member.name} in Python; "
                 f"under [enums.{enum.name}] set a prefix that tells them apart"
             )
+            if rule.prefix is None:
+                demand_decision(enum.name, text)
+            raise CodegenError(text)
 
 
 def _add_callback(callback: Function, rules: Rules, binding: Binding) -> None:
     rule, name = rules.callbacks.get(callback.name, CallbackRule()), type_name(callback.name)
     if _is_taken(name, binding):
-        raise CodegenError(f"{callback.name}: {binding.describe_clash(name)}")
+        demand_decision(callback.name, binding.describe_clash(name))
     if rule.annotation:
         doc = rule.call and f"Called as ``{rule.call}``."
         bound = CallbackType(name, rule.annotation, doc, rule.hand_written)

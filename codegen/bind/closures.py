@@ -6,8 +6,8 @@ from typing import NoReturn
 
 from ..facts.snapshot import Function, Parameter
 from ..rules.rule_file import CallbackRule, FunctionRule, Rules
-from .crossing import Crossing, constructs
-from .model import Binding, Class, Keyword
+from .crossing import constructs
+from .model import Binding, Class, Crossing, Keyword
 from .naming import USERP, keyword_of, variable_of
 from .parameters import Parameters, user_pointer
 from .problems import demand, demand_cpp

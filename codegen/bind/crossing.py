@@ -2,58 +2,52 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Literal, NoReturn
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NoReturn
 
 from ..facts.snapshot import Function, Parameter
-from ..rules.rule_file import FunctionRule, ParameterRule, Rules
-from .model import Binding, Class, Keyword, Value
+from ..rules.rule_file import ParameterRule, Rules
+from .arrays import Arrays
+from .c_types import pointee, points_at_const
+from .model import Binding, Class, Crossing, Keyword, Kind, Value
 from .naming import keyword_of, variable_of
-from .parameters import Parameters
-from .problems import demand, demand_cpp
+from .parameters import ERROR
+from .problems import demand_cpp
 
-# "lease" and "handles" point into Python's handles, and "memory" into a buffer that must be held.
-Kind = Literal["value", "text", "flags", "array", "lease", "handles", "memory", "callback"]
-
-
-@dataclass(frozen=True)
-class Crossing:
-    """One C parameter's share of a wrapper."""
-
-    argument: str
-    kind: Kind = "value"
-    declaration: str | None = None
-    keyword: Keyword | None = None
-    before: tuple[str, ...] = ()
-    result: Value | None = None
-
-    @property
-    def lends_handles(self) -> bool:
-        """Whether the argument is valid only for the call."""
-        return self.kind in ("lease", "handles")
+_TAG = "TRITONSERVER_ParameterType"
 
 
 def constructs(function: Function) -> bool:
-    """Whether a function's first parameter receives a new handle."""
-    first = function.parameters[0] if function.parameters else None
-    return (
-        first is not None
-        and first.type.endswith("**")
-        and function.name.startswith(first.type.rstrip("*"))
-        and "New" in function.name
-    )
+    """Whether a function returns a new handle, or puts one in its first parameter."""
+    first = function.parameters[0].type if function.parameters else ""
+    return returns_new(function) or (first.endswith("**") and _is_named_new(function, first))
 
 
-class Crossings(Parameters):
-    """Works out the crossings of one function."""
+def returns_new(function: Function) -> bool:
+    """Whether a function's result is a new handle."""
+    result = function.returns
+    return result != ERROR and result.endswith("*") and _is_named_new(function, result)
 
-    def __init__(self, function: Function, rules: Rules, binding: Binding) -> None:
-        super().__init__(
-            function, rules.functions.get(function.name, FunctionRule()).parameters, binding
-        )
+
+def _is_named_new(function: Function, c_type: str) -> bool:
+    return function.name.startswith(c_type.rstrip("*")) and "New" in function.name
+
+
+class Crossings(Arrays):
+    """Works out the crossings of one function. `key` names the value of a tagged parameter."""
+
+    def __init__(
+        self,
+        function: Function,
+        rules: Rules,
+        binding: Binding,
+        ruled: Mapping[str, ParameterRule],
+        key: str | None = None,
+    ) -> None:
+        super().__init__(function, ruled, binding)
         self._rules = rules
-        # Lengths and memory descriptions are filled in by the parameter that they belong to.
-        self._dependents: dict[Parameter, Crossing] = {}
+        self._key = key
 
     def of(
         self, parameters: tuple[Parameter, ...], settled: dict[Parameter, Crossing]
@@ -63,23 +57,28 @@ class Crossings(Parameters):
             names = [spell(parameter) for parameter in parameters]
             if twice := next((name for name in names if names.count(name) > 1), None):
                 demand_cpp(self._function.name, f"two parameters would be called {twice}")
-        ruled = {p: self._cross(p) for p in parameters if p in self._ruled and p not in settled}
-        known = ruled | self._dependents | settled
+        # These say what some of the others are. A buffer may take its size from an input.
+        leading = [p for p in parameters if _has_dependents(self.rule(p)) and p not in settled]
+        crossed = {each: self._cross(each) for each in sorted(leading, key=self._is_filled)}
+        known = crossed | self._dependents | settled
         return {each: known.get(each) or self._cross(each) for each in parameters}
 
     def _cross(self, parameter: Parameter) -> Crossing:
         rule, name = self.rule(parameter), variable_of(parameter)
-        if parameter not in self._ruled and (length := self._possible_length(parameter)):
-            self._demand_length(parameter, length)
+        if not (_has_dependents(rule) or rule.direction or rule.address or rule.flags or rule.path):
+            self._ask_if_array(parameter)
         direction = rule.direction or parameter.direction
-        if direction == "out":
+        if rule.length or rule.capacity is not None:
+            crossing = self._cross_array(parameter, rule)
+        elif direction == "out":
             return self._output(parameter, rule)
-        if direction == "inout":
+        elif direction == "inout":
             c_type = parameter.type.removesuffix("*")
             annotation = self.value_annotation(c_type) or self._demand(parameter)
             keyword, result = Keyword(keyword_of(parameter), annotation), Value(name, annotation)
             return Crossing(f"&{name}", "value", f"{c_type} {name}", keyword, result=result)
-        crossing = self._input(parameter, rule)
+        else:
+            crossing = self._input(parameter, rule)
         if rule.check:
             check = f'{rule.check}({name}, "{keyword_of(parameter)}");'
             crossing = replace(crossing, before=(*crossing.before, check))
@@ -93,8 +92,8 @@ class Crossings(Parameters):
         def takes(kind: Kind, cpp: str, annotation: str, argument: str, *before: str) -> Crossing:
             return Crossing(argument, kind, f"{cpp} {name}", Keyword(label, annotation), before)
 
-        if rule.length:
-            return self._array(parameter, self.named(rule.length))
+        if rule.tag:
+            return self._tagged(parameter, self.named(rule.tag))
         if rule.memory:
             return self._memory(parameter, [self.named(other) for other in rule.memory])
         if rule.address:
@@ -106,8 +105,13 @@ class Crossings(Parameters):
             convert = f"const auto {name} = static_cast<{c_type}>({bits});"
             return Crossing(name, "flags", f"nb::handle {name}_given", keyword, (convert,))
         if annotation := self.value_annotation(c_type):
-            through = self._rules.enums[c_type].convert if c_type in self._rules.enums else None
-            return takes("value", c_type, annotation, f"{through}({name})" if through else name)
+            return takes("value", c_type, annotation, self._converted(c_type, name))
+        if annotation := self.value_annotation(target := pointee(c_type)):
+            if not (points_at_const(c_type) or rule.direction):
+                text = f'{parameter.name} may be read, written or both: "in", "out" or "inout"'
+                self._demand_keys(parameter, text, direction="inout")
+            # A recorded edit holds a constant copy.
+            return takes("value", target, annotation, f"const_cast<{target}*>(&{name})")
         if c_type == "const char*" and rule.path:
             encode = f'const std::string {name}_bytes = to_path({name}, "{label}");'
             argument = f"{name}_bytes.c_str()"
@@ -119,33 +123,26 @@ class Crossings(Parameters):
         # A constructor says what it keeps through its `parent` rule.
         if rule.transfer != "none" and not constructs(self._function):
             text = f"if the call keeps or deletes {parameter.name}, it needs C++ instead"
-            self._demand_key(parameter, text, "transfer", "none")
+            self._demand_keys(parameter, text, transfer="none")
         lease = f"const auto {name}_lease = {name}.use();"
         return takes("lease", f"{handle.name}&", handle.name, f"{name}_lease", lease)
 
     def _class_of(self, c_type: str) -> Class | None:
         return self._binding.classes.get(c_type.removeprefix("const ").removesuffix("*"))
 
-    def _array(self, parameter: Parameter, length: Parameter) -> Crossing:
+    def _tagged(self, parameter: Parameter, tag: Parameter) -> Crossing:
+        if (parameter.type, tag.type) != ("const void*", _TAG):
+            self._refuse(parameter, f"has a tag, so it must be a const void* and that a {_TAG}")
         name, label = variable_of(parameter), keyword_of(parameter)
-        item = parameter.type.removeprefix("const ").removesuffix("*")
-        kind: Kind = "array"
-        before: tuple[str, ...] = ()
-        source = name
-        if not _can_measure(parameter, length):
-            self._demand(parameter)
-        if item == "char":
-            cpp, annotation = "const std::string&", "str"
-        elif item_annotation := self.value_annotation(item):
-            cpp, annotation = f"const std::vector<{item}>&", f"Sequence[{item_annotation}]"
-        else:
-            handle = self._class_of(item) or self._demand(parameter)
-            cpp, annotation = f"const std::vector<{handle.name}*>&", f"Sequence[{handle.name}]"
-            kind, source = "handles", f"{name}_array"
-            before = (f'HandleArray {source}({name}, "{label}");',)
-        self._dependents[length] = Crossing(f"static_cast<{length.type}>({source}.size())")
-        keyword = Keyword(label, annotation)
-        return Crossing(f"{source}.data()", kind, f"{cpp} {name}", keyword, before)
+        what = variable_of(self.named(self._key)) if self._key else f'"{label}"'
+        self._dependents[tag] = Crossing(self._converted(_TAG, f"{name}_tagged.type()"))
+        keyword = Keyword(label, "str | int | float | bool | numpy.generic")
+        before = (f"const Tagged {name}_tagged({name}, {what});",)
+        return Crossing(f"{name}_tagged.data()", "value", f"nb::handle {name}", keyword, before)
+
+    def _converted(self, c_type: str, value: str) -> str:
+        convert = self._rules.enums[c_type].convert if c_type in self._rules.enums else None
+        return f"{convert}({value})" if convert else value
 
     def _memory(self, parameter: Parameter, description: list[Parameter]) -> Crossing:
         name = variable_of(parameter)
@@ -176,56 +173,29 @@ class Crossings(Parameters):
 
     def _output(self, parameter: Parameter, rule: ParameterRule) -> Crossing:
         name, c_type = variable_of(parameter), parameter.type.removesuffix("*")
-        crossing = Crossing(f"&{name}", before=(f"{c_type} {name}{{}};",))
-        if rule.length:
-            length = self.named(rule.length)
-            if not _can_measure(parameter, length):
-                self._demand(parameter)
-            size = variable_of(length)
-            declare = f"{length.type.removesuffix('*')} {size}{{}};"
-            self._dependents[length] = Crossing(f"&{size}", before=(declare,))
-            return replace(crossing, result=Value(f"text_of({name}, {size})", "str"))
-        if value := self.to_python(name, c_type, rule):
-            return replace(crossing, result=value)
-        handle = self._binding.classes.get(c_type.removesuffix("*"))
+        result = self.to_python(name, c_type, rule) or self._new_handle(parameter, rule)
+        before = f"Fenced<{c_type}> {name}_slot;", f"auto& {name} = {name}_slot.value;"
+        after = (f'{name}_slot.check("{keyword_of(parameter)}");',)
+        return Crossing(f"&{name}", before=before, result=result, after=after)
+
+    def _new_handle(self, parameter: Parameter, rule: ParameterRule) -> Value:
+        handle = self._binding.classes.get(parameter.type.removesuffix("**"))
         if handle is None or (handle.cpp_class and not rule.adopted_by):
             self._demand(parameter)
         if (rule.transfer or self._rules.handles[handle.c_name].transfer) != "full":
             text = f"if the caller does not own {parameter.name}, it needs C++ instead"
-            self._demand_key(parameter, text, "transfer", "full")
+            self._demand_keys(parameter, text, transfer="full")
         maker = f"self.{rule.adopted_by}" if rule.adopted_by else handle.name
-        return replace(crossing, result=Value(f"{maker}(own({name}))", handle.name))
-
-    def _demand_length(self, pointer: Parameter, length: Parameter) -> NoReturn:
-        text = f"parameter {length.name} may be the length of {pointer.name}"
-        otherwise = f'if it is not, set parameters.{pointer.name}.direction = "{pointer.direction}"'
-        if not _can_measure(pointer, length):
-            demand_cpp(self._function.name, f"{text} ({otherwise})")
-        # Text that goes in ends in a NUL as well, so either reading stays within it.
-        is_safe = pointer.type == "const char*"
-        self._demand_key(pointer, f"{text}; {otherwise}", "length", length.name, is_safe=is_safe)
+        return Value(f"{maker}(own({variable_of(parameter)}))", handle.name)
 
     def _demand(self, parameter: Parameter) -> NoReturn:
         text = f"parameter {parameter.name} has type {parameter.type}, which is not mechanical"
-        if parameter not in self._ruled:
-            length = self._count_beside(parameter)
-            if length and _can_measure(parameter, length) and "void" not in parameter.type:
-                self._demand_length(parameter, length)
-            if parameter.type.removeprefix("const ") in ("void*", "void**"):
-                text += "; it could cross as a bare address"
-                is_safe = parameter.direction == "out"
-                self._demand_key(parameter, text, "address", True, is_safe=is_safe)
+        is_untyped = parameter.type.removeprefix("const ") in ("void*", "void**")
+        if is_untyped and parameter not in self._ruled:
+            text += "; it could cross as a bare address"
+            self._demand_keys(parameter, text, is_safe=parameter.direction == "out", address=True)
         demand_cpp(self._function.name, text)
 
-    def _demand_key(
-        self, parameter: Parameter, text: str, key: str, value: object, *, is_safe: bool = False
-    ) -> NoReturn:
-        values = {f"parameters.{parameter.name}.{key}": value}
-        demand("functions", self._function.name, text, values, is_safe=is_safe)
 
-
-def _can_measure(pointer: Parameter, length: Parameter) -> bool:
-    """Whether the `length` rule covers this pair: an input array, or text that is returned."""
-    if pointer.direction == "out":
-        return (pointer.type, length.direction) == ("const char**", "out")
-    return pointer.type.startswith("const ") and length.direction == "in"
+def _has_dependents(rule: ParameterRule) -> bool:
+    return bool(rule.length or rule.memory or rule.tag or rule.capacity is not None)

@@ -44,6 +44,8 @@ class Docstring:
             self._refusals.append(f"This {owner.name} is closed.")
         if (function.since or "") > OLDEST_RELEASE:
             self._raises("UnsupportedError", f"The Triton library predates {function.since}.")
+        if function.deprecated and not self.deprecated:
+            self.deprecated = "Triton may remove it."
         self._can_fail = function.returns == ERROR and not self._rule.copy
 
     def of_wrapper(self, writer: WrapperWriter, *, is_property: bool) -> None:

@@ -8,12 +8,12 @@ from dataclasses import replace
 from ..errors import CodegenError
 from ..facts.snapshot import Function, Snapshot
 from ..rules.rule_file import FunctionRule, Rules
-from .crossing import constructs
+from .crossing import constructs, returns_new
 from .docs import Docstring
 from .model import Binding, Class, Fate, Keyword, Member, Row
 from .naming import member_name, unprefixed
 from .parameters import ERROR
-from .problems import RuleNeededError, collecting, demand, stale
+from .problems import RuleNeededError, collecting, demand, demand_decision, stale
 from .wrappers import WrapperWriter
 
 _ON_EVERY_HANDLE = ("close", "closed")
@@ -68,7 +68,8 @@ class Members:
 
     def _owner(self, function: Function) -> Class | None:
         classes = self._binding.classes
-        if function.returns.removesuffix("*") in classes and self._rule(function).hand_written:
+        is_maker = returns_new(function) or self._rule(function).hand_written
+        if function.returns.removesuffix("*") in classes and is_maker:
             return classes[function.returns.removesuffix("*")]
         if not function.parameters:
             return None
@@ -137,7 +138,7 @@ class Members:
             return _hand_written(name, rule, doc, owner, blocking=blocking)
         if owner and function.name not in self._rules.functions and _may_delete(function):
             text = f"it may delete its {owner.name}; give it only a summary if it does not"
-            demand("functions", function.name, text, {"reached_by": "nothing yet"})
+            demand_decision(function.name, text)
         writer = WrapperWriter(function, owner, self._rules, self._binding)
         if writer.closure and not writer.closure.is_held and rule.blocking is None:
             blocking = True  # It may wait for a thread that is calling back.

@@ -5,10 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+from .c_types import is_integer
 from .naming import type_variables
 from .problems import Problem
 
-Fate = Literal["generated", "hand-written", "declared", "entry point"]
+Fate = Literal["generated", "hand-written", "declared", "entry point", "left out", "asked about"]
+# "lease" and "handles" point into Python's handles, and "bytes" and "memory" into its buffers.
+# A "buffer" is one that Triton fills.
+Kind = Literal[
+    "value", "text", "flags", "array", "lease", "handles", "bytes", "buffer", "memory", "callback"
+]
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,24 @@ class Value:
         """This value, or None where `pointer` is null."""
         expression = f"{pointer} ? std::optional({self.expression}) : std::nullopt"
         return Value(expression, f"{self.annotation} | None")
+
+
+@dataclass(frozen=True)
+class Crossing:
+    """One C parameter's share of a wrapper."""
+
+    argument: str
+    kind: Kind = "value"
+    declaration: str | None = None
+    keyword: Keyword | None = None
+    before: tuple[str, ...] = ()
+    result: Value | None = None
+    after: tuple[str, ...] = ()
+
+    @property
+    def is_lent(self) -> bool:
+        """Whether the argument is valid only for the call."""
+        return self.kind in ("lease", "handles", "bytes")
 
 
 @dataclass(frozen=True)
@@ -103,6 +127,27 @@ class Class:
 
 
 @dataclass(frozen=True)
+class StructClass:
+    """The Python class of a struct: its constructor, then a property for each field."""
+
+    name: str
+    c_name: str
+    doc: str
+    members: tuple[Member, ...]
+    deprecated: str | None
+
+
+@dataclass(frozen=True)
+class NamedValue:
+    """A constant, or a typedef whose `value` is the name of its Python type."""
+
+    name: str
+    c_name: str
+    doc: str
+    value: float | str
+
+
+@dataclass(frozen=True)
 class EnumMember:
     """One enumerator."""
 
@@ -136,7 +181,7 @@ class ExceptionClass:
 class Row:
     """One line of the report."""
 
-    kind: Literal["handle", "enum", "callback", "function"]
+    kind: str
     c_name: str
     python: str
     fate: Fate
@@ -150,12 +195,16 @@ class Binding:
 
     classes: dict[str, Class] = field(default_factory=dict)
     enums: dict[str, EnumClass] = field(default_factory=dict)
+    constants: dict[str, NamedValue] = field(default_factory=dict)
+    aliases: dict[str, NamedValue] = field(default_factory=dict)
+    structs: dict[str, StructClass] = field(default_factory=dict)
     exceptions: list[ExceptionClass] = field(default_factory=list)
     callbacks: dict[str, CallbackType] = field(default_factory=dict)
     functions: list[Member] = field(default_factory=list)
     wrappers: list[Wrapper] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    questions: list[Problem] = field(default_factory=list)
     to_review: dict[str, str] = field(default_factory=dict)
     # Functions and parameters whose documentation is no more than their name.
     unexplained: list[str] = field(default_factory=list)
@@ -164,6 +213,14 @@ class Binding:
         """Say that a Python name is taken, and by which declaration if by any."""
         holder = next((f" by {row.c_name}" for row in self.rows if row.python == python), "")
         return f"the Python name {python} is taken{holder}"
+
+    def value_annotation(self, c_type: str) -> str | None:
+        """The Python type of what crosses by value: a number, a bool, an enum or a struct."""
+        if is_integer(c_type):
+            return "int"
+        if bound := self.enums.get(c_type) or self.structs.get(c_type):
+            return bound.name
+        return {"bool": "bool", "float": "float", "double": "float"}.get(c_type)
 
     def type_variables(self) -> list[str]:
         """Those that the stubs have to define."""
@@ -175,6 +232,13 @@ class Binding:
 
     def top_level_names(self) -> list[str]:
         """The names that the module exports."""
-        groups = self.callbacks.values(), self.classes.values(), self.enums.values()
-        named = (*groups, self.exceptions, self.functions)
+        groups = (
+            self.callbacks,
+            self.classes,
+            self.enums,
+            self.structs,
+            self.aliases,
+            self.constants,
+        )
+        named = (*(group.values() for group in groups), self.exceptions, self.functions)
         return ["Output", "TritonError", *(item.name for group in named for item in group)]

@@ -13,16 +13,18 @@ _WORDS = {"UInt": "Uint"}
 
 # What a wrapper's body refers to, so no parameter may hide it.
 _TAKEN_IN_CPP = frozenset(
-    """call callee change check closure created lease lock memory own owned registration
-    require_text result returned self step target to_bits to_flags to_str
-    without_gil""".split()  # noqa: SIM905
+    """bytes_of call callee change check closure count_as created lease lock made memory own
+    owned refuse registration require_size require_text result returned self step target text_of
+    text_within to_bits to_flags to_size to_str tuple_of without_gil
+    """.split()  # noqa: SIM905
 )
 
 # What the stubs refer to, so no function, method or class may hide it.
 TAKEN_IN_STUBS = frozenset(
-    """Any Callable Exception Future Generic Literal NativeType PathLike Self Sequence TensorSource
-    TypeAlias TypeVar asyncio bool bytearray bytes deprecated enum final float int memoryview numpy
-    object overload property str tuple""".split()  # noqa: SIM905
+    """Any Callable Exception Final Future Generic Literal NativeType PathLike Self Sequence
+    TensorSource TypeAlias TypeVar asyncio bool bytearray bytes deprecated enum final float int
+    memoryview numpy object overload property str tuple
+    """.split()  # noqa: SIM905
 )
 
 USERP = "_Userp"

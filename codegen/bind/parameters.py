@@ -8,14 +8,16 @@ from collections.abc import Mapping, Sequence
 from ..errors import CodegenError
 from ..facts.snapshot import Function, Parameter
 from ..rules.rule_file import ParameterRule
+from .c_types import is_integer
 from .model import Binding, Value
 from .naming import keyword_of
 
 ERROR = "TRITONSERVER_Error*"
 
-_INTEGER = re.compile(r"u?int(8|16|32|64|ptr)_t|size_t|(unsigned )?(short|int|long|long long)")
 _SIZE_NAME = re.compile(r"(^|_)(size|len|length|n?bytes|n)$")
-_COUNT_NAME = re.compile(rf"{_SIZE_NAME.pattern}|(^|_)(count|capacity)$|^(n|num)_")
+COUNT_NAME = re.compile(
+    rf"{_SIZE_NAME.pattern}|(^|_)(count|capacity|cap|num|total|written)$|^(n|num|max)_"
+)
 _TEXT_NAME = re.compile(r"(^|_)(name|id|key|path|dir)$")
 _USER_NAME = re.compile(r"user|context|ctx|opaque|cookie")
 
@@ -55,12 +57,8 @@ class Parameters:
         return self._ruled.get(parameter, ParameterRule())
 
     def value_annotation(self, c_type: str) -> str | None:
-        """The Python type of a number, a bool or an enum."""
-        if _INTEGER.fullmatch(c_type):
-            return "int"
-        if c_type in self._binding.enums:
-            return self._binding.enums[c_type].name
-        return {"bool": "bool", "float": "float", "double": "float"}.get(c_type)
+        """The Python type of what crosses by value."""
+        return self._binding.value_annotation(c_type)
 
     def to_python(self, expression: str, c_type: str, rule: ParameterRule) -> Value | None:
         """How Python gets a C value: a function's result, or a callback's argument."""
@@ -94,14 +92,14 @@ class Parameters:
         """The integer after an array, or else the one before it."""
         parameters, position = self._function.parameters, self._function.parameters.index(array)
         beside = (*parameters[position + 1 : position + 2], *parameters[:position][-1:])
-        return next((each for each in beside if _INTEGER.fullmatch(each.type)), None)
+        return next((each for each in beside if is_integer(each.type)), None)
 
 
 def _may_measure(length: Parameter, pointer: Parameter, follows: bool) -> bool:
-    if not _INTEGER.fullmatch(length.type.removesuffix("*")):
+    if not is_integer(length.type.removesuffix("*")):
         return False
     if pointer.direction == "out" and length.direction == "in":
-        return follows or bool(_COUNT_NAME.search(length.name))
+        return follows or bool(COUNT_NAME.search(length.name))
     is_buffer = "char*" in pointer.type and not _TEXT_NAME.search(pointer.name)
     return (
         is_buffer and length.direction == pointer.direction and bool(_SIZE_NAME.search(length.name))

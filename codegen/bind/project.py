@@ -9,10 +9,10 @@ from ..facts.schema import Schema
 from ..facts.snapshot import Snapshot
 from ..facts.source import Facts
 from ..rules.rule_file import Rules, SchemaRules, Table, build, rules_name
-from .annotate import annotate
 from .messages import Types, add_types
 from .model import Binding
 from .problems import Problem
+from .triage import bind
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,21 @@ class Project:
 
     apis: list[Api] = field(default_factory=list)
     types: Types = field(default_factory=Types)
-    # With the name of the rules file that each concerns.
+    # With the name of the rules file that each concerns. A problem stops everything, and a
+    # question only its declaration.
     problems: list[tuple[str, Problem]] = field(default_factory=list)
+    questions: list[tuple[str, Problem]] = field(default_factory=list)
+
+    def c_names(self) -> dict[str, str]:
+        """The declaration behind each Python name, such as `capi.DataType.FP32`."""
+        names: dict[str, str] = {}
+        for binding in (api.binding for api in self.apis):
+            for row in reversed(binding.rows):
+                names[row.python.replace("()", ".__init__")] = row.c_name
+            for enum in binding.enums.values():
+                names |= {f"{enum.name}.{each.name}": each.c_name for each in enum.members}
+            names |= {each.name: each.c_name for each in binding.exceptions}
+        return {f"capi.{python}": c_name for python, c_name in names.items()}
 
 
 def decide(snapshots: Iterable[Facts], tables: Mapping[str, Table]) -> Project:
@@ -44,7 +57,8 @@ def decide(snapshots: Iterable[Facts], tables: Mapping[str, Table]) -> Project:
             add_types(facts, build(SchemaRules, tables[name], name), project.types, problems)
         else:
             rules = build(Rules, tables[name], name)
-            project.apis.append(Api(facts, rules, annotate(facts, rules)))
+            project.apis.append(Api(facts, rules, bind(facts, rules)))
             problems = project.apis[-1].binding.problems
+            project.questions += [(name, each) for each in project.apis[-1].binding.questions]
         project.problems += [(name, each) for each in problems]
     return project

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from ..facts.source import Facts
 from ..rules.edits import Edit
 from ..rules.rule_file import Table
-from .problems import Problem
+from .problems import Problem, as_sentence
 from .project import decide
 
 # With one of these, nothing of a declaration is generated, so its other rules would be stale.
-_GIVING_UP = {"hand_written", "annotation"}
+_GIVING_UP = {"hand_written", "annotation", "reason"}
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,7 @@ class Proposal:
 
     def _sentences(self) -> list[str]:
         """The reasons, less the name of the declaration that each begins with."""
-        texts = (reason.partition(": ")[2] or reason for reason in self.reasons)
-        return [f"{text[0].upper()}{text[1:]}." for text in texts]
+        return [as_sentence(reason) for reason in self.reasons]
 
 
 def propose(snapshots: Collection[Facts], tables: Mapping[str, Table]) -> list[Proposal]:
@@ -57,12 +56,13 @@ def propose(snapshots: Collection[Facts], tables: Mapping[str, Table]) -> list[P
     seen: list[Problem] = []
     while True:
         project = decide(snapshots, applied(tables, proposals.values()))
-        news = [(file, each) for file, each in project.problems if each not in seen]
+        found = project.problems + project.questions
+        news = [(file, each) for file, each in found if each not in seen]
         if not news:
             return list(proposals.values())
         for file, problem in news:
             seen.append(problem)
-            key = file, problem.edit.path if problem.edit else problem.text
+            key = file, problem.subject or (problem.edit.path if problem.edit else problem.text)
             proposals[key] = _merged(proposals.get(key), file, problem)
 
 

@@ -49,6 +49,8 @@ class Trampoline(Parameters):
         self._userp = self.named(_demand_what_is_missing(callback, rule))
         if self._userp.type != "void*":
             raise CodegenError(f"{callback.name}: its userp, {rule.userp}, is no void*")
+        if any(each.capacity is not None or each.tag or each.name for each in self._ruled.values()):
+            raise CodegenError(f"{callback.name}: capacity, tag and name are not for callbacks")
         held = (each for each in callback.parameters if each.type == f"{rule.held_by}*")
         self._holder = next(held, None)
         if rule.held_by and (self._holder is None or rule.held_by not in binding.classes):
@@ -127,7 +129,8 @@ class Trampoline(Parameters):
             _give_up(self._function, f"it returns {c_type}")
         if self._rule.on_failure is None:
             enum = self._binding.enums.get(c_type)
-            zero = enum.members[0].c_name if enum else "false" if c_type == "bool" else "0"
+            plain = "{}" if c_type in self._binding.structs else "0"
+            zero = enum.members[0].c_name if enum else "false" if c_type == "bool" else plain
             self._demand(f"Triton gets {zero} if the callable raises", {"on_failure": zero})
         self._without_gil.append(f"{c_type} result = {self._rule.on_failure};")
         self._results.append(("result", c_type, "result = {};"))
@@ -160,7 +163,7 @@ class Trampoline(Parameters):
         item = parameter.type.removeprefix("const ").removesuffix("*")
         annotation = "str" if item == "char" else self.value_annotation(item)
         if annotation is None:
-            raise CodegenError(f"{self._function.name}: {parameter.name} is no array of numbers")
+            raise CodegenError(f"{self._function.name}: {parameter.name} is no array of values")
         if item == "char":
             return Value(f"text_of({variable_of(parameter)}, {length})", annotation)
         return Value(f"tuple_of({variable_of(parameter)}, {length})", f"tuple[{annotation}, ...]")

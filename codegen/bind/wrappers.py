@@ -5,13 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..errors import CodegenError
-from ..facts.snapshot import Function
+from ..facts.snapshot import Function, Parameter
 from ..rules.rule_file import FunctionRule, ParameterRule, Rules
+from .arrays import RETURN
+from .c_types import is_integer, pointee
 from .closures import Closure
-from .crossing import Crossings, constructs
+from .crossing import Crossings, constructs, returns_new
 from .model import Binding, Class, Keyword, Value, Wrapper
 from .naming import keyword_of, unprefixed, variable_of
-from .parameters import ERROR
+from .parameters import COUNT_NAME, ERROR
 from .problems import demand, demand_cpp
 
 
@@ -25,13 +27,17 @@ class WrapperWriter:
         self._owner = owner
         self._rules = rules
         self._rule = rules.functions.get(function.name, FunctionRule())
-        self._crossings = Crossings(function, rules, binding)
+        self._crossings = Crossings(function, rules, binding, self._rule.parameters, self._rule.key)
         self.closure = Closure(function, owner, rules, binding)
-        parameters = function.parameters[1 if owner else 0 :]
+        parameters = function.parameters[1 if owner and not returns_new(function) else 0 :]
         self._by_parameter = self._crossings.of(parameters, self.closure.crossings())
         self.parts = list(self._by_parameter.values())
         self.results: dict[str, Value] = {}
-        if function.returns not in (ERROR, "void"):
+        is_length = any(each.length == RETURN for each in self._rule.parameters.values())
+        is_handle = owner and returns_new(function)
+        if function.returns == "const char*" and any(map(_may_be_size, function.parameters)):
+            demand_cpp(function.name, "the text that it returns may have a length and no NUL")
+        if function.returns not in (ERROR, "void") and not is_length and not is_handle:
             self.results["result"] = self._crossings.to_python(
                 "result", function.returns, ParameterRule()
             ) or demand_cpp(
@@ -72,7 +78,8 @@ class WrapperWriter:
             parameters.insert(0, f"{owner.name}{'*' if constructs(self._function) else '&'} self")
         if self._rule.copy:
             return Wrapper(name, tuple(parameters), tuple(self._read_copy(self._rule.copy)))
-        body = [line for part in self.parts for line in part.before]
+        buffers_last = sorted(self.parts, key=lambda part: part.kind == "buffer")
+        body = [line for part in buffers_last for line in part.before]
         body += [f"{self._rule.precondition};"] if self._rule.precondition else []
         body += self.closure.before()
         if owner and constructs(self._function):
@@ -129,6 +136,7 @@ class WrapperWriter:
         return [
             *lines,
             *self._statement("lease" if self._owner else None, blocking),
+            *(line for part in self.parts for line in part.after),
             *self._return(),
         ]
 
@@ -146,14 +154,17 @@ class WrapperWriter:
         name, parent = self._function.name, self._rule.parent
         if (owner.cpp_class and not self.closure.is_held) or self.results:
             demand_cpp(name, "this constructor is not mechanical")
-        lent = [each for each, part in self._by_parameter.items() if part.lends_handles]
+        lent = [each for each, part in self._by_parameter.items() if part.is_lent]
         if parent is None and lent:
             text = f'the new {owner.name} may point into {lent[0].name}; parent = "" if it does not'
-            is_safe = len(lent) == 1 and self._by_parameter[lent[0]].kind == "lease"
+            is_safe = len(lent) == 1 and self._by_parameter[lent[0]].kind != "handles"
             demand("functions", name, text, {"parent": lent[0].name}, is_safe=is_safe)
-        held = f", {self._variable(parent)}_lease.pointer" if parent else ""
-        lines = [f"{owner.c_name}* created{{}};", *self._statement("&created", blocking)]
-        lines.append(f"auto owned = own(created{held});")
+        if returns_new(self._function):
+            lines = [*self._statement(None, blocking), "auto* const created = result;"]
+            lines.append(f'if (!created) refuse("{name} returned no {owner.name}");')
+        else:
+            lines = [f"{owner.c_name}* created{{}};", *self._statement("&created", blocking)]
+        lines.append(f"auto owned = own(created{self._held(parent) if parent else ''});")
         for setter, value in self._rule.then.items():
             symbol = self._symbol(setter)
             lines += [
@@ -168,9 +179,17 @@ class WrapperWriter:
         closure = ", std::move(closure)" if self.closure.is_held else ""
         return [*lines, f"new (self) {owner.name}(std::move(owned){closure});"]
 
+    def _held(self, parent: str) -> str:
+        """The argument that makes a new object keep `parent` alive."""
+        part = self._by_parameter.get(self._crossings.named(parent))
+        owner = {"lease": "lease.pointer", "bytes": "bytes.owner"}.get(part.kind if part else "")
+        if owner is None:
+            demand_cpp(self._function.name, f"only one handle or bytes can be held, not {parent}")
+        return f", {self._variable(parent)}_{owner}"
+
     def _edit(self, owner: Class, is_setter: bool) -> list[str]:
         function, rule = self._function, self._rule
-        is_fleeting = any(p.lends_handles for p in self.parts) or not self.closure.is_kept_for_good
+        is_fleeting = any(p.is_lent for p in self.parts) or not self.closure.is_kept_for_good
         if function.returns != ERROR or is_fleeting:
             demand_cpp(function.name, "this edit cannot be replayed")
         # With no rule, an edit is its own topic, and a setter replaces its earlier value.
@@ -187,3 +206,8 @@ class WrapperWriter:
             f'self.edit({{"{topic}", {self._key()}, step{memory}}}, {{{topics}}});',
             *self.closure.after(),
         ]
+
+
+def _may_be_size(parameter: Parameter) -> bool:
+    is_integer_result = parameter.direction == "out" and is_integer(pointee(parameter.type))
+    return is_integer_result and bool(COUNT_NAME.search(parameter.name))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import re
@@ -10,11 +11,12 @@ from pathlib import Path
 
 import jinja2
 
+from ..bind.c_types import in_order, structs_in_order
 from ..bind.model import Keyword, Member
 from ..bind.naming import type_variables, unprefixed
 from ..bind.project import Project
 from ..errors import CodegenError
-from ..facts.snapshot import Function
+from ..facts.snapshot import Constant, Function
 
 _CPP_WIDTH = 92
 _CPP_DEFAULTS = {"None": "nb::none()", "True": "true", "False": "false", "()": "nb::tuple()"}
@@ -50,6 +52,7 @@ def render(project: Project) -> dict[str, str]:
     return files
 
 
+@functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
@@ -60,7 +63,11 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters.update(
         unprefixed=unprefixed,
+        in_order=in_order,
+        structs_in_order=structs_in_order,
+        python_literal=repr,
         cell=_cell,
+        c_literal=_c_literal,
         c_parameters=_c_parameters,
         cpp_string=_cpp_string,
         cpp_arguments=_cpp_arguments,
@@ -76,6 +83,16 @@ def _environment() -> jinja2.Environment:
 def _cell(text: str) -> str:
     """Text that stays within a Markdown cell."""
     return text.replace("|", "\\|").replace("\n", " ")
+
+
+def _c_literal(constant: Constant) -> str:
+    value = constant.value
+    if isinstance(value, str):
+        # Octal escapes mean the same to C and C++ in every encoding, and end after three digits.
+        plain = re.sub(rb'[^ -~]|["\\?]', lambda found: b"\\%03o" % found[0][0], value.encode())
+        return f'"{plain.decode()}"'
+    suffix = "ULL" if isinstance(value, int) and abs(value) >= 2**63 else ""
+    return f"(({constant.type}){json.dumps(value)}{suffix})"
 
 
 def _c_parameters(function: Function) -> str:

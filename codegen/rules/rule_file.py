@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import sys
 import types
 import typing
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypeVar
@@ -22,6 +24,7 @@ FORMAT = 1
 Table: TypeAlias = dict[str, Any]
 Scope: TypeAlias = Literal["call", "once", "forever"]
 _Rule = TypeVar("_Rule")
+_hints: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,9 @@ class ParameterRule:
     """How one parameter crosses. See docs/rule-keys.md for each key."""
 
     length: str | None = None
+    capacity: int | str | None = None
+    tag: str | None = None
+    name: str | None = None
     memory: list[str] | None = None
     address: bool = False
     path: bool = False
@@ -125,6 +131,31 @@ class CallbackRule:
 
 
 @dataclass(frozen=True)
+class NameRule:
+    """The name and the words of a constant or a typedef."""
+
+    summary: str | None = None
+    name: str | None = None
+    review: str | None = None
+
+
+@dataclass(frozen=True)
+class StructRule(NameRule):
+    """How one struct becomes a class. `args` explains its fields."""
+
+    args: dict[str, str] = field(default_factory=dict)
+    fields: dict[str, ParameterRule] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class LeftOutRule:
+    """A declaration of any kind that Python does not get, nor anything that uses it."""
+
+    reason: str
+    review: str | None = None
+
+
+@dataclass(frozen=True)
 class Rules:
     """A rules file. Without `bind`, a header gets only declarations and a symbol table."""
 
@@ -133,6 +164,11 @@ class Rules:
     bind: bool = False
     includes: list[str] = field(default_factory=list)
     entry_points: list[str] = field(default_factory=list)
+    undefined: list[str] = field(default_factory=list)
+    left_out: dict[str, LeftOutRule] = field(default_factory=dict)
+    constants: dict[str, NameRule] = field(default_factory=dict)
+    typedefs: dict[str, NameRule] = field(default_factory=dict)
+    structs: dict[str, StructRule] = field(default_factory=dict)
     glossary: dict[str, str] = field(default_factory=dict)
     handles: dict[str, HandleRule] = field(default_factory=dict)
     enums: dict[str, EnumRule] = field(default_factory=dict)
@@ -202,7 +238,7 @@ def build(kind: type[_Rule], table: Table, file_name: str) -> _Rule:
 
 
 def _build(kind: type[_Rule], table: Table, place: str) -> _Rule:
-    hints = typing.get_type_hints(kind)
+    hints = _hints(kind)
     for key in sorted(table.keys() - hints.keys()):
         raise CodegenError(f"{place}{key} is not a rule key; use one of {', '.join(hints)}")
     for member in dataclasses.fields(kind):  # type: ignore[arg-type]
@@ -214,7 +250,7 @@ def _build(kind: type[_Rule], table: Table, place: str) -> _Rule:
 
 def _convert(hint: Any, value: Any, place: str) -> Any:
     if typing.get_origin(hint) in (types.UnionType, typing.Union):
-        hint = hint.__args__[0]
+        hint = next((each for each in hint.__args__ if each is type(value)), hint.__args__[0])
     if typing.get_origin(hint) is Literal:
         if value not in hint.__args__:
             raise CodegenError(f"{place} must be {' or '.join(map(repr, hint.__args__))}")

@@ -8,6 +8,21 @@ import shutil
 from tests.codegen.headers import GENERATED_HEADERS, ROOT, expand
 
 
+def in_c(declarations):
+    """With C linkage, for a header that is read as C or as C++."""
+    return "\n".join(
+        [
+            "#ifdef __cplusplus",
+            'extern "C" {',
+            "#endif",
+            declarations,
+            "#ifdef __cplusplus",
+            "}",
+            "#endif",
+        ]
+    )
+
+
 class Copy:
     """A checkout of the rules and generated/, beside headers that can be edited."""
 
@@ -26,7 +41,7 @@ class Copy:
         (self.root / path).write_text(text.replace(old, new, 1) if old else f"{text}\n{new}\n")
 
     def declare(self, new, instead_of=""):
-        self.edit("headers/tritonserver.h", instead_of, new)
+        self.edit("headers/tritonserver.h", instead_of, new if instead_of else in_c(new))
 
     def add_rule(self, rule):
         self.edit("codegen/rules/tritonserver.toml", "", rule)
@@ -58,9 +73,20 @@ class Copy:
         """Check that `update` fails with these words and changes nothing. Return what it said."""
         before = self.files(), self.rules()
         result = self.update(*options)
-        assert (result.status, result.out) == (2, "")
+        assert result.status == 2
         assert "Traceback" not in result.err
         for phrase in phrases:
             assert expand(phrase) in " ".join(result.err.replace("\n# ", " ").split())
         assert (self.files(), self.rules()) == before
         return result.err
+
+    def fates(self):
+        """What the report says of each declaration."""
+        row = r"^\| `(\w+)` \|.*\| ([a-z -]+) \|[^|]*\|[^|]*\|$"
+        return dict(re.findall(row, self.files()["report.md"], re.MULTILINE))
+
+    def questions(self, *options):
+        """Check that `update` asks for rules, and return the TOML that it proposes."""
+        result = self.update(*options)
+        assert (result.status, result.err) == (1, "")
+        return result.out.partition("missing in codegen/rules")[2].partition("\n")[2]

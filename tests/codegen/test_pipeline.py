@@ -9,6 +9,7 @@ import nanobind
 import pytest
 
 from codegen.facts import store
+from tests.codegen.checkouts import in_c
 from tests.codegen.headers import ROOT, STEMS, expand, run_python, write_header
 
 
@@ -21,7 +22,7 @@ def test_the_committed_files_are_reproduced_without_libclang(seed):
 
 def test_updating_from_the_same_headers_changes_nothing(copy):
     before = copy.files()
-    result = copy.update("--release", "r99.01")
+    result = copy.update("--release", "r26.06")
     assert (result.status, result.out.splitlines()[-1]) == (0, "generated/ is up to date")
     assert copy.files() == before
 
@@ -44,16 +45,13 @@ def test_check_finds_what_generate_repairs(copy):
 
 
 def test_the_report_lists_every_declaration_and_most_are_generated(copy):
-    report = copy.files()["report.md"]
-    fates = dict(
-        re.findall(r"^\| `(\w+)` \|.*\| ([a-z -]+) \|[^|]*\|[^|]*\|$", report, re.MULTILINE)
-    )
+    fates = copy.fates()
     server, *others = (store.load(copy.root / f"generated/snapshots/{s}.json") for s in STEMS)
     names = set()
     for each in (server, *others):
         names.update(each.handles, (d.name for d in each.enums + each.callbacks + each.functions))
     assert set(fates) == names
-    assert sum(fates[function.name] != "generated" for function in server.functions) < 20
+    assert sum(fates[function.name] != "generated" for function in server.functions) <= 17
 
 
 def test_the_report_has_a_reason_for_all_that_is_hand_written_and_nothing_left_to_do(copy):
@@ -154,6 +152,15 @@ MECHANICAL = {
         "InferenceTrace.set_level(self, level: InferenceTraceLevel | Literal[0]) -> None"
     ),
     "void T_Flush(void);": "flush() -> None",
+    "#define T_MAX_RANK 8": "MAX_RANK: Final = 8",
+    "typedef uint64_t T_ModelId; T_ModelId T_NextId(void);": "ModelId: TypeAlias = int",
+    "typedef struct { T_ModelId id; T_DataType str; } T_Slot; T_Slot T_FirstSlot(void);": (
+        "Slot.__init__(self, *, id: int, str_: DataType) -> None"
+    ),
+    "T_Error* T_InferenceRequestUse(T_InferenceRequest* request, const T_Slot* slot);": (
+        "InferenceRequest.use(self, slot: Slot) -> None"
+    ),
+    "__attribute__((deprecated)) void T_Rewind(void);": "rewind() -> None",
     "const char* T_BuildId(unsigned short, long);": "build_id(arg0: int, arg1: int) -> str",
     "typedef enum { T_CACHE_READ_ONLY = -1, T_CACHE_READ_WRITE } T_CacheMode;": (
         "CacheMode.READ_ONLY = -1"
@@ -202,6 +209,17 @@ RULED = [
         "Server.pin(self, cores: Sequence[int]) -> None",
     ),
     (
+        "T_Error* T_ServerGpus(T_Server* server, int32_t* ids, uint64_t* count);",
+        False,
+        "Server.gpus(self, count: int) -> tuple[int, ...]",
+    ),
+    (
+        "T_Error* T_InferenceRequestTag(T_InferenceRequest* r, const char** tags, int n, "
+        "    const bool* shown, size_t shown_count);",
+        False,
+        "InferenceRequest.tag(self, tags: Sequence[str], shown: Sequence[bool]) -> None",
+    ),
+    (
         "T_Error* T_ServerGetOptions(T_Server* server, T_ServerOptions** options);",
         False,
         "Server.get_options(self) -> ServerOptions",
@@ -219,7 +237,7 @@ def test_mechanical_declarations_need_no_edit(copy):
     copy.declare("\n".join(MECHANICAL))
     copy.declare("T_TYPE_FP8 = 99,\n} T_DataType;", instead_of="} T_DataType;")
     copy.declare("T_ERROR_TIMED_OUT = 99,\n} T_Error_Code;", instead_of="} T_Error_Code;")
-    copy.edit("headers/tritonbackend.h", "", "void TRITONBACKEND_Poke(int delete);")
+    copy.edit("headers/tritonbackend.h", "", in_c("void TRITONBACKEND_Poke(int delete);"))
 
     result = copy.update("--release", "99.01")
 
@@ -228,19 +246,19 @@ def test_mechanical_declarations_need_no_edit(copy):
     after, files = copy.stubs(), copy.files()
     assert {*MECHANICAL.values(), "DataType.FP8 = 99", "Layout._2D = 0"} <= after
     assert all(line.startswith("__all__") for line in before - after)
+    assert '@deprecated("Triton may remove it.")\ndef rewind(' in files["capi.pyi"]
     assert "class TimedOutError(TritonError)" in files["capi.pyi"]
     assert expand('.value("FP8", T_TYPE_FP8,') in files["native/tritonserver_bindings.cpp"]
     assert "| `TRITONSERVER_Flush` | `flush` | generated | r99.01 |" in files["report.md"]
     assert "TRITONBACKEND_Poke" in files["native/tritonbackend_symbols.h"]
     assert copy.run("check").status == 0
-    for stem in STEMS:
-        assert copy.run("drift", copy.root / f"generated/include/triton/core/{stem}.h").status == 0
+    assert copy.run("drift", copy.root / "headers").status == 0
 
 
 def test_one_run_lists_every_rule_and_pasting_them_is_enough(copy):
     copy.declare("\n".join(case[0] for case in RULED))
-    summary, blocks = copy.assert_stops(options=["--accept"]).split("\n", 1)
-    assert f"{len(RULED)} rules are missing or stale" in summary
+    blocks = copy.questions()
+    assert blocks.count("# tritonserver.toml: ") == len(RULED)
     assert blocks.count("No choice is safe") == sum(not is_safe for _, is_safe, _ in RULED)
     copy.add_rule(blocks)
     assert copy.update().status == 0
@@ -281,7 +299,7 @@ def test_a_callback_may_still_be_written_by_hand(copy):
 
 def test_wrappers_of_new_declarations_compile(copy):
     copy.declare("\n".join([*MECHANICAL, *(case[0] for case in RULED)]))
-    copy.add_rule(copy.assert_stops().split("\n", 1)[1])
+    copy.add_rule(copy.questions())
     words = r'''"Says \"\"\", \\n and */"'''
     copy.add_rule(f"[functions.T_ServerImport]\nsummary = {words}\nargs.from_ = {words}")
     assert copy.update().status == 0
@@ -295,30 +313,6 @@ def test_wrappers_of_new_declarations_compile(copy):
     command.append(generated / "native/tritonserver_bindings.cpp")
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
-
-
-@pytest.mark.parametrize(
-    ("declaration", "phrases"),
-    [
-        ("void T_On(T_InferenceTraceReleaseFn_t fn);", ["[functions.T_On] hand_written"]),
-        ("typedef void (*T_GoFn_t)(int n); void T_On(T_GoFn_t fn);", ["no evident user pointer"]),
-        ("typedef void (*T_GoFn_t)(void* p); void T_On(T_GoFn_t fn);", ["no evident userp"]),
-        ("typedef void (*T_GoFn_t)(int* ids, void* p);", ["parameters.ids.direction"]),
-        ("void* T_Raw(void);", ["[functions.T_Raw] hand_written"]),
-        ("T_Message* T_Motd(void);", ["[functions.T_Motd] hand_written"]),
-        ("void T_Name(char* buffer);", ["[functions.T_Name]", "not mechanical"]),
-        ("void T_Fill(int* ids, size_t limit);", ["length of ids", "T_Fill] hand_written"]),
-        ("void T_Fill(size_t count, int* ids);", ["length of ids", "T_Fill] hand_written"]),
-        ("void T_Use(const char** names, int n);", ["length of names", "T_Use] hand_written"]),
-        ("void T_Span(int from, int from_);", ["[functions.T_Span]", "called from_"]),
-        ("void T_MetricFree(T_Metric* metric);", ["[functions.T_MetricFree]", "may delete"]),
-        ("struct T_Pair { int a; }; extern int T_N;", ["T_Pair (tritonserver.h:", "T_N"]),
-    ],
-)
-def test_where_no_choice_is_safe_even_accept_changes_nothing(copy, declaration, phrases):
-    copy.edit("headers/tritonbackend.h", "", "void TRITONBACKEND_Fine(void);")
-    copy.declare(f"void T_Fine(void);\n{declaration}")
-    copy.assert_stops(*phrases, options=["--accept"])
 
 
 @pytest.mark.parametrize(
@@ -342,6 +336,9 @@ def test_where_no_choice_is_safe_even_accept_changes_nothing(copy, declaration, 
         ('[callbacks.T_GoFn_t]\nuserp = "n"\nscope = "once"', "its userp, n, is no void*"),
         ('[callbacks.T_GoFn_t]\nuserp = "p"\nuntil = "T_Gone"', "does not declare T_Gone"),
         ('[callbacks.T_GoFn_t]\nuserp = "p"\nheld_by = "T_Server"', "is not given the T_Server"),
+        ('[left_out.T_Gone]\nreason = "x"', "does not declare T_Gone"),
+        ("[functions.T_Go]\nparameters.n.capacity = 2", "n is no pointer"),
+        ('[callbacks.T_GoFn_t]\nuserp = "p"\nscope = "once"\nparameters.n.name = "m"', "not for"),
         ("[functions", "cannot read the rules"),
     ],
 )

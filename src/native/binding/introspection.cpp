@@ -77,6 +77,12 @@ PyTypeObject* make_type() {
   return reinterpret_cast<PyTypeObject*>(type);
 }
 
+nb::dict fields_of(nb::handle record) {
+  nb::dict fields;
+  for (nb::handle name : record.attr("__match_args__")) fields[name] = record.attr(name);
+  return fields;
+}
+
 }  // namespace
 
 void set_signature(nb::handle scope, const char* name, const char* parameters) {
@@ -96,6 +102,30 @@ nb::object callback_type(int type_variables) {
   for (int i = 0; i < type_variables; ++i) arguments.append(type_variable("Userp"));
   const nb::object callable = nb::module_::import_("collections.abc").attr("Callable");
   return callable[nb::make_tuple(arguments, nb::handle(&PyBaseObject_Type))];
+}
+
+void bind_as_record(nb::handle type, std::initializer_list<const char*> fields) {
+  nb::list names;
+  for (const char* name : fields) names.append(name);
+  type.attr("__match_args__") = nb::tuple(names);
+  const auto define = [type](const char* name, auto function) {
+    nb::cpp_function_def(function, nb::scope(type), nb::name(name), nb::is_method());
+  };
+  define("__eq__", [](nb::handle self, const nb::args& other) {
+    return self.type().is(other[0].type()) && fields_of(self).equal(fields_of(other[0]));
+  });
+  define("__hash__", [](nb::handle self) { return nb::hash(nb::tuple(fields_of(self).values())); });
+  define("__repr__", [](nb::handle self) {
+    nb::list parts;
+    for (const auto [name, value] : fields_of(self))
+      parts.append(nb::str("{}={!r}").format(name, value));
+    return nb::str("{}({})").format(self.type().attr("__name__"),
+                                    nb::str(", ").attr("join")(parts));
+  });
+  define("__reduce__", [](nb::handle self) {
+    const nb::object partial = nb::module_::import_("functools").attr("partial");
+    return nb::make_tuple(partial(self.type(), **fields_of(self)), nb::tuple());
+  });
 }
 
 void show_flag_names(nb::handle type) {

@@ -1,6 +1,8 @@
 // What `inspect` and `repr` show of the generated names.
 #pragma once
 
+#include <initializer_list>
+
 #include "python/interpreter.h"
 
 namespace tb {
@@ -11,6 +13,9 @@ void set_signature(nb::handle scope, const char* name, const char* parameters);
 
 // Stands for a callback's type in annotations that are evaluated, with or without a subscript.
 nb::object callback_type(int type_variables);
+
+// Gives a struct's class `==`, `hash`, `repr` and pickling, from its fields.
+void bind_as_record(nb::handle type, std::initializer_list<const char*> fields);
 
 // nanobind shows a flag as its number.
 void show_flag_names(nb::handle type);

@@ -38,7 +38,7 @@ def build():
 
         inputs = [checkout.generated, ROOT / "generated/include", *_NATIVE]
         files = [path for folder in inputs for path in sorted(folder.rglob("*.*"))]
-        files += [_HERE / name for name in ("clock.c", "module.cpp", "extension.py")]
+        files += [_HERE / name for name in ("clock.c", "data.c", "module.cpp", "extension.py")]
         core = _runtime.current().library
         key = [sys.version, nanobind.__version__, core, *(path.read_bytes() for path in files)]
         return built_once("clock", key, functools.partial(_compile, checkout.generated, core))
@@ -51,7 +51,9 @@ def _compile(generated, core, folder):
     # Errors are those of the real core, where dlsym finds them through this library.
     library = [core, "-Wl,--no-as-needed", "-Wl,--allow-shlib-undefined", "-o", "libclock.so"]
     subprocess.run(
-        [*compiler, "-xc", _HERE / "clock.c", "-xnone", *library], cwd=folder, check=True
+        [*compiler, "-xc", _HERE / "clock.c", "-xc", _HERE / "data.c", "-xnone", *library],
+        cwd=folder,
+        check=True,
     )
 
     ours = [ROOT / "src/native", ROOT / "generated/native", generated / "native"]

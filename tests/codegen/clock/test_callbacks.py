@@ -6,14 +6,9 @@ import weakref
 
 import pytest
 
-from tests.codegen.callbacks.extension import build, load
+from tests.codegen.clock.extension import load
 from tests.support import run_script
 from tests.support.isolation import isolated
-
-
-@pytest.fixture(scope="module")
-def built():
-    return build()
 
 
 class Recorder:
@@ -170,7 +165,7 @@ def test_a_callback_and_its_finaliser_may_register_others(built):
 def test_a_library_may_call_back_during_and_after_exit(built, event, last_error):
     script = """
         import pathlib, sys, threading
-        from tests.codegen.callbacks.extension import load
+        from tests.codegen.clock.extension import load
 
         clock, called = load(pathlib.Path(sys.argv[1])), threading.Event()
         # Unless this is dropped at exit, nanobind reports a leak.
