@@ -288,6 +288,7 @@ def bare_server_options() -> ServerOptions:
 def stop_timeout(address: int, /) -> int | None:
     """The seconds that the stop of that server may take; None unless it has begun."""
 
+def exit_timeout(address: int, /) -> int | None: ...
 def server_at(address: int, /) -> Server | None: ...
 def start_server(
     options: ServerOptions, *, exit_timeout: int, has_strict_readiness: bool, is_fixed: bool

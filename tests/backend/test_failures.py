@@ -244,3 +244,9 @@ def test_a_message_names_its_cause_once_and_no_folder_or_source(load, top, cause
     assert message.endswith(cause) and "\n" not in message
     assert str(caught.value).count(cause.partition(": '.")[0]) == 1
     assert top in details and "/1/model.py" in details
+
+
+@on_both_backends
+def test_a_source_in_utf_16_is_named(load):
+    with pytest.raises(tritonbind.TritonError, match=r"helper\.py is UTF-16: save it as UTF-8"):
+        load("pass", top="import helper", files={"1/helper.py": "X = 1".encode("utf-16")})

@@ -83,6 +83,10 @@ void bind_backend(nb::module_& module) {
       .def_prop_rw(
           "wants_reschedule", [](Self self) { return self.exchange->wants_reschedule.load(); },
           [](Self self, bool wanted) { self.exchange->wants_reschedule = wanted; });
+  module.def("exit_timeout", [](uintptr_t address) {
+    const ServerRef core = ServerCore::find(reinterpret_cast<TRITONSERVER_Server*>(address));
+    return core ? std::optional(core->settings.longest_wait().count()) : std::nullopt;
+  });
   bound = true;
 }
 

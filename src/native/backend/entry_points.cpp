@@ -19,7 +19,9 @@ struct ModelState {
   ModelId id;
   TRITONSERVER_Server* server = nullptr;
   PyRef model;  // What hooks::host_model gave.
+  bool starts_together = false;
   std::shared_ptr<Warnings> warnings = std::make_shared<Warnings>();
+  std::mutex one_start{};
 };
 
 nb::str to_json(TRITONSERVER_Message* message) {
@@ -82,6 +84,9 @@ TB_ENTRY_POINT TRITONBACKEND_GetBackendAttribute(TRITONBACKEND_Backend* backend,
   return run_fallible_callback([=] {
     const char* name;
     check(api::BackendName(backend, &name));
+    if (api::BackendAttributeSetParallelModelInstanceLoading.is_available()) {
+      check(api::BackendAttributeSetParallelModelInstanceLoading(attributes, true));
+    }
     if (!nb::cast<bool>(hooks::prefers_cpu(to_str(name)))) return;
     check(api::BackendAttributeAddPreferredInstanceGroup(
         attributes, TRITONSERVER_INSTANCEGROUPKIND_CPU, 0, nullptr, 0));
@@ -108,8 +113,9 @@ TB_ENTRY_POINT TRITONBACKEND_ModelInitialize(TRITONBACKEND_Model* model) {
     const nb::object hosted = hooks::host_model(config_of(model), version, nb::bytes(directory),
                                                 nb::bytes(backend_directory), config_of(backend),
                                                 reinterpret_cast<uintptr_t>(server));
-    check(
-        api::ModelSetState(model, new ModelState{{name, int64_t(version)}, server, PyRef(hosted)}));
+    const bool starts_together = nb::hasattr(hosted, "starts_together");
+    auto* state = new ModelState{{name, int64_t(version)}, server, PyRef(hosted), starts_together};
+    check(api::ModelSetState(model, state));
     if (!auto_complete) return;
     const nb::object completed = call(hosted.attr("complete_config"));
     if (!completed.is_none()) set_config(model, nb::cast<std::string>(completed));
@@ -138,7 +144,9 @@ TB_ENTRY_POINT TRITONBACKEND_ModelInstanceInitialize(TRITONBACKEND_ModelInstance
     check(api::ModelInstanceName(handle, &name));
     check(api::ModelInstanceKind(handle, &kind));
     check(api::ModelInstanceDeviceId(handle, &device));
-    const ModelState& state = *state_of(model);
+    ModelState& state = *state_of(model);
+    std::unique_lock turn(state.one_start, std::defer_lock);
+    if (!state.starts_together) without_gil([&] { turn.lock(); });
     const nb::str config = config_of(model);
     const nb::object runner = call(state.model.get().attr("start_instance"), config, to_str(name),
                                    c::InstanceGroupKindString(kind), device);

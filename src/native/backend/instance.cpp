@@ -34,6 +34,7 @@ Instance::Instance(TRITONBACKEND_ModelInstance* handle, const TRITONSERVER_Serve
       is_isolated(nb::cast<bool>(runner.attr("is_isolated"))),
       outputs(this->model.name, runner, std::move(warnings)),
       warm_up(warm_up_batches),
+      is_interruptible_(nb::hasattr(runner, "interrupt")),
       work_(ServerCore::work_of(server)),
       runner_(runner),
       execute_(nb::object(runner.attr("execute"))),
@@ -123,28 +124,36 @@ void Instance::finish(const std::shared_ptr<Exchange>* batch, size_t count, cons
   }
 }
 
-TRITONSERVER_Error* Instance::check_ready() noexcept {
-  return run_fallible_callback([this] {
+TRITONSERVER_Error* Instance::call_runner(const char* method) noexcept {
+  return run_fallible_callback([this, method] {
     const PyRef runner = [this] {
       const Exclusive reading(runner_lock_);
       return runner_.share();
     }();
-    if (runner) call(runner.get().attr("require_ready"));
+    if (runner) call(runner.get().attr(method));
   });
+}
+
+TRITONSERVER_Error* Instance::check_ready() noexcept {
+  return is_finalizing_ ? nullptr : call_runner("require_ready");
+}
+
+void Instance::abandon() {
+  if (is_isolated) ignore(call_runner("abandon"));
 }
 
 TRITONSERVER_Error* Instance::finalize() noexcept {
   backlog_.close();
   std::lock_guard turn(turn_);
-  if (!handle_) return nullptr;
-  TRITONSERVER_Error* error = run_fallible_callback([this] {
+  if (is_finalizing_.exchange(true)) return nullptr;
+  TRITONSERVER_Error* error = call_runner("finalize");
+  ignore(run_fallible_callback([this] {
     const PyRef runner = [this] {
       const Exclusive writing(runner_lock_);
       return std::move(runner_);
     }();
     execute_ = {};
-    call(runner.get().attr("finalize"));
-  });
+  }));
   end_open_requests(Failure(TRITONSERVER_ERROR_UNAVAILABLE,
                             "the model instance was finalized before it finished the request"));
   {
@@ -175,6 +184,7 @@ bool Instance::is_ready() {
 
 void Instance::cut_short() {
   is_stopping = true;
+  if (is_interruptible_) ignore(call_runner("interrupt"));
   end_open_requests(stopped_failure());
 }
 

@@ -48,6 +48,8 @@ class Instance : public Work, public std::enable_shared_from_this<Instance> {
   bool is_ready() override;
   // Fails the requests that the model leaves open, now and from now on: each keeps it loaded.
   void cut_short() override;
+  // Ends its worker, if it has one.
+  void abandon() override;
   void end_without_triton() override;
 
   const ModelId model;
@@ -65,14 +67,18 @@ class Instance : public Work, public std::enable_shared_from_this<Instance> {
   // See Backlog::Run.
   bool run(TRITONBACKEND_Request** requests, uint32_t count, bool were_gathered) noexcept;
   void finish(const std::shared_ptr<Exchange>* batch, size_t count, const Times& times);
+  TRITONSERVER_Error* call_runner(const char* method) noexcept;
   void end_open_requests(const Failure& reason);
 
+  // Its runner can end the batch that it is in. No other makes a stop wait for the GIL.
+  const bool is_interruptible_;
   const std::shared_ptr<WorkList> work_;
   WorkList::Ticket ticket_;
   std::shared_ptr<Instance> kept_forever_;
   StateLock runner_lock_;  // A question about readiness may meet finalize.
   PyRef runner_;
   PyRef execute_;
+  std::atomic<bool> is_finalizing_{false};
   Backlog backlog_{[this](auto... arguments) { return run(arguments...); }};
 
   std::mutex turn_;  // Held by execute and finalize, which only a lost model's stop lets meet.

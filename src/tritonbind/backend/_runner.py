@@ -58,6 +58,9 @@ class Instance(abc.ABC):
     def finalize(self) -> None:
         """Let go of the model."""
 
+    def abandon(self) -> None:  # noqa: B027
+        """A stop has given up waiting for it. Another thread may be in any of the above."""
+
 
 class Runner(Instance):
     """Calls the methods of an initialised `TritonPythonModel`."""
@@ -73,7 +76,7 @@ class Runner(Instance):
     ) -> None:
         """With `overlaps`, or if decoupled, the next batch does not wait for an async one."""
         super().__init__(config)
-        self.has_readiness_check = hasattr(model, "is_ready")
+        self.abilities = [name for name in ("is_ready", "finalize") if hasattr(model, name)]
         self._model = model
         self._place = place
         self._on_finalized = on_finalized
@@ -105,7 +108,7 @@ class Runner(Instance):
 
     def require_ready(self) -> None:
         """Raise unless the model's `is_ready`, if it has one, returns True."""
-        if not self.has_readiness_check:
+        if "is_ready" not in self.abilities:
             return
         with running_in(self._place):
             try:

@@ -26,7 +26,7 @@ from .errors import TritonModelException, as_model_exception
 from .text import Text, to_str
 
 if TYPE_CHECKING:
-    from numpy.typing import DTypeLike, NDArray
+    from numpy.typing import NDArray
     from typing_extensions import Buffer, CapsuleType
 
     from ..._native import TensorSource
@@ -170,7 +170,7 @@ def triton_to_numpy_type(data_type: int) -> type[Any] | None:
     return next((kind for known, kind in TRITON_TO_NUMPY_DTYPE.items() if known == data_type), None)
 
 
-def numpy_to_triton_type(data_type: DTypeLike) -> int | None:
+def numpy_to_triton_type(data_type: Any) -> int | None:
     """Triton's number for a NumPy type, or None."""
     try:
         return int(to_data_type(data_type))

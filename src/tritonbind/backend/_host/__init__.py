@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ... import capi
 from ..._runtime.backends import python_backend_of
+from ..._server.files import files_at
 from .. import install
 from .._kinds import Kind, ModelSpec
 from .._kinds.function import repository
@@ -22,9 +23,10 @@ def open_model(
     config: str, version: int, directory: bytes, backend_directory: bytes, backend: str, server: int
 ) -> Kind:
     """Pick the kind of a model that Triton has begun to load. The configurations are JSON."""
-    folders = os.fsdecode(directory), os.fsdecode(backend_directory)
+    files = files_at(os.fsdecode(directory))
+    folders = str(files.folder), os.fsdecode(backend_directory)
     host = ServerHost(server)
-    spec = ModelSpec(config, json.loads(config), version, *folders, host)
+    spec = ModelSpec(config, json.loads(config), version, *folders, host, files)
     settings = json.loads(backend).get("cmdline", {})
     if spec.config["backend"] == _ONNX:
         from .._kinds.onnx.model import OnnxModel

@@ -73,18 +73,19 @@ class ServerHost:
         return self._model(name, version).ready()
 
     def is_stopping(self) -> bool:
-        return self.stop_timeout() is not None
+        return _native.stop_timeout(self._address) is not None
 
-    def stop_timeout(self) -> int | None:
-        return _native.stop_timeout(self._address)
+    def exit_timeout(self) -> int | None:
+        timeout = _native.stop_timeout(self._address)
+        return _native.exit_timeout(self._address) if timeout is None else timeout
 
-    def is_unloading(self, name: str, version: int) -> bool:
+    def count_serving(self, name: str, version: int) -> int | None:
         try:
-            rows = control.model_index(self._running())
+            rows = _native.model_index(self._running())
         except capi.TritonError:
-            return False
-        states = ((row["name"], row.get("version"), row.get("state")) for row in rows)
-        return (name, str(version), "UNLOADING") in states
+            return None
+        states = [(row["name"], row.get("version"), row.get("state")) for row in rows]
+        return sum(states.count((name, str(version), each)) for each in ("READY", "LOADING"))
 
     def _model(self, name: str, version: int) -> Model:
         return Model(self, name, version)

@@ -1,12 +1,18 @@
 """Kinds of model. `_host` picks one for each model, and Triton's threads then call it."""
 
+from __future__ import annotations
+
+import contextlib
 import dataclasses
 import os
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from .._api.place import Place
 from .._port import Host
 from .._runner import Instance
+
+if TYPE_CHECKING:
+    from ..._server.files import ModelFiles
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,6 +25,8 @@ class ModelSpec:
     directory: str
     backend_directory: str
     host: Host
+    files: ModelFiles | None = None
+    """What was asked to be loaded. None in a worker."""
 
     @property
     def name(self) -> str:
@@ -29,13 +37,17 @@ class ModelSpec:
         value: str | None = self.config["parameters"].get(key, {}).get("string_value")
         return value
 
+    def model_writes(self) -> contextlib.AbstractContextManager[None]:
+        """What a model writes into its folder in this block is no reason to load it again."""
+        return contextlib.nullcontext() if self.files is None else self.files.model_writes()
+
     def new_place(self) -> Place:
         folder = os.path.join(self.directory, str(self.version))
         return Place(self.host, self.name, self.version, folder)
 
 
 class Kind(Protocol):
-    """Makes the instances of one model."""
+    """Makes the instances of one model: in turn, unless it has an attribute `starts_together`."""
 
     def complete_config(self) -> str | None:
         """The completed configuration, as JSON; None if there is nothing to add."""

@@ -167,3 +167,24 @@ def test_a_sequence_that_lost_its_state_fails(load, strategy):
         with pytest.raises(tritonbind.UnavailableError, match=r"state was lost.*status 1"):
             step(sequence, 1, flags)
     assert [step(3, 1, END), step(1, 4, START), step(1, 1, END)] == [8, 4, 5]
+
+
+@pytest.mark.parametrize("name", ["model.py", "weights"])
+def test_a_worker_is_not_restarted_from_other_files(load, server, repository, name):
+    model = load(OBEYS, top=IMPORTS, files={"1/weights": "1"})
+    staged = repository / model.name / "1" / name
+    staged.write_text(staged.read_text() + "\n")
+    with pytest.raises(tritonbind.InternalError):
+        run(model, "os._exit(1)")
+    with pytest.raises(tritonbind.UnavailableError, match=f"1/{name} has changed since"):
+        run(model, "")
+    assert not model.ready()
+    assert run(server.load(model.name), "result = 1") == 1
+
+
+def test_a_late_import_never_runs_a_newer_file(load, repository):
+    model = load(OBEYS, top=IMPORTS, files={"1/same.py": "X = 1", "edited.py": "X = 1"})
+    (repository / model.name / "edited.py").write_text("X = 22")
+    assert run(model, "import same; result = same.X") == 1
+    with pytest.raises(tritonbind.InternalError, match=r"edited\.py has changed since"):
+        run(model, "import edited")

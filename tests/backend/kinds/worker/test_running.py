@@ -1,7 +1,10 @@
 """What a model finds in a worker, beyond the scenarios that run on every backend."""
 
 import os
+import re
 import threading
+import time
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -198,6 +201,7 @@ def test_a_slow_reader_holds_up_only_its_own_sender(load):
     [
         (settings(execute_timeout_seconds="soon"), "must be a positive number, not 'soon'"),
         (settings(execute_timeout_seconds=0), "must be a positive number"),
+        (settings(max_parallel_starts=0), "must be a positive integer, not '0'"),
     ],
 )
 def test_bad_parameters_are_named(load, parameters, message):
@@ -269,3 +273,90 @@ def test_the_log_and_a_worker_need_no_memfd_create():
             model = server.add_model("m", lambda x: x, inputs={"x": "FP32"}, outputs={"y": "FP32"})
             assert model.infer(inputs={"x": [1]}).result(20).outputs["y"].as_numpy() == [1]
     """)
+
+
+@pytest.mark.parametrize("limit", [None, 2])
+def test_instances_start_together(load, tmp_path, limit):
+    config = {"instance_group": [{"count": 3, "kind": "KIND_CPU"}]}
+    config["parameters"] = settings(max_parallel_starts=limit) if limit else {}
+    # Each waits until as many have begun as may, and notes how many had begun or ended by then.
+    load(
+        f"""
+        def initialize(self, args):
+            os.chdir({str(tmp_path)!r})
+            had_ended = len(glob.glob("ended*"))
+            open(f"began {{os.getpid()}}", "w").write(str(had_ended))
+            deadline = time.monotonic() + 60
+            while len(glob.glob("began*")) < {limit or 3}:
+                assert time.monotonic() < deadline
+                time.sleep(0.002)
+            time.sleep(0.2)
+            open(f"ended {{os.getpid()}}", "w").close()
+        """,
+        config,
+        top="import glob",
+    )
+    assert [each.read_text() for each in tmp_path.glob("began*")].count("0") == (limit or 3)
+
+
+@pytest.mark.needs_gil
+def test_an_idle_worker_is_never_woken(load):
+    model = load(OBEYS, top=IMPORTS)
+    pid = run(model, "result = os.getpid()", inputs={"IN": np.ones(5000, np.float32)})
+
+    def wakes():
+        ours = [each.native_id for each in threading.enumerate() if each.name.endswith("-worker")]
+        tasks = [
+            *Path(f"/proc/{pid}/task").iterdir(),
+            *(Path(f"/proc/self/task/{n}") for n in ours),
+        ]
+        return [re.findall(r"\nvoluntary.*", (task / "status").read_text()) for task in tasks]
+
+    def is_asleep():
+        before = wakes()
+        time.sleep(1.2)  # Longer than any of their intervals.
+        return wakes() == before
+
+    support.wait_until(is_asleep, 20)
+    assert pid_of(model) == pid
+
+
+def test_a_function_may_refer_to_a_cache_and_not_to_a_model():
+    finished = support.run_script("""
+        import functools, tritonbind
+
+        @functools.cache
+        def fibonacci(n):
+            return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+        with tritonbind.Server(python_backend="worker") as server:
+            tensors = {"inputs": {"x": "INT64"}, "outputs": {"y": "INT64"}}
+            model = server.add_model("cached", lambda x: [fibonacci(x.item())], **tensors)
+            print(model.infer(inputs={"x": [80]}).result(60).outputs["y"].as_numpy().item())
+            try:
+                server.add_model("caller", lambda x: model.infer(inputs={"x": x}), **tensors)
+            except tritonbind.InvalidArgumentError as error:
+                print(error)
+    """)
+    number, refusal = finished.stdout.splitlines()
+    assert number == "23416728348467685" and "refers to a Model of this process" in refusal
+
+
+def test_output_reaches_a_redirected_log_at_once(tmp_path):
+    body = """
+        def execute(self, requests):
+            print("printed")
+            pb_utils.Logger.log_info("logged")
+            return [out(1)]
+    """
+    write_python_model(tmp_path, "talks", body)
+    script = """
+        import os, sys, tritonbind
+        from tests.backend.writing import ask
+
+        options = {"python_backend": "worker", "log_info": True}
+        ask(tritonbind.Server(model_repository=sys.argv[1], **options).start().model("talks"))
+        os._exit(0)
+    """
+    finished = support.run_script(script, tmp_path, env={"PYTHONUNBUFFERED": ""})
+    assert "printed\n" in finished.stdout and "logged" in finished.stdout + finished.stderr

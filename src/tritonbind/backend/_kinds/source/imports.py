@@ -17,11 +17,11 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import machinery
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from ..._api.place import PLACE_KEY, Place, find_place
-from .model import module_name, run_module
+from .model import UncachedLoader, module_name, run_module
 from .overlay import Modules, Overlay
 from .search import Found, SearchPath, share
 
@@ -131,12 +131,7 @@ def _reload(module: ModuleType) -> ModuleType:
     return module if type(module) is Overlay else importlib.reload(module)
 
 
-class _FreshLoader(machinery.SourceFileLoader):
-    """Neither reads nor writes bytecode, whose check misses an edit within the same second."""
-
-    def get_code(self, fullname: str) -> CodeType:
-        return self.source_to_code(self.get_data(self.path), self.path)
-
+class _FreshLoader(UncachedLoader):
     def exec_module(self, module: ModuleType) -> None:
         vars(module)["__builtins__"] = open_scopes[_top(self.name)].builtins
         super().exec_module(module)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import os
@@ -39,7 +40,8 @@ class InProcessModel(SourceModel["_Tenant"]):
     def _run(self, scope: _Tenant, action: Callable[[], _Result]) -> _Result:
         before = _working_directory()
         try:
-            return scope.threads.visit(action, scope.holders)
+            with self._spec.model_writes():
+                return scope.threads.visit(action, scope.holders)
         finally:
             scope.path.reclaim()
             if (after := _working_directory()) != before:
@@ -47,7 +49,7 @@ class InProcessModel(SourceModel["_Tenant"]):
                 warnings.warn(message, RuntimeWarning, stacklevel=1)
 
     def _new_runner(self, model: object, config: dict[str, Any], scope: _Tenant) -> Runner:
-        scope.model = model
+        scope.model, scope.model_writes = model, self._spec.model_writes
         is_async = inspect.iscoroutinefunction(getattr(model, "execute", None))
         if IS_FREE_THREADED and (is_async or using_decoupled_model_transaction_policy(config)):
             return _WakefulRunner(model, config, scope)
@@ -73,6 +75,8 @@ class _Tenant(Scope):
         super().__init__(directories, place)
         self.threads = ThreadState(place)
         self.model: object = None
+        self.model_writes: Callable[[], contextlib.AbstractContextManager[None]]
+        self.model_writes = contextlib.nullcontext
 
     def holders(self) -> list[object]:
         return [*self.modules(), self.model, type(self.model)]
@@ -85,7 +89,7 @@ class _Tenant(Scope):
 class _TenantRunner(Runner):
     def __init__(self, model: object, config: dict[str, Any], tenant: _Tenant) -> None:
         super().__init__(model, config, tenant.place, tenant.close)
-        self._threads = tenant.threads
+        self._threads, self._model_writes = tenant.threads, tenant.model_writes
 
     def _take_thread(self) -> None:
         self._threads.settle()
@@ -99,7 +103,9 @@ class _TenantRunner(Runner):
         return describe_with_remedy(summary, error)
 
     def _finalize_model(self) -> None:
-        self._threads.visit(super()._finalize_model, tuple)
+        if "finalize" in self.abilities:
+            with self._model_writes():
+                self._threads.visit(super()._finalize_model, tuple)
 
 
 class _WakefulRunner(_TenantRunner):

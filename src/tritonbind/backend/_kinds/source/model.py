@@ -1,5 +1,6 @@
 """The life of a `model.py`, in this process or in a worker."""
 
+import codecs
 import gc
 import importlib.util
 import json
@@ -7,7 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib import machinery
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any, Generic, Protocol, TypeVar
 
 from ..._api.config import ModelConfig
@@ -124,6 +125,16 @@ class SourceModel(Generic[_Scope]):
 
     def _report(self, summary: str, error: BaseException) -> str:
         return describe(summary, error)
+
+
+class UncachedLoader(machinery.SourceFileLoader):
+    """Bytecode misses an edit within the same second, and writing it makes a poll reload."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        source = self.get_data(self.path)
+        if source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise ImportError(f"{self.path} is UTF-16: save it as UTF-8")
+        return self.source_to_code(source, self.path)
 
 
 def module_name(file: Path) -> str:

@@ -1,6 +1,7 @@
 """A `model.py` or a function in a process of its own, one for each instance.
 
-In the host: `supervisor`, `watchdog`, `process`, `dispatch`, `services` and `environment`.
+In the host: `supervisor`, `watchdog`, `process`, `dispatch`, `services`, `pickling` and
+`environment`.
 In the worker, where there may be nothing but NumPy: `boot`, `child`, `remote`, `main_loop` and
 `numpy_platform`.
 In both: `wire`, `line` and `arena`.

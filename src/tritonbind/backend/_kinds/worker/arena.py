@@ -13,7 +13,7 @@ import mmap
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import numpy
@@ -107,8 +107,9 @@ class Outbox(_Arena):
 class Inbox(_Arena):
     """The reader's end. It lives for as long as an array that it lent."""
 
-    def __init__(self, descriptor: int) -> None:
+    def __init__(self, descriptor: int, on_release: Callable[[], None]) -> None:
         super().__init__(descriptor)
+        self._on_release = on_release
         self._is_closed = False
         self._capacities: dict[int, int] = {}
         self._lent: dict[int, Block] = {}
@@ -159,6 +160,7 @@ class Inbox(_Arena):
             self._give_back(block)
         else:
             self._released.append(block)
+            self._on_release()
 
 
 # A fork shares these pages, where it copies all others, and the parent goes on to reuse them. So

@@ -16,18 +16,23 @@ from collections.abc import Sequence
 from importlib import machinery
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
 from ..._api.errors import describe
 from ..._api.place import PLACE_KEY, Place
 from ..._runner import Runner, drop_if_cancelled
 from .. import Kind, ModelSpec
-from ..source.model import SourceModel, module_name, run_module
+from ..source.model import SourceModel, UncachedLoader, module_name, run_module
 from . import numpy_platform
 from .line import Gone, Line
 from .main_loop import main_loop
 from .remote import RemoteHost, RemoteServed
-from .wire import SECONDS_OF_A_QUICK_REQUEST, Answers, Peer
+from .wire import SECONDS_BETWEEN_TRIMS, SECONDS_OF_A_QUICK_REQUEST, Answers, Peer
+
+_UNPICKLED = (
+    "A worker does not run your main script. Move what it lacks into a module that can be "
+    "imported, or use python_backend='in_process'."
+)
 
 
 def serve(
@@ -50,7 +55,7 @@ def serve(
 
 
 def _listen(peer: Peer) -> None:
-    while peer.listen(1):
+    while peer.listen(SECONDS_BETWEEN_TRIMS):
         pass
     _die()
 
@@ -72,8 +77,11 @@ class _Worker:
         self._early = early
         self.is_finalized = False
 
-    def open(self, fields: dict[str, Any], function: bytes | None) -> None:
+    def open(
+        self, fields: dict[str, Any], function: bytes | None, sources: dict[str, tuple[int, ...]]
+    ) -> None:
         spec = _OnlyModel(**fields, host=self._host)
+        self._sources = sources
         self._kind = (
             SourceModel(spec, self._new_script) if function is None else _unpickled(spec, function)
         )
@@ -81,12 +89,12 @@ class _Worker:
     def complete_config(self) -> str | None:
         return self._kind.complete_config()
 
-    def start_instance(self, config: str, name: str, kind: str, device: int) -> bool:
-        """Tells whether the model has an `is_ready`."""
+    def start_instance(self, config: str, name: str, kind: str, device: int) -> list[str]:
+        """Tells which of the optional methods the model has."""
         runner = self._kind.start_instance(config, name, kind, device)
         assert isinstance(runner, Runner)
-        self._runner = runner
-        return runner.has_readiness_check
+        self._runner, _LoadedOnly.sources = runner, self._sources
+        return runner.abilities
 
     def execute(self, batches: list[list[Any]]) -> Answers:
         """The answers of the last batch. The others' leave at once, so that no crash takes them."""
@@ -135,7 +143,8 @@ def _unpickled(spec: ModelSpec, function: bytes) -> Kind:
     try:
         return FunctionKind(spec, pickle.loads(function))
     except BaseException as error:
-        message = describe(f"the worker of model {spec.name!r} cannot rebuild its function", error)
+        summary = f"the worker of model {spec.name!r} cannot rebuild its function"
+        message = describe(summary, error, _UNPICKLED)
         raise numpy_platform.InternalError(message) from None
 
 
@@ -156,7 +165,7 @@ class _Script:
         sys.path_hooks.insert(0, self._finder_for)
 
     def run(self, file: Path) -> ModuleType:
-        return run_module(_UncachedLoader(module_name(file), str(file)))
+        return run_module(UncachedLoader(module_name(file), str(file)))
 
     def close(self) -> None:
         pass
@@ -169,13 +178,19 @@ class _Script:
         return machinery.FileFinder(
             entry,
             (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
-            (_UncachedLoader, machinery.SOURCE_SUFFIXES),
+            (_LoadedOnly, machinery.SOURCE_SUFFIXES),
             (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
         )
 
 
-class _UncachedLoader(machinery.SourceFileLoader):
-    """Bytecode misses an edit within the same second, and writing it makes a poll reload."""
+class _LoadedOnly(UncachedLoader):
+    """Keeps an import within a request from mixing a newer file into the loaded model."""
+
+    sources: ClassVar[dict[str, tuple[int, ...]]] = {}
 
     def get_code(self, fullname: str) -> CodeType:
-        return self.source_to_code(self.get_data(self.path), self.path)
+        code, now = super().get_code(fullname), os.stat(self.path)
+        loaded = self.sources.get(os.path.abspath(self.path))
+        if loaded not in (None, (now.st_ino, now.st_size, now.st_mtime_ns)):
+            raise ImportError(f"{self.path} has changed since the model was loaded: load it again")
+        return code

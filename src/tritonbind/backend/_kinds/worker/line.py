@@ -94,3 +94,38 @@ class Line:
         body = unread[_HEADER:end]
         del unread[:end]
         return body
+
+
+class Doze:
+    """Lets a thread that looks after things sleep for good while there are none."""
+
+    def __init__(self) -> None:
+        self.bell, self._rope = map(keep_from_children, socket.socketpair())
+        self.bell.setblocking(False)
+        self._rope.setblocking(False)
+        self._was_stirred = True
+        self._is_dozing = False
+
+    def stir(self) -> None:
+        """From any thread, or a finaliser. It costs a system call only to end a doze."""
+        self._was_stirred = True
+        if self._is_dozing:
+            self._is_dozing = False
+            with contextlib.suppress(OSError):
+                self._rope.send(b"!", socket.MSG_NOSIGNAL)
+
+    def begin(self) -> bool:
+        """Whether nothing has stirred since the last call. If so, `bell` rings when it does."""
+        self._is_dozing = True
+        if self._was_stirred or IS_FREE_THREADED:
+            self._is_dozing = self._was_stirred = False
+            return False
+        return True
+
+    def silence(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            self.bell.recv(_READ_SIZE)
+
+    def close(self) -> None:
+        self.bell.close()
+        self._rope.close()

@@ -43,6 +43,8 @@ class Process:
         self.on_end: Callable[[Process], None] = lambda _: None
         self.failure: capi.TritonError | None = None
         """What became of it, once it has ended."""
+        self.abilities: list[str] | None = None
+        """The model's optional methods, once it has been initialised."""
         self.is_finalizing = False
         self._model_name = model_name
         self._verdict: tuple[type[capi.TritonError], str] | None = None
@@ -58,7 +60,9 @@ class Process:
     @property
     def is_busy(self) -> bool:
         """Whether the host waits for something of it."""
-        return self._turn.locked() or any(served.is_open for served in self.requests())
+        if self._turn.locked() or self.is_finalizing:
+            return True
+        return any(served.is_open for served in self.requests())
 
     @property
     def progress(self) -> int:
@@ -76,6 +80,7 @@ class Process:
         """Call a method on the worker's main thread."""
         main, _ = self._lines
         with self._turn, contextlib.suppress(Gone):
+            self._peer.stir()
             self._peer.begin_call(main, method, *arguments)
             result = self._peer.end_call(main)
             self._calls += 1
@@ -94,6 +99,7 @@ class Process:
         """Run batches in turn. False if it has ended; those that it never began are then left."""
         try:
             with self._turn:
+                self._peer.stir()
                 self._dispatcher.run(batches)
         except Gone:
             self._final_failure()
@@ -104,18 +110,31 @@ class Process:
         """Have it write down where it is, and die."""
         if self._verdict is None:
             self._verdict = error_type, reason
-            self._kill_at = min(self._kill_at, time.monotonic() + _SECONDS_TO_EXIT)
+            self._kill_soon()
             self._process.send_signal(signal.SIGRTMAX)
 
-    def close(self, *, at_once: bool) -> None:
-        """Wait until it has ended, and see that this is soon."""
-        self._kill_at = time.monotonic() + _SECONDS_TO_EXIT
-        if at_once:
-            self._process.kill()
+    def finalize(self) -> None:
+        """Have the model finalised, and wait for the exit. Raise if either was cut short."""
+        self.is_finalizing = True
+        self.ask("finalize")
+        self.wait()
+        if self._verdict is not None:
+            raise self._final_failure()
+
+    def kill(self) -> None:
+        self._kill_soon()
+        self._process.kill()
+        self.wait()
+
+    def wait(self) -> None:
         self._ended.wait()
 
-    def _final_failure(self) -> capi.TritonError:
+    def _kill_soon(self) -> None:
         self._kill_at = min(self._kill_at, time.monotonic() + _SECONDS_TO_EXIT)
+        self._peer.stir()
+
+    def _final_failure(self) -> capi.TritonError:
+        self._kill_soon()
         self._ended.wait()
         assert self.failure is not None
         return type(self.failure)(*self.failure.args)
@@ -169,6 +188,8 @@ class Process:
                 if now > self._kill_at or self._process.poll() is not None:
                     break
                 next_check = now + _SECONDS_BETWEEN_CHECKS / 2
+                if self.is_busy or self._verdict:
+                    self._peer.stir()
                 self.check(self)
         finally:
             self._bury()

@@ -5,10 +5,13 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
+import itertools
 import json
 import os
+import sys
 import threading
 import time
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -25,6 +28,9 @@ from .process import Process
 from .watchdog import Limits, ServerState, Watchdog
 from .wire import SECONDS_OF_A_QUICK_REQUEST
 
+STARTS_PARAMETER = "max_parallel_starts"
+
+_IN_HOST = "host", "files"
 _SECONDS_FOR_IS_READY = 5
 _FIRST_DELAY, _LONGEST_DELAY = 0.1, 30.0
 _CRASHES_IN_A_LOOP = 5
@@ -32,41 +38,63 @@ _SECONDS_TO_PROVE_ITSELF = 10.0
 _MOST_SEQUENCES = 2**16
 _REQUESTS_IN_A_TRIAL, _REQUESTS_BETWEEN_TRIALS = 2, 64
 
+# Those that are open, oldest first.
+_models: dict[WorkerModel, None] = {}
+
 
 class WorkerModel:
     """The kind. It starts the workers of a model."""
 
+    starts_together = True
+
     def __init__(self, spec: ModelSpec, server: ServerState, function: object = None) -> None:
         self.spec = spec
         self.instances: list[WorkerInstance] = []
-        self.limits = Limits(spec, server)
-        self._fields = {name: value for name, value in vars(spec).items() if name != "host"}
-        # The program may have changed its working directory by the time of a restart.
-        self._fields["directory"] = os.path.abspath(spec.directory)
+        self.limits = Limits(spec, server, self._is_retired)
+        self._starts = threading.Semaphore(_starts_at_once(spec))
+        self._expected_instances = 1
+        self._fields = {key: value for key, value in vars(spec).items() if key not in _IN_HOST}
+        self._sources = {} if function else _source_states(spec)
         # Its repository holds a function only for as long as a model does.
         self._original = function
-        self._function = None if function is None else _pickled(spec, function)
+        self._function = None
+        if function is not None:
+            from .pickling import pickled
+
+            self._function = pickled(spec.name, function)
         self._environment: Environment | None = Environment(spec)
         # What auto-completion started. The first instance takes it, to import only once.
-        self._spare: Process | None = None
+        self._spares: list[Process] = []
+        _models[self] = None
 
     def complete_config(self) -> str | None:
         if self._function is not None:
             return None
-        self._spare = self.open(self.spawn())
-        completed: str | None = self._spare.ask("complete_config")
+        self._spares.append(spare := self.open(self.spawn()))
+        with self.spec.model_writes():
+            completed: str | None = spare.ask("complete_config")
         return completed
 
     def start_instance(self, config: str, name: str, kind: str, device: int) -> WorkerInstance:
-        spare, self._spare = self._spare, None
-        return WorkerInstance(self, spare or self.open(self.spawn()), config, name, kind, device)
+        self._expected_instances = sum(
+            group["count"] * max(len(group["gpus"]), 1)
+            for group in json.loads(config)["instance_group"]
+        )
+        with self._starts:
+            try:
+                process = self._spares.pop()
+            except IndexError:
+                process = None
+            process = process or self.open(self.spawn())
+            return WorkerInstance(self, process, config, name, kind, device)
 
     def close(self) -> None:
-        if self._spare is not None:
-            self._spare.close(at_once=True)
+        _models.pop(self, None)
+        while self._spares:
+            self._spares.pop().kill()
         if self._environment is not None:
             self._environment.close()
-        self._spare = self._environment = self._original = None
+        self._environment = self._original = None
 
     def spawn(self) -> Process:
         assert self._environment is not None
@@ -81,11 +109,34 @@ class WorkerModel:
     def open(self, process: Process) -> Process:
         """Tell a new worker its model."""
         try:
-            process.ask("open", self._fields, self._function)
+            process.ask("open", self._fields, self._function, self._sources)
         except BaseException:
-            process.close(at_once=True)
+            process.kill()
             raise
         return process
+
+    def require_unchanged(self) -> None:
+        """A worker that started from other files would answer differently as the same version."""
+        files = self.spec.files
+        if files and self._function is None and (changed := files.changes(self.spec.version)):
+            raise capi.UnavailableError(
+                f"the worker of model {self.spec.name!r} is not started again, because "
+                f"{changed[0]} has changed since the model was loaded: load it again"
+            )
+
+    def _is_retired(self) -> bool:
+        """Whether it was unloaded or replaced. Triton says so only once its requests have ended."""
+        spec, models = self.spec, list(_models.copy())
+        successors = [
+            each
+            for each in itertools.takewhile(lambda each: each is not self, reversed(models))
+            if (each.spec.host, each.spec.name) == (spec.host, spec.name)
+            and each.spec.version == spec.version
+            and len(each.instances) >= each._expected_instances
+        ]
+        # With namespaces, several models of one name can be served.
+        serving = self.limits.server.count_serving(spec.name, spec.version)
+        return bool(self.instances) and serving is not None and len(successors) >= serving
 
 
 @dataclasses.dataclass
@@ -93,7 +144,6 @@ class _Life:
     """A worker that serves."""
 
     process: Process
-    has_readiness_check: bool
     sequences: dict[int | str, None] | None
     """The sequences that began in it; None for the first worker, which has lost none."""
     started_at: float = dataclasses.field(default_factory=time.monotonic)
@@ -136,9 +186,10 @@ class WorkerInstance(Instance):
 
     def require_ready(self) -> None:
         if (life := self._life) is None:
-            if not any(each._life for each in self._model.instances):
+            is_served = any(each._life for each in self._model.instances)
+            if not (is_served or self._model.limits.is_retired()):
                 raise self._no_worker()
-        elif life.has_readiness_check:
+        elif "is_ready" in (life.process.abilities or ()):
             life.process.ask_aside("require_ready", _SECONDS_FOR_IS_READY)
 
     def finalize(self) -> None:
@@ -147,13 +198,25 @@ class WorkerInstance(Instance):
             life, process = self._life, self._process
             self._changed.notify_all()
         self._model.instances.remove(self)
-        if life is not None:
-            process.is_finalizing = True
-            try:
-                process.ask("finalize")
-            except capi.TritonError as error:
-                Logger.log_error(f"finalize did not finish: {error}")
-        process.close(at_once=life is None)
+        if life is None:
+            return process.kill()
+        try:
+            has_own = "finalize" in (process.abilities or ())
+            with self._model.spec.model_writes() if has_own else contextlib.nullcontext():
+                process.finalize()
+        except capi.TritonError as error:
+            Logger.log_error(f"finalize did not finish: {error}")
+            process.kill()
+            # Nobody waits for the end of an unload, and the log may be off.
+            if not self._model.limits.server.is_stopping():
+                warnings.warn(f"finalize did not finish: {error}", RuntimeWarning, stacklevel=1)
+
+    def abandon(self) -> None:
+        with self._changed:
+            self._model.limits.has_given_up = True
+            process = self._process
+        process.end(capi.UnavailableError, "was ended, as the exit timeout of the stop ran out")
+        process.wait()
 
     def _run(self, given: list[Sequence[Served]]) -> bool:
         start = time.monotonic()
@@ -188,12 +251,15 @@ class WorkerInstance(Instance):
 
     def _start(self, process: Process, sequences: dict[int | str, None] | None) -> None:
         try:
-            life = _Life(process, process.ask("start_instance", *self._arguments), sequences)
+            with self._model.spec.model_writes():
+                process.abilities = process.ask("start_instance", *self._arguments)
+            if self._last_failure:
+                self._model.require_unchanged()
         except BaseException:
-            process.close(at_once=True)
+            process.kill()
             raise
         with self._changed:
-            self._life, process.on_end = life, self._on_end
+            self._life, process.on_end = _Life(process, sequences), self._on_end
             self._changed.notify_all()
         if process.failure is not None:
             self._on_end(process)
@@ -213,6 +279,8 @@ class WorkerInstance(Instance):
                 threading.Thread(
                     target=self._restart, name="tritonbind-restart", daemon=True
                 ).start()
+        elif not process.is_finalizing:
+            Logger.log_error(str(process.failure))
 
     def _note_crash(self, failure: str) -> None:
         with self._changed:
@@ -232,6 +300,7 @@ class WorkerInstance(Instance):
                     self._changed.wait_for(lambda: self._is_closing, self._delay())
                     if self._is_closing or self._model.limits.has_given_up:
                         return
+                    self._model.require_unchanged()
                     process = self._process = self._model.spawn()
                 return self._start(self._model.open(process), {} if self.has_sequences else None)
             except capi.TritonError as error:
@@ -288,12 +357,20 @@ def _without_cancelled(batches: collections.deque[Batch]) -> collections.deque[B
     return batches
 
 
-def _pickled(spec: ModelSpec, function: object) -> bytes:
-    import cloudpickle  # type: ignore[import-untyped]
+def _source_states(spec: ModelSpec) -> dict[str, tuple[int, ...]]:
+    states = spec.files.states if spec.files else {}
+    return {
+        os.path.join(spec.directory, path): (state.inode, state.size, state.modified)
+        for path, state in states.items()
+        if path.endswith(".py")
+    }
 
-    try:
-        return bytes(cloudpickle.dumps(function))
-    except Exception as error:
+
+def _starts_at_once(spec: ModelSpec) -> int:
+    if (text := spec.parameter(STARTS_PARAMETER)) is None:
+        return sys.maxsize
+    if not (text.isdecimal() and int(text) > 0):
         raise capi.InvalidArgumentError(
-            f"the function of model {spec.name!r} cannot be sent to a worker: {error}"
-        ) from None
+            f"{STARTS_PARAMETER} of model {spec.name!r} must be a positive integer, not {text!r}"
+        )
+    return int(text)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import time
+from collections.abc import Callable
 from typing import Protocol
 
 from .... import capi
@@ -13,75 +14,77 @@ from .process import Process
 
 TIME_LIMIT_PARAMETER = "execute_timeout_seconds"
 
-_LEAST_PATIENCE = 5.0
 _SHORTEST_HANG = 0.5
 
 
 class ServerState(Protocol):
     """Whether somebody waits for a model to end."""
 
-    def stop_timeout(self) -> int | None:
-        """The seconds that its stop may take; None unless the server is stopping."""
+    def is_stopping(self) -> bool: ...
+    def exit_timeout(self) -> int | None:
+        """In seconds; None before the server has started, unless it is to stop."""
 
-    def is_unloading(self, name: str, version: int, /) -> bool: ...
+    def count_serving(self, name: str, version: int, /) -> int | None:
+        """How many such models are loaded or loading; None if that cannot be told."""
 
 
 class Limits:
     """What the workers of one model are held to."""
 
-    def __init__(self, spec: ModelSpec, server: ServerState) -> None:
-        self.spec = spec
+    def __init__(
+        self, spec: ModelSpec, server: ServerState, is_retired: Callable[[], bool]
+    ) -> None:
         self.server = server
+        self.is_retired = is_retired
         self.execute_seconds = _time_limit(spec)
-        self.longest_silence = 0.0
         self.has_given_up = False
         """Set when a worker had to be ended for an unload or a stop. None is started again."""
 
-    @property
-    def patience(self) -> float:
-        """Slow is not stuck: a model may take twice as long as it ever has."""
-        return max(_LEAST_PATIENCE, self.execute_seconds or 2 * self.longest_silence)
-
 
 class Watchdog:
-    """Ends a worker that is over its time limit, or that holds up an unload or a stop."""
+    """Ends a worker that is over its time limit, or that is silent for the exit timeout after its
+    model was unloaded or replaced. A stop keeps its own time, and then calls `abandon`.
+    """
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._progress = 0
-        self._silent_since = time.monotonic()
-        self._stop_deadline = math.inf
+        self._progress = -1
+        self._silent_since = self._awaited_since = time.monotonic()
 
     def __call__(self, process: Process) -> None:
         limits, now = self._limits, time.monotonic()
         if (limit := limits.execute_seconds) and now - (process.executing_since or now) > limit:
             reason = f"was ended, as execute ran for more than {limit:g} s"
             return process.end(capi.UnavailableError, reason)
-        if (timeout := limits.server.stop_timeout()) is not None:
-            self._stop_deadline = min(self._stop_deadline, now + timeout)
-        silence = now - self._silent_since
         if process.progress != self._progress or not process.is_busy:
-            limits.longest_silence = max(limits.longest_silence, silence)
-            self._progress, self._silent_since = process.progress, now
-        elif silence > _SHORTEST_HANG and (verdict := self._verdict(process, silence)):
+            self._progress = process.progress
+            self._silent_since = self._awaited_since = now
+        elif now - self._silent_since > _SHORTEST_HANG:
+            self._judge(process, now)
+
+    def _judge(self, process: Process, now: float) -> None:
+        limits, is_stopping = self._limits, self._limits.server.is_stopping()
+        if is_stopping and _has_nothing_to_lose(process):
+            limits.has_given_up = True
+            return process.end(capi.CancelledError, "was ended for a stop, as nobody waits for it")
+        if is_stopping:
+            is_awaited = process.abilities is None
+        else:
+            is_awaited = process.is_finalizing or limits.is_retired()
+        if not is_awaited or (timeout := limits.server.exit_timeout()) is None:
+            self._awaited_since = now
+        elif now - self._awaited_since > max(timeout, limits.execute_seconds or 0):
             if not process.is_finalizing:
                 limits.has_given_up = True
-            process.end(verdict, f"was ended for an unload or a stop, after {silence:.1f} s")
+            reason = f"was ended, as it held up an unload for the exit timeout of {timeout} s"
+            process.end(capi.UnavailableError, reason)
 
-    def _verdict(self, process: Process, silence: float) -> type[capi.TritonError] | None:
-        limits, is_stopping = self._limits, self._stop_deadline < math.inf
-        is_unwanted = all(each.is_cancelled() for each in process.requests())
-        if is_stopping and process.executing_since and is_unwanted:
-            return capi.CancelledError
-        if time.monotonic() >= self._stop_deadline:
-            return capi.UnavailableError
-        if silence > limits.patience and (
-            is_stopping
-            or process.is_finalizing
-            or limits.server.is_unloading(limits.spec.name, limits.spec.version)
-        ):
-            return capi.UnavailableError
-        return None
+
+def _has_nothing_to_lose(process: Process) -> bool:
+    """Whether it works only on cancelled requests, and has no `finalize` to run after them."""
+    if process.abilities is None or "finalize" in process.abilities or not process.executing_since:
+        return False
+    return all(each.is_cancelled() for each in process.requests())
 
 
 def _time_limit(spec: ModelSpec) -> float | None:

@@ -22,7 +22,7 @@ from typing import Any, TypeAlias
 from ..._platform import DataType, InternalError, View, bytes_of
 from ..._port import NamedViews, Reply
 from .arena import Block, Inbox, Outbox
-from .line import Gone, Line, keep_from_children
+from .line import Doze, Gone, Line, keep_from_children
 
 # Name, data type, shape, and the bytes or where they lie.
 Packed: TypeAlias = list[tuple[str, int, tuple[int, ...], "Block | bytes | memoryview"]]
@@ -31,12 +31,12 @@ PackedReply: TypeAlias = tuple[Packed, "tuple[int, str] | None", "dict[str, Any]
 Answers: TypeAlias = list[tuple[int, PackedReply]]
 
 SECONDS_OF_A_QUICK_REQUEST = 0.001
+SECONDS_BETWEEN_TRIMS = 1.0
 
 # Up to here, bytes are cheaper inside the message than in a block of their own.
 _LARGEST_INLINE = 4096
 _FORMAT = 4
 _IDLE_LINES = 8
-_SECONDS_BETWEEN_TRIMS = 1.0
 _DATA_TYPES = {int(each): each for each in DataType}
 
 
@@ -48,13 +48,17 @@ class Peer:
         self.handler: object = None
         self._control = keep_from_children(control)
         self._errors = errors
+        self._doze = Doze()
+        self.stir = self._doze.stir
+        """Keeps `listen` to its timeout for a while. Without it, that waits for the other alone."""
         self._outbox: Outbox | None = Outbox(outbox)
-        self._inbox: Inbox | None = Inbox(inbox)
+        self._inbox: Inbox | None = Inbox(inbox, self.stir)
         self._lines: set[Line] = set()
         self._idle: list[Line] = []
         self._trimmed_at = time.monotonic()
         self._poll = select.poll()
-        self._poll.register(control, select.POLLIN)
+        for end in control, self._doze.bell:
+            self._poll.register(end, select.POLLIN)
 
     def ask(self, method: str, *arguments: object, timeout: float | None = None) -> Any:
         """Call a method of the other's handler, from any thread."""
@@ -107,11 +111,19 @@ class Peer:
 
     def listen(self, timeout: float) -> bool:
         """Take the next note or new line, if one comes in time. False once the other has gone."""
-        if time.monotonic() - self._trimmed_at > _SECONDS_BETWEEN_TRIMS:
+        is_idle = False
+        if time.monotonic() - self._trimmed_at > SECONDS_BETWEEN_TRIMS:
             self._trimmed_at = time.monotonic()
+            is_idle = self._doze.begin()
             _required(self._outbox).trim()
             _required(self._inbox).trim()
-        if not self._poll.poll(timeout * 1000):
+        ready = dict(self._poll.poll(None if is_idle else timeout * 1000))
+        if self._doze.bell.fileno() in ready:
+            self._doze.silence()
+        if is_idle:
+            self.stir()
+            self._trimmed_at = time.monotonic()
+        if self._control.fileno() not in ready:
             return True
         try:
             note, descriptors, _, _ = socket.recv_fds(self._control, 1024, 1)
@@ -131,6 +143,7 @@ class Peer:
         with contextlib.suppress(OSError):
             self._control.shutdown(socket.SHUT_RDWR)
         self._control.close()
+        self._doze.close()
         with contextlib.suppress(IndexError):
             while True:
                 self._hang_up(self._idle.pop())
@@ -201,6 +214,7 @@ class Peer:
         message, released = marshal.loads(body)
         if released:
             _required(self._outbox).reuse(released)
+            self.stir()
         return message
 
     def _result(self, error_name: str | None, value: Any) -> Any:
