@@ -50,6 +50,8 @@ def python_api(source):
     for owner in griffe.visit("capi", stub, stub.read_text(encoding="utf-8")).members.values():
         if not owner.is_alias and owner.is_class:
             for name, overloads in owner.overloads.items():
+                if overloads:
+                    yield f"tritonbind.capi.{owner.name}.{name}"
                 for overload in overloads:
                     yield from arguments(f"tritonbind.capi.{owner.name}.{name}", overload)
 
