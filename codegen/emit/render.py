@@ -7,12 +7,13 @@ import json
 import os
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import jinja2
 
 from ..bind.c_types import in_order, structs_in_order
-from ..bind.model import Keyword, Member
+from ..bind.model import Class, Keyword, Member, StructClass
 from ..bind.naming import type_variables, unprefixed
 from ..bind.project import Project
 from ..errors import CodegenError
@@ -69,6 +70,7 @@ def _environment() -> jinja2.Environment:
         cell=_cell,
         c_literal=_c_literal,
         c_parameters=_c_parameters,
+        class_doc=_class_doc,
         cpp_string=_cpp_string,
         cpp_arguments=_cpp_arguments,
         docstring=_docstring,
@@ -153,6 +155,12 @@ def _text_signature(overloads: Sequence[Member]) -> str:
     shared = list(os.path.commonprefix(lists))  # noqa: RUF071
     rest = [] if all(each == shared for each in lists) else ["*args", "**kwargs"]
     return f"({', '.join(shared + rest)})"
+
+
+def _class_doc(owner: Class | StructClass) -> str:
+    """CPython takes a signature off the start. On 3.10, `inspect` looks nowhere else."""
+    forms = [replace(each, is_method=False) for each in owner.members if each.name == "__init__"]
+    return f"{owner.name}{_text_signature(forms)}\n--\n\n{owner.doc}" if forms else owner.doc
 
 
 def _parameters(member: Member, spell: Callable[[Keyword], str]) -> list[str]:

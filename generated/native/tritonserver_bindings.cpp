@@ -2874,11 +2874,11 @@ void bind_tritonserver_values(nb::module_& module) {
 void bind_tritonserver_handles(nb::module_& module) {
   bind_members(nb::class_<BufferAttributes>(
       module, "BufferAttributes", nb::is_final(), nb::is_weak_referenceable(),
-      "The size and place of a buffer."));
+      "BufferAttributes()\n--\n\nThe size and place of a buffer."));
   bind_members(nb::class_<InferenceRequest>(
       module, "InferenceRequest", nb::is_final(), nb::is_weak_referenceable(),
       collectable<InferenceRequest>(),
-      "A request to one model. It is frozen from submit until release, then reusable."));
+      "InferenceRequest(server, model_name, model_version=-1)\n--\n\nA request to one model. It is frozen from submit until release, then reusable."));
   bind_members(nb::class_<InferenceResponse>(
       module, "InferenceResponse", nb::is_final(), nb::is_weak_referenceable(),
       collectable<InferenceResponse>(),
@@ -2886,36 +2886,36 @@ void bind_tritonserver_handles(nb::module_& module) {
   bind_members(nb::class_<InferenceTrace>(
       module, "InferenceTrace", nb::is_final(), nb::is_weak_referenceable(),
       collectable<InferenceTrace>(),
-      "The trace of one request. It stays readable after Triton releases it."));
+      "InferenceTrace(level, parent_id, activity_fn, *args, **kwargs)\n--\n\nThe trace of one request. It stays readable after Triton releases it."));
   bind_members(nb::class_<Message>(
       module, "Message", nb::is_final(), nb::is_weak_referenceable(),
-      "A JSON document."));
+      "Message(base)\n--\n\nA JSON document."));
   bind_members(nb::class_<Metrics>(
       module, "Metrics", nb::is_final(), nb::is_weak_referenceable(),
       "A view of the process's metrics. Each call reads them anew."));
   bind_members(nb::class_<Parameter>(
       module, "Parameter", nb::is_final(), nb::is_weak_referenceable(),
-      "A named value: a load parameter, a name mapping or a metric label."));
+      "Parameter(name, value)\n--\n\nA named value: a load parameter, a name mapping or a metric label."));
   bind_members(nb::class_<ResponseAllocator>(
       module, "ResponseAllocator", nb::is_final(), nb::is_weak_referenceable(),
       nb::is_generic(),
       collectable<ResponseAllocator>(),
-      "Python callables that provide the memory of outputs."));
+      "ResponseAllocator(alloc_fn, release_fn=None, start_fn=None)\n--\n\nPython callables that provide the memory of outputs."));
   bind_members(nb::class_<Server>(
       module, "Server", nb::is_final(), nb::is_weak_referenceable(),
-      "A running Triton server. It is stopped when closed, dropped, or at exit."));
+      "Server(options)\n--\n\nA running Triton server. It is stopped when closed, dropped, or at exit."));
   bind_members(nb::class_<ServerOptions>(
       module, "ServerOptions", nb::is_final(), nb::is_weak_referenceable(),
-      "The settings that a server starts with."));
+      "ServerOptions()\n--\n\nThe settings that a server starts with."));
   bind_members(nb::class_<Metric>(
       module, "Metric", nb::is_final(), nb::is_weak_referenceable(),
-      "One labelled series of a family."));
+      "Metric(family, *args, **kwargs)\n--\n\nOne labelled series of a family."));
   bind_members(nb::class_<MetricFamily>(
       module, "MetricFamily", nb::is_final(), nb::is_weak_referenceable(),
-      "Metrics of one name and kind. Equal families share one C object."));
+      "MetricFamily(kind, name, description)\n--\n\nMetrics of one name and kind. Equal families share one C object."));
   bind_members(nb::class_<MetricArgs>(
       module, "MetricArgs", nb::is_final(), nb::is_weak_referenceable(),
-      "The settings of a metric that needs some."));
+      "MetricArgs()\n--\n\nThe settings of a metric that needs some."));
 
   module.def(
       "api_version", wrappers::ApiVersion, kInTurn,

@@ -44,6 +44,7 @@ def test_classes_and_bound_methods_have_signatures(server):
     assert str(inspect.signature(capi.InferenceTrace)) == (
         "(level, parent_id, activity_fn, *args, **kwargs)"
     )
+    assert capi.Message.__doc__ == "A JSON document."
     is_ready = server.model_is_ready
     assert is_ready(model_name="identity")
     assert (is_ready.__name__, is_ready.__module__) == ("model_is_ready", "tritonbind.capi")
