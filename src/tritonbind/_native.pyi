@@ -293,10 +293,21 @@ def server_at(address: int, /) -> Server | None: ...
 def start_server(
     options: ServerOptions, *, exit_timeout: int, has_strict_readiness: bool, is_fixed: bool
 ) -> Server:
-    """A fixed server refuses loads and unloads, but through its `function_manager`."""
+    """A fixed server refuses loads and unloads, but through its `manager`."""
 
-def function_manager(server: Server, /) -> Server: ...
-def is_fixed(server: Server, /) -> bool: ...
+def manager(server: Server, /) -> Server: ...
+def require_load_allowed(server: Server, /) -> None:
+    """Raise what a load would be refused with, whatever its model."""
+
+def note_failed_reload(server: Server, /) -> None:
+    """Triton's stop would wait in vain for the model that failed."""
+
+def address_of(server: Server, /) -> int:
+    """As `server_at` takes it. Unlike `_ptr`, it keeps nothing alive."""
+
+def remove_model_folder(path: bytes, /) -> None:
+    """Remove a file, link or tree, at a moment when Triton is not listing its repositories."""
+
 def swap_servers(one: Server, other: Server, /) -> None: ...
 def model_index(server: Server, /) -> list[Any]:
     """Triton's index, with the models that have no folder."""

@@ -125,7 +125,8 @@ def test_what_cannot_be_written_is_refused(config, message):
         ('backend: "fixture\n', "line 1, column 10: String missing ending quote"),
         ('input {\n name: "x"\n', 'line 2, column 8: Expected "}"'),
         ("dynamic_batching {}\nsequence_batching {}", "line 2, .* another member of oneof"),
-        ('\ufeffbackend: "fixture"', "line 1, column 1: .* byte order mark"),
+        ('\ufeffbackend:\xa0"fixture"', r"config.pbtxt: line 1, column 9: a no-break space"),
+        ("\nbackend: “fixture”", "line 2, column 10: a left double quotation mark"),
     ],
 )
 def test_a_config_that_does_not_parse_names_its_line_and_cause(server, repository, text, cause):

@@ -185,5 +185,5 @@ def test_polling_follows_the_repository(make_server, tmp_path):
         assert "identity" not in server.models(exclude_not_ready=True)
         server.poll_model_repository()
         assert server.model("identity").ready()
-        with pytest.raises(tritonbind.UnavailableError, match="polling"):
+        with pytest.raises(tritonbind.UnavailableError, match="explicit"):
             server.load("identity")

@@ -73,7 +73,7 @@ def test_options_reach_every_setter_of_the_c_api(run_program, tmp_path):
             host_policies={"cpu": {"numa-node": 0}},
             metrics_configuration={"": {"summary_latencies": True}},
             model_config_name="small",
-        ), tritonbind.ModelControlMode.NONE)
+        ), tritonbind.ModelControlMode.NONE, ["models"])
         print(*(name for name in _native.uncalled_functions() if "ServerOptions" in name))
         """,
         tmp_path / "log",

@@ -1,4 +1,6 @@
 // What the Python package does with a server, beyond the C API.
+#include <filesystem>
+
 #include "binding/values.h"
 #include "guards/last_steps.h"
 #include "server/server.h"
@@ -29,6 +31,15 @@ nb::list model_index(const Server& server) {
     rows.append(fields);
   }
   return rows;
+}
+
+// Triton's index fails if a folder goes between its listing and its look at each entry.
+void remove_model_folder(const nb::bytes& path) {
+  const std::filesystem::path folder(path.c_str());
+  WithoutGil released;
+  std::lock_guard lock(repository_list);
+  std::error_code ignored;
+  std::filesystem::remove_all(folder, ignored);
 }
 
 size_t flights_in_progress(const Server& server) {
@@ -77,9 +88,14 @@ void bind_server(nb::module_& module) {
     const auto timeout = ServerCore::stop_timeout(reinterpret_cast<TRITONSERVER_Server*>(address));
     return timeout ? std::optional(timeout->count()) : std::nullopt;
   });
-  module.def("function_manager",
-             [](const Server& server) { return Server(server.core(), {false, true}); });
-  module.def("is_fixed", [](const Server& server) { return server.core()->settings.is_fixed; });
+  module.def("manager", [](const Server& server) { return Server(server.core(), {false, true}); });
+  module.def("require_load_allowed", [](const Server& server) { server.require_load_allowed(); });
+  module.def("note_failed_reload",
+             [](const Server& server) { server.core()->note_failed_reload(); });
+  module.def("address_of", [](const Server& server) {
+    return reinterpret_cast<uintptr_t>(server.core()->get());
+  });
+  module.def("remove_model_folder", remove_model_folder);
   module.def("swap_servers", [](Server& one, Server& other) { std::swap(one, other); }, kInTurn);
   module.def("model_index", model_index);
   module.def("flights_in_progress", flights_in_progress);

@@ -8,15 +8,13 @@ namespace tb {
 
 ModelChange::ModelChange(ServerRef server, Change change, ChangeOrder::Name model, Author author)
     : server_(std::move(server)), change_(change), model_(std::move(model)) {
-  server_->get();
+  require_allowed(*server_, change, author);
   WithoutGil released;
-  require_changeable();
-  if (!author.manages_functions) require_explicit_mode();
   server_->changes_.begin(model_,
                           [&] { return !author.is_model && server_->index_.has_had_ensemble(); });
   try {
     // A stop waits only for the changes that it sees.
-    require_changeable();
+    require_allowed(*server_, change, author);
     if (change == Change::load) prepare_load();
     if (change == Change::unload) {
       turn_.emplace(server_.get(), MetricsTurn::unload);
@@ -31,26 +29,25 @@ ModelChange::ModelChange(ServerRef server, Change change, ChangeOrder::Name mode
   server_->late_deleter.begin_change(server_->has_frontend_);
 }
 
-// With the codes that Triton uses where the mode is really its own. It refuses a poll itself.
-void ModelChange::require_explicit_mode() const {
-  if (!server_->settings.is_fixed || (change_ == Change::load && !model_)) return;
-  const std::string remedy = " needs model_control_mode='explicit'";
-  if (change_ == Change::repositories) {
-    throw Failure(TRITONSERVER_ERROR_UNSUPPORTED, "changing the repositories" + remedy);
-  }
-  throw Failure(TRITONSERVER_ERROR_UNAVAILABLE,
-                (change_ == Change::load ? "load" : "unload") + remedy);
-}
-
-void ModelChange::require_changeable() const {
-  const auto refuse = [](const char* why) { throw Failure(TRITONSERVER_ERROR_UNAVAILABLE, why); };
-  if (server_->stopping_) refuse("the server was stopped");
-  if (!server_->is_live_) refuse("the server failed to initialise");
-  if (server_->has_locked_models_) {
+void ModelChange::require_allowed(const ServerCore& server, Change change, Author author) {
+  const auto refuse = [](const std::string& why) {
+    throw Failure(TRITONSERVER_ERROR_UNAVAILABLE, why);
+  };
+  server.get();
+  if (server.stopping_) refuse("the server was stopped");
+  if (!server.is_live_) refuse("the server failed to initialise");
+  if (server.has_locked_models_) {
     refuse(
         "an earlier load ended in a C++ exception, after which Triton could wait for that model "
         "for ever: restart the server to load or unload models");
   }
+  if (author.is_manager || !server.settings.is_fixed) return;
+  // With the codes that Triton uses where the mode is really its own.
+  const std::string remedy = " needs model_control_mode='explicit'";
+  if (change == Change::repositories) {
+    throw Failure(TRITONSERVER_ERROR_UNSUPPORTED, "changing the repositories" + remedy);
+  }
+  refuse((change == Change::load ? "load" : "unload") + remedy);
 }
 
 void ModelChange::prepare_load() {
@@ -60,8 +57,8 @@ void ModelChange::prepare_load() {
   turn_.emplace(&core, MetricsTurn::load);
   ServerCore::await_unloads_of_all();
   closed_gate_.emplace(core.readiness_);
-  // A poll may replace every model, and keeping all the old ones could exhaust memory.
-  if (!model_) return;
+  // A poll may replace every model, and only with an ensemble must all the old ones be kept.
+  if (!model_ && !core.index_.has_had_ensemble()) return;
   const uint64_t generation = core.generation();
   for (ModelId& model : core.index_.noted(core.index_.has_had_ensemble() ? std::nullopt : model_)) {
     if (auto held = hold_model(core.server_, model)) {

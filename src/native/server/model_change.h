@@ -12,8 +12,8 @@ enum class Change { load, unload, repositories };
 struct Author {
   // It does not queue, as its own load may be waiting for it.
   bool is_model = false;
-  // add_model, which the control mode "none" does not forbid.
-  bool manages_functions = false;
+  // The package's own change, for add_model or a poll, which no control mode forbids.
+  bool is_manager = false;
 };
 
 class ModelChange {
@@ -25,9 +25,10 @@ class ModelChange {
   // Throws the call's error, if there is one.
   void check(TRITONSERVER_Error* error) const;
 
+  // Throws what such a change would be refused with.
+  static void require_allowed(const ServerCore& server, Change change, Author author);
+
  private:
-  void require_explicit_mode() const;
-  void require_changeable() const;
   void prepare_load();
   void note_outcome() noexcept;
 

@@ -29,10 +29,11 @@ class Server {
   }
   Lease<TRITONSERVER_Server> use() const { return {{open_core(), open_core()->get()}}; }
   ModelChange change_models(Change change, std::optional<std::string> model) const {
-    return {core(),
-            change,
-            std::move(model),
-            {author_.is_model || in_callback(), author_.manages_functions}};
+    return {
+        core(), change, std::move(model), {author_.is_model || in_callback(), author_.is_manager}};
+  }
+  void require_load_allowed() const {
+    ModelChange::require_allowed(*core(), Change::load, author_);
   }
 
   void infer_async(nb::pointer_and_handle<InferenceRequest> request, InferenceTrace* trace) const;

@@ -78,20 +78,33 @@ bool ServerCore::is_ready(const ModelId& model) {
 }
 
 bool ServerCore::is_ready() {
+  if (settings.has_strict_readiness) return loaded_models_answer();
   bool is_ready = false;
   const auto ask = [&] { check(c::ServerIsReady(get(), &is_ready)); };
-  const bool is_strict = settings.has_strict_readiness.value_or(asks_instances());
-  if (!asks_instances() || !is_strict) {
+  if (!asks_instances()) {
     ask();
-  } else if (readiness_.try_asking(ask)) {
-    return is_ready;
-  } else {
+  } else if (!readiness_.try_asking(ask)) {
     const std::vector<IndexRow> rows = model_index();
     is_ready = std::all_of(rows.begin(), rows.end(), [](const IndexRow& row) {
       return row.version < 0 || row.state == "READY" || row.reason == "unloaded";
     });
+    return is_ready && instances_are_ready(nullptr);
   }
-  return is_ready && (!is_strict || instances_are_ready(nullptr));
+  return is_ready;
+}
+
+// Triton's own answer counts every version that is on its way in or out, or that has ever failed.
+// Which of the models that are not loaded are missed, the package knows.
+bool ServerCore::loaded_models_answer() {
+  bool is_live = false;
+  check(c::ServerIsLive(get(), &is_live));
+  if (!is_live || stopping_) return false;
+  if (!*settings.has_strict_readiness) return true;
+  if (!asks_instances()) return instances_are_ready(nullptr);
+  const std::vector<ModelId> models = index_.noted();
+  return std::all_of(models.begin(), models.end(), [this](const ModelId& model) {
+    return !is_loaded(server_, model) || is_ready(model) || !is_loaded(server_, model);
+  });
 }
 
 // What newer cores do themselves.
@@ -107,7 +120,10 @@ bool ServerCore::instances_are_ready(const ModelId* only_model) {
   }
   const int64_t version = only_model && only_model->version >= 0 ? only_model->version : latest;
   return std::all_of(instances.begin(), instances.end(), [&](const auto& instance) {
-    return (only_model && instance->served_model()->version != version) || instance->is_ready();
+    const ModelId& model = *instance->served_model();
+    // One that was unloaded meanwhile has no say.
+    return (only_model && model.version != version) || instance->is_ready() ||
+           (!only_model && !is_loaded(server_, model));
   });
 }
 

@@ -22,7 +22,7 @@ struct ServerSettings {
   // With it, a stop spends this time on work in flight before Triton is told.
   std::optional<std::chrono::seconds> exit_timeout;
   std::optional<bool> has_strict_readiness;
-  // The core is in explicit mode only so that functions can be added; users asked for "none".
+  // The core is in explicit mode only for the package's own loads; users asked for another mode.
   bool is_fixed = false;
 
   std::chrono::seconds longest_wait() const {
@@ -84,6 +84,8 @@ class ServerCore {
   void stop(bool cancel);
   // A stop that does not cancel then leaves it to Triton to wait for open sequences.
   void note_sequence() { has_had_sequences_ = true; }
+  // For that of an ensemble's step, which Triton only logs: see guards/failed_reload.h.
+  void note_failed_reload() { has_failed_reload_ = true; }
   // The server is then stopped only on request or at exit, and never deleted.
   void keep_forever();
 
@@ -104,6 +106,7 @@ class ServerCore {
   void evict_pins(const std::function<bool(const ModelId&)>& predicate);
   void release_unloaded_models();
   bool asks_instances() const { return minor_version_ >= ReadinessGate::kFirstMinorVersion; }
+  bool loaded_models_answer();
   bool instances_are_ready(const ModelId* only_model);
 
   void stop_and_wait(bool cancel);

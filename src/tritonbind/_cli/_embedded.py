@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import os
-import re
 import signal
 import sys
 from collections.abc import Iterator, Sequence
@@ -11,15 +10,11 @@ from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
 from .. import Model, Server, TritonError
+from .._error_text import split_error
 from . import CommandError
 
 FORMAT_VERSION = 1
 _EXIT_TIMEOUT = 5
-_TRACEBACK_LINE = re.compile(
-    r"^(  .*|At:|During handling of the above.*|The above exception was.*)$"
-    r"|Traceback \(most recent call last\):",
-    re.MULTILINE,
-)
 
 
 class Parser(argparse.ArgumentParser):
@@ -41,6 +36,9 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(
             "--backend-directory", metavar="FOLDER", type=Path, help="where backends are found"
         )
+        self.add_argument(
+            "--cpu-only", action="store_true", help="run on the CPU what the configs put on a GPU"
+        )
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
@@ -61,6 +59,7 @@ def serving(arguments: argparse.Namespace) -> Iterator[tuple[Server, TextIO]]:
             model_repository=repository,
             model_control_mode="explicit",
             backend_directory=arguments.backend_directory,
+            cpu_only=arguments.cpu_only,
             log_info=arguments.verbose,
             exit_timeout=_EXIT_TIMEOUT,
         )
@@ -73,8 +72,10 @@ def serving(arguments: argparse.Namespace) -> Iterator[tuple[Server, TextIO]]:
                     server.stop(cancel=True)
     except BrokenPipeError:
         raise
-    except (TritonError, OSError, ValueError) as error:
+    except TritonError as error:
         raise CommandError(str(error) if arguments.verbose else one_line(str(error))) from None
+    except (OSError, ValueError) as error:
+        raise CommandError(" ".join(str(error).split())) from None
 
 
 @contextlib.contextmanager
@@ -109,16 +110,14 @@ def _ctrl_c_kills() -> Iterator[None]:
 
 def one_line(message: str) -> str:
     """Triton's message without the model's traceback."""
-    return " ".join(_TRACEBACK_LINE.sub("", message).split())
+    return " ".join(split_error(message)[0].split())
 
 
 def model_names(server: Server, wanted: Sequence[str] = ()) -> list[str]:
     """The names in `wanted`, which must be in the repository, or else all of its models."""
-    # Triton takes every folder for a model, even `.git`.
-    folders = {name for name, _ in server.models()}
-    names = sorted(name for name in folders if not name.startswith((".", "__pycache__")))
+    names = sorted({name for name, _ in server.models()})
     for name in wanted:
-        if name not in folders:
+        if name not in names:
             raise CommandError(f"there is no model {name!r}; the repository has {listed(names)}")
     return list(dict.fromkeys(wanted)) or names
 

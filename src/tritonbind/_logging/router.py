@@ -38,7 +38,7 @@ _NO_GPU_MESSAGES = {
     "pinned_memory_manager.cc": ("Unable to allocate pinned system memory",),
     "ensemble_scheduler.cc": ("unable to create stream for",),
 }
-# It logs this as an error for every model that is loaded from bytes.
+# It logs this as an error for a load with a config, if the model's folder has none.
 _HARMLESS_MESSAGE = "Failed to set config modification time"
 
 
@@ -67,8 +67,6 @@ class Capture:
     """The errors that were logged during a block, by anything in the process."""
 
     errors: list[Record] = dataclasses.field(default_factory=list)
-    is_shared: bool = False
-    """Whether another block overlapped it."""
 
 
 class Route:
@@ -150,8 +148,6 @@ class _Router:
         try:
             with self._changing():
                 self._captures.add(capture)
-                for each in self._captures:
-                    each.is_shared |= len(self._captures) > 1
             yield capture
         finally:
             with self._changing():

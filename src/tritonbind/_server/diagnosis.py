@@ -1,18 +1,16 @@
 """Why a start or a load failed.
 
-A backend's failure is in the server's own index. Only the log has the reason why a model's folder
-or config could not be read, and the log is that of every server in the process.
+Only the log has the reason why a model's folder or config could not be read, and the log is that of
+every server in the process.
 """
 
+import difflib
 import re
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Collection, Iterable
 
 from .. import capi
 from .._logging.records import Record
-from ..config import ModelIndexEntry
 from ..config._forms import syntax_error
-from .options import Options, repository_paths, startup_model_names
 
 _ERRORS_BY_PREFIX = {
     "Unknown": capi.UnknownError,
@@ -29,13 +27,43 @@ _NO_BACKEND = re.compile(
     r"model configuration|'libtriton_(?P<library>[^']*)\.so' for model '[^']*', "
     r"searched: ('[^']*' ?)*)"
 )
+_BACKENDS = "onnxruntime", "python", "pytorch", "tensorrt", "tensorrtllm", "tensorflow", "openvino"
+_NICKNAMES = {
+    **dict.fromkeys(("onnx", "ort", "onnxruntime_onnx"), "onnxruntime"),
+    **dict.fromkeys(("torch", "libtorch", "pytorch_libtorch"), "pytorch"),
+    **dict.fromkeys(("trt", "tensorrt_plan"), "tensorrt"),
+    "py": "python",
+}
+CPU_ONLY_ADVICE = "To serve it on the CPU with no file changed, pass --cpu-only, or cpu_only=True"
+_NO_GPU = re.compile(
+    r"has kind KIND_GPU but (no GPUs are available|server does not support GPUs)"
+    r"|specifies invalid or unsupported gpu id \d+\..* are: (?!\d)"
+)
+_MENTIONS = "'{}'", "::{}'", "ensemble {} ", "ensemble {},", "ensembles: {} "
+_UNREAD = "failed to poll from model repository"
 _UNPARSED_CONFIG = "failed to read text proto from "
 
 
 def logged_causes(errors: Iterable[Record]) -> list[str]:
-    """What the repository manager complained of."""
-    messages = (each.message for each in errors if each.filename == "model_repository_manager.cc")
-    return list(dict.fromkeys(messages))
+    """Why models could not be read or loaded."""
+    return list(
+        dict.fromkeys(
+            each.message
+            for each in errors
+            if each.filename == "model_repository_manager.cc"
+            or (each.filename == "model_lifecycle.cc" and each.message.startswith("failed to load"))
+        )
+    )
+
+
+def by_model(causes: Iterable[str], names: Collection[str]) -> dict[str, list[str]]:
+    """Each cause belongs to the model that it names first. An ensemble's goes on to name a step."""
+    result: dict[str, list[str]] = {}
+    for cause in causes:
+        forms = ((form.format(name), name) for name in names for form in _MENTIONS)
+        if mentions := [(cause.index(form), name) for form, name in forms if form in cause]:
+            result.setdefault(min(mentions)[1], []).append(cause)
+    return result
 
 
 def start_verdict(errors: Iterable[Record]) -> str | None:
@@ -44,56 +72,56 @@ def start_verdict(errors: Iterable[Record]) -> str | None:
     return verdicts[-1] if verdicts else None
 
 
-def start_error(
-    verdict: str | None, logged: list[str], index: list[ModelIndexEntry], options: Options
-) -> capi.TritonError:
-    """The error of a start, with the causes that concern this server's own models."""
-    prefix, _, summary = (verdict or "Internal: no cause was logged").partition(": ")
-    wanted = startup_model_names(options)
-    # The index omits a model that has no version.
-    folders = (folder for path in repository_paths(options) for folder in Path(path).glob("*"))
-    names = {*wanted, *(entry["name"] for entry in index), *(folder.name for folder in folders)}
-    causes = [cause for cause in logged if any(_mentions(cause, name) for name in names)]
-    for entry in index:
-        name, reason = entry["name"], entry.get("reason")
-        is_missing = "state" not in entry and (name in wanted or wanted == ["*"])
-        if reason:
-            causes.append(f"failed to load {name!r} version {entry.get('version')}: {reason}")
-        elif is_missing and not any(_mentions(cause, name) for cause in causes):
-            # The one failure that Triton neither logs nor lists.
-            causes.append(f"{name!r} needs at least one version folder that its policy allows")
+def start_error(verdict: str | None, causes: list[str]) -> capi.TritonError:
+    prefix, _, summary = (verdict or "Internal: failed to load all models").partition(": ")
     error_type = _ERRORS_BY_PREFIX.get(prefix, capi.InternalError)
-    return error_type(explained(f"the server failed to start: {summary}", causes))
+    return error_type("\n- ".join([f"the server failed to start: {summary}", *causes]))
 
 
-def poll_error(errors: Iterable[Record], index: list[ModelIndexEntry]) -> capi.TritonError | None:
-    """What a poll could not load. The index has no reason for a reload that failed."""
-    files = "model_repository_manager.cc", "model_lifecycle.cc"
-    logged = dict.fromkeys(each.message for each in errors if each.filename in files)
-    causes = [cause for cause in logged if any(_mentions(cause, row["name"]) for row in index)]
-    summary = "the poll could not load every model:"
-    return capi.InvalidArgumentError(explained(summary, causes)) if causes else None
+def poll_error(causes: list[str]) -> capi.TritonError:
+    return capi.InvalidArgumentError("\n- ".join(["the poll could not load every model:", *causes]))
+
+
+def model_error(name: str, causes: list[str]) -> capi.TritonError:
+    """The error of a model that Triton loaded among others."""
+    # The one failure that Triton may neither log nor list.
+    first, *more = causes or [f"{name!r} needs at least one version folder that its policy allows"]
+    return capi.InvalidArgumentError(explained(_with_syntax_error(first), more))
+
+
+def load_error(
+    name: str, error: capi.TritonError, logged: list[str], names: Collection[str]
+) -> capi.TritonError:
+    """The error of a load, with what only the log says of that model or of its steps."""
+    summary = str(error) if f"'{name}'" in str(error) else f"failed to load {name!r}: {error}"
+    is_unread = _UNREAD in summary or "depends on" in summary
+    causes = [cause for each in by_model(logged, names).values() for cause in each if is_unread]
+    return type(error)(explained(summary, causes))
+
+
+def step_error(ensemble: str, error: capi.TritonError) -> capi.TritonError:
+    return type(error)(f"failed to load {ensemble!r}, because of a step: {error}")
 
 
 def explained(summary: str, causes: list[str]) -> str:
-    """The summary, and a line for each cause that it does not already give."""
+    """The summary, a line for each cause that it does not already give, and the remedy."""
     # A cause begins with the model's name, and its end may be in the summary already.
     news = [cause for cause in causes if cause.split(": ", 1)[-1].strip() not in summary]
     text = "\n- ".join([summary.rstrip(), *map(_with_syntax_error, news)])
-    return _NO_BACKEND.sub(_lacking_backend, text)
+    return _NO_GPU.sub(rf"\g<0>. {CPU_ONLY_ADVICE}", _NO_BACKEND.sub(_lacking_backend, text))
 
 
 def _lacking_backend(found: re.Match[str]) -> str:
     name = found["name"] or found["library"]
+    known = {**{each: each for each in _BACKENDS}, **_NICKNAMES}
+    close = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.8)
+    if close and known[close[0]] != name:
+        return f'there is no {name!r} backend: write backend: "{known[close[0]]}"'
     return (
         f"this Triton runtime has no {name!r} backend. Export the model to ONNX, call its library "
         "from a model.py, or use a Triton installation that has the backend, such as NVIDIA's "
         "container (`tritonbind doctor` lists the backends)"
     )
-
-
-def _mentions(cause: str, name: str) -> bool:
-    return any(form in cause for form in (f"'{name}'", f"::{name}'", f"ensemble {name} "))
 
 
 def _with_syntax_error(cause: str) -> str:

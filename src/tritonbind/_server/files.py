@@ -16,10 +16,10 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-# What version control, notebooks, editors, file systems and Kubernetes leave beside models.
+# What version control, notebooks, editors, file systems, Kubernetes and we leave beside models.
 _CLUTTER = re.compile(
     r"\..*|.*~|#.*#|__pycache__|__MACOSX|lost\+found|@eaDir|\$RECYCLE\.BIN"
-    r"|System Volume Information",
+    r"|System Volume Information|tritonbind-(models|weights)-\w{8}",
     re.DOTALL,
 )
 _LOG = re.compile(r"logs?(\.(txt|csv|jsonl))?|.*\.log([.-][\d._-]+(\.gz)?)?|nohup\.out", re.I)

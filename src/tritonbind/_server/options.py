@@ -72,7 +72,7 @@ class Options:
     exit_on_error: bool = True
     """Make `start` raise if any model fails to load."""
     strict_readiness: bool = True
-    """Make `ready` true only while every model is ready."""
+    """Make `ready` true only while every model that should be served can answer."""
     exit_timeout: int = 30
     """Seconds that `stop` waits for requests to finish and models to unload."""
     buffer_manager_thread_count: int = 0
@@ -127,6 +127,8 @@ class Options:
     """Where Python models run. The default is TRITONBIND_PYTHON_BACKEND, else `auto`."""
     logger: logging.Logger | None = None
     """Gets Triton's log as records, at the levels that it has enabled when the server starts."""
+    cpu_only: bool = False
+    """Run on the CPU what the configs put on a GPU, without their GPU accelerators."""
 
 
 # The options that go to one C setter as they are. The log's are applied by `_logging`.
@@ -161,13 +163,17 @@ _SETTINGS_SETTERS = {
 _DEFAULTS = Options()
 
 
-def to_server_options(options: Options, mode: ModelControlMode) -> capi.ServerOptions:
+def to_server_options(
+    options: Options, mode: ModelControlMode, repositories: Iterable[StrPath]
+) -> capi.ServerOptions:
     """Check the options and translate all but those of the log, for a core in this `mode`."""
     # capi's own defaults follow TRITONBIND_PYTHON_BACKEND, which `python_backend` overrides.
     result = _native.bare_server_options()
     result.set_repo_agent_directory(_runtime.current().repo_agent_directory)
     _set_plain_values(result, options)
     _set_cache(result, options)
+    for path in repositories:
+        result.set_model_repository_path(path)
     _set_models(result, options, mode)
     _set_limits(result, options)
     _set_settings(result, options)
@@ -232,10 +238,6 @@ def _set_plain_values(result: capi.ServerOptions, options: Options) -> None:
 
 def _set_models(result: capi.ServerOptions, options: Options, mode: ModelControlMode) -> None:
     result.set_model_control_mode(mode)
-    with naming_option("model_repository"):
-        # Triton insists on a repository.
-        for path in repository_paths(options) or [_runtime.empty_repository()]:
-            result.set_model_repository_path(path)
     with naming_option("startup_models"):
         names = startup_model_names(options)
         if mode == ModelControlMode.EXPLICIT:

@@ -1,13 +1,12 @@
 """The config and files that come with a load."""
 
-import json
 import os
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeAlias
 
 from .. import capi
-from .._arguments import items_of, to_json
+from .._arguments import items_of
 from ..config import ModelConfig
 from ..config._forms import to_load_json
 from .options import StrPath
@@ -15,6 +14,7 @@ from .options import StrPath
 LoadParameters: TypeAlias = Mapping[str, str | int | float | bool | bytes]
 ModelFiles: TypeAlias = Mapping[str, bytes | bytearray | memoryview | StrPath]
 
+_FILE = "file:"
 _MAX_NAME_BYTES = 255
 _MAX_PATH_BYTES = 2048
 
@@ -34,16 +34,25 @@ def load_parameters(
         merged[key] = value
     if isinstance(merged.get("config"), Mapping | str):
         merged["config"] = to_load_json(merged["config"])
-    contents = {key: value for key, value in merged.items() if str(key).startswith("file:")}
-    for key, content in contents.items():
-        _check_file(key.removeprefix("file:"), content)
-    if contents and isinstance(merged.get("config"), str):
-        merged["config"] = _with_digest(merged["config"], contents)
+    for key, content in merged.items():
+        if str(key).startswith(_FILE):
+            _check_file(key.removeprefix(_FILE), content)
     return merged
 
 
+def split_parameters(
+    parameters: Mapping[str, Any],
+) -> tuple[str | None, dict[str, bytes], dict[str, Any]]:
+    """The config, the files by name, and whatever else there is for Triton to judge."""
+    others = dict(parameters)
+    config = others.pop("config") if isinstance(others.get("config"), str) else None
+    keys = [key for key in others if str(key).startswith(_FILE)]
+    if keys and config is None:
+        raise capi.InvalidArgumentError("with files, the load parameter 'config' must be specified")
+    return config, {key.removeprefix(_FILE): others.pop(key) for key in keys}, others
+
+
 def _check_file(name: str, content: object) -> None:
-    # For some of these names the core throws a C++ exception in the middle of the load.
     path = PurePosixPath(name)
     if path.is_absolute() or ".." in path.parts or not path.name:
         raise capi.InvalidArgumentError(
@@ -57,22 +66,3 @@ def _check_file(name: str, content: object) -> None:
         raise capi.InvalidArgumentError(f"the version of the file {name!r} is too large")
     if not isinstance(content, bytes | bytearray | memoryview):
         raise TypeError(f"the file {name!r} must be bytes, not {type(content).__name__}")
-
-
-def _with_digest(config_json: str, contents: Mapping[str, bytes]) -> str:
-    """Make the config differ whenever the files do.
-
-    Files that come with a load have no modification time, so Triton reloads only for a changed
-    config. Backends merely look their GPU up in this table, so a further entry does no harm.
-    """
-    import hashlib
-
-    try:
-        config = json.loads(config_json)
-        table = "ccModelFilenames" if "ccModelFilenames" in config else "cc_model_filenames"
-        entries = dict(config.get(table) or {})
-    except (ValueError, TypeError, AttributeError) as error:
-        raise capi.InvalidArgumentError(f"the config is not a model's, in JSON: {error}") from None
-    digests = [(key, hashlib.sha256(bytes(contents[key])).hexdigest()) for key in sorted(contents)]
-    entries["tritonbind_files_sha256"] = hashlib.sha256(json.dumps(digests).encode()).hexdigest()
-    return to_json({**config, table: entries})

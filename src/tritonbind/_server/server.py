@@ -20,7 +20,8 @@ from .._logging.router import Route, router
 from .._model.model import Model
 from ..capi import LogFormat, MetricFormat, ModelControlMode, RateLimitMode
 from ..config import ModelConfig, ServerMetadata
-from . import control
+from . import control, following
+from .control import ModelControl
 from .model_dictionary import ModelDictionary
 from .options import (
     ControlModeName,
@@ -57,7 +58,7 @@ class _Run:
     """One life of a server, from the call of `start` to the end of `stop`."""
 
     route: Route
-    core: capi.Server | None = None
+    control: ModelControl | None = None
     is_stopping: bool = False
     functions: "FunctionRepository | None" = None
 
@@ -117,6 +118,7 @@ class Server:
         cuda_virtual_address_sizes: Mapping[int, int] = _UNSET,
         python_backend: PythonBackendName | None = _UNSET,
         logger: logging.Logger | None = _UNSET,
+        cpu_only: bool = _UNSET,
     ) -> None:
         given = {name: value for name, value in locals().items() if value is not _UNSET}
         del given["self"], given["options"]
@@ -215,8 +217,12 @@ class Server:
         return self._running().is_live()
 
     def ready(self) -> bool:
-        """Whether the server takes requests and, with `strict_readiness`, every model is ready."""
-        return self._running().is_ready()
+        """Whether the server takes requests and, with `strict_readiness`, its models can answer.
+
+        Those are the loaded models, and each that failed to load and has not been unloaded or
+        removed since. A load that is under way changes nothing.
+        """
+        return self._control().is_ready()
 
     def metadata(self) -> ServerMetadata:
         """The server's `name`, `version` and `extensions`."""
@@ -235,12 +241,13 @@ class Server:
 
     def models(self, exclude_not_ready: bool = False) -> ModelDictionary:
         """The models in the repositories and in memory, with the state that each has now."""
-        index = control.model_index(self._running(), exclude_not_ready)
+        index = control.model_index(self._running())
         models = [
             Model(
                 self, row["name"], int(row.get("version", -1)), row.get("state"), row.get("reason")
             )
             for row in index
+            if row.get("state") == "READY" or not exclude_not_ready
         ]
         return ModelDictionary(self, models)
 
@@ -306,9 +313,11 @@ class Server:
         from ..backend._kinds.function.repository import FunctionRepository
 
         with self._lock:
-            core, run = _native.function_manager(self._running()), self._run
+            core, run = _native.manager(self._running()), self._run
             assert run is not None
-            functions = run.functions = run.functions or FunctionRepository(core)
+            functions = run.functions = run.functions or FunctionRepository(
+                core, self._control().catalog.stage.folder
+            )
         model = Model(self, name)
         scheduling = max_batch_size, max_queue_delay_microseconds, instance_count
         arguments = from_arguments(inputs, outputs, *scheduling, python_backend, idempotent)
@@ -331,9 +340,8 @@ class Server:
         name = model.name if isinstance(model, Model) else model
         run = self._run
         is_function = run is not None and run.functions is not None and name in run.functions
-        core = _native.function_manager(self._running()) if is_function else self._running()
-        unload = core.unload_model_and_dependents if unload_dependents else core.unload_model
-        interruptibly(lambda: unload(name))
+        core = _native.manager(self._running()) if is_function else self._running()
+        interruptibly(lambda: control.unload(core, name, unload_dependents))
         if wait_until_unloaded:
             names = {name}
             if unload_dependents:
@@ -362,14 +370,11 @@ class Server:
     ) -> None:
         """Add a repository, in explicit mode. `name_mapping` maps its folders to model names."""
         mapping = items_of({} if name_mapping is None else name_mapping)
-        names = [capi.Parameter(folder, name) for folder, name in mapping]
-        core = self._running()
-        core.register_model_repository(repository_path, names)
+        self._control().register(repository_path, dict(mapping))
 
     def unregister_model_repository(self, repository_path: StrPath) -> None:
         """Remove a repository. Models that were loaded from it stay loaded."""
-        core = self._running()
-        core.unregister_model_repository(repository_path)
+        self._control().unregister(repository_path)
 
     def poll_model_repository(self, *, raise_on_error: bool = False) -> None:
         """Load, reload and unload models to match the repositories, in poll mode.
@@ -377,8 +382,8 @@ class Server:
         Models that cannot be loaded hold up no others. They are named, with their causes, in one
         `RuntimeWarning`, or with `raise_on_error` in an exception.
         """
-        core = self._running()
-        if (error := interruptibly(lambda: control.poll(core))) is None:
+        models = self._control()
+        if (error := interruptibly(lambda: following.poll(models))) is None:
             return
         if raise_on_error:
             raise error
@@ -387,13 +392,14 @@ class Server:
     def _ptr(self) -> int:
         """The address of the C server, for NVIDIA's `tritonfrontend`. It stays valid for good.
 
-        The frontend's clients must not load models in mode "none", so the core is first replaced
-        by one that is really in that mode.
+        The frontend's clients may load models only in explicit mode, so in another the core is
+        first replaced by one that is really in that mode.
         """
         with self._lock:
-            core, run = self._running(), self._run
+            models, run = self._control(), self._run
             assert run is not None
-            if _native.is_fixed(core):
+            core = models.core
+            if models.mode != models.core_mode:
                 if run.functions is not None:
                     raise capi.UnsupportedError(
                         "to give tritonfrontend a server with functions, start it with "
@@ -401,21 +407,29 @@ class Server:
                     )
                 try:
                     core.close()
-                    _native.swap_servers(core, control.start(self.options, for_frontend=True))
+                    models.close()
+                    models = ModelControl(self.options, for_frontend=True)
+                    _native.swap_servers(core, models.core)
+                    models.core, run.control = core, models
                 except BaseException:
                     self._end(run)
                     raise
+            elif models.mode == ModelControlMode.EXPLICIT:
+                models.catalog.stage.expose()
             return core._ptr()
 
-    def _running(self) -> capi.Server:
+    def _control(self) -> ModelControl:
         run = self._run
-        if run is None or run.core is None or sys.is_finalizing():
+        if run is None or run.control is None or sys.is_finalizing():
             raise capi.InvalidArgumentError("the server is not running: start it first")
-        return run.core
+        return run.control
+
+    def _running(self) -> capi.Server:
+        return self._control().core
 
     def _is_running(self) -> bool:
         run = self._run
-        return run is not None and run.core is not None and not run.is_stopping
+        return run is not None and run.control is not None and not run.is_stopping
 
     def _begin_start(self) -> _Run:
         with self._lock:
@@ -427,11 +441,11 @@ class Server:
     def _finish_start(self, run: _Run) -> None:
         try:
             router.add(run.route)
-            core = control.start(self.options, for_frontend=self._is_for_frontend)
+            models = ModelControl(self.options, for_frontend=self._is_for_frontend)
             with self._lock:
-                run.core = core
+                run.control = models
             if run.is_stopping:
-                core.stop(cancel=True)
+                models.core.stop(cancel=True)
                 raise capi.CancelledError("the server was stopped while it started")
         except BaseException:
             self._end(run)
@@ -440,10 +454,10 @@ class Server:
     def _stop(self, run: _Run, cancel: bool) -> None:
         with self._lock:
             run.is_stopping = True
-            core = run.core
-        if core is not None:
+            models = run.control
+        if models is not None:
             try:
-                core.stop(cancel=cancel)
+                models.core.stop(cancel=cancel)
             finally:
                 self._end(run)
 
@@ -451,9 +465,10 @@ class Server:
         with self._lock:
             if self._run is run:
                 self._run = None
-        if run.core is not None:
+        if run.control is not None:
             # Models that users still hold must not keep the response cache from the next server.
-            run.core.close()
+            run.control.core.close()
+            run.control.close()
         router.remove(run.route)
         if run.functions is not None:
             run.functions.close()

@@ -9,7 +9,7 @@ import tempfile
 import weakref
 from pathlib import Path
 
-from .. import _exit
+from .. import _exit, capi
 
 # It outlives us, and the signals that a supervisor sends to all of our processes.
 _SWEEPER = 'exec 3<&0; { trap "" HUP INT TERM; read _ <&3; rm -rf "$1"; } &'
@@ -47,7 +47,7 @@ class TemporaryFolder:
     def renew(self) -> Path:
         """The path, which is made again if a cleaner has removed it."""
         if not self.close.alive:
-            raise FileNotFoundError(f"{self.path} was removed when its server stopped")
+            raise capi.UnavailableError("the server was stopped")
         self.path.mkdir(0o700, exist_ok=True)
         if self.path.lstat().st_uid != os.geteuid():
             raise PermissionError(f"{self.path} was removed, and is now another user's")

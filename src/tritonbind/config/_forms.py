@@ -1,7 +1,7 @@
 """A model's configuration as a dict, as JSON and as the text of a `config.pbtxt`.
 
 Triton is the judge of a configuration. A field that the snapshot lacks is passed on, since a newer
-core may know it, and text is parsed here only where Triton has refused it or is not running.
+core may know it, and text that we cannot parse is left for Triton to refuse.
 """
 
 import functools
@@ -15,6 +15,7 @@ from .. import capi
 from .._arguments import to_json
 from . import _snapshots
 from ._snapshots import Field
+from ._text import read_config
 
 _ROOT = "ModelConfig"
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -41,15 +42,20 @@ def to_pbtxt(config: Mapping[str, object] | str) -> str:
 
 def from_pbtxt(path: Path) -> dict[str, Any]:
     """The fields of a `config.pbtxt` that the snapshot knows."""
+    return parse_pbtxt(read_config(path), path)
+
+
+def parse_pbtxt(text: str, path: Path, *, is_strict: bool = False) -> dict[str, Any]:
+    """The same for its text. `is_strict` refuses the fields that would be left out."""
     from google.protobuf import json_format, text_format
 
     from ._protos import message_class
 
-    text, message = path.read_text(encoding="utf-8-sig"), message_class(_ROOT, None)()
+    message = message_class(_ROOT, None)()
     try:
-        text_format.Parse(text, message, allow_unknown_field=True)
+        text_format.Parse(text, message, allow_unknown_field=not is_strict)
     except text_format.ParseError as error:
-        raise capi.InvalidArgumentError(f"{path}: {error}") from None
+        raise capi.InvalidArgumentError(f"{path}: {_in_words(error)}") from None
     return json_format.MessageToDict(message, preserving_proto_field_name=True)
 
 
@@ -58,8 +64,8 @@ def to_load_json(config: Mapping[str, object] | str) -> str:
     text = config if isinstance(config, str) else to_json(config)
     try:
         settings = json.loads(text)
-    except ValueError:
-        return text
+    except ValueError as error:
+        raise capi.InvalidArgumentError(f"the config is not valid JSON: {error}") from None
     is_safe = not isinstance(settings, dict) or _without_empty_agents(settings) == settings
     return text if is_safe else to_json(_without_empty_agents(settings))
 
@@ -67,11 +73,9 @@ def to_load_json(config: Mapping[str, object] | str) -> str:
 def syntax_error(path: str) -> str | None:
     """Where and why Triton could not parse a `config.pbtxt`, if that can be found."""
     try:
-        text = Path(path).read_text(encoding="utf-8", errors="replace")
-    except OSError:
+        text = read_config(Path(path))
+    except (OSError, capi.InvalidArgumentError):
         return None
-    if text.startswith("\ufeff"):
-        return "line 1, column 1: the file begins with a byte order mark; save it without one"
     if found := _complaint(text, None):
         return found
     # It is right for the newest core, so this one lacks a field. The latest to come is surely one.
@@ -101,10 +105,14 @@ def _complaint(text: str, before: str | None) -> str | None:
     try:
         text_format.Parse(text, message_class(_ROOT, before)())
     except text_format.ParseError as error:
-        # Some messages quote the whole line, which says no more than its number does.
-        cause = re.sub(r"^[\d:]+ : ('.*': )?", "", str(error))
-        return f"line {error.GetLine()}, column {error.GetColumn()}: {cause}"
+        return _in_words(error)
     return None
+
+
+def _in_words(error: Any) -> str:
+    # Some messages quote the whole line, which says no more than its number does.
+    cause = re.sub(r"^[\d:]+ : ('.*': )?", "", str(error))
+    return f"line {error.GetLine()}, column {error.GetColumn()}: {cause}"
 
 
 @functools.cache

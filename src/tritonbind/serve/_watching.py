@@ -1,81 +1,83 @@
 """Keeps a server's models in step with their folders."""
 
 import asyncio
-import os
-from collections.abc import Callable, Sequence
-from pathlib import Path
-
-import watchfiles
+import time
+from collections.abc import Callable
 
 from .. import Server, TritonError
+from .._server import following
+from .._server.catalog import Found, differ
 from ._protocol.errors import logger
+
+_LOOK_SECONDS = 0.2
+# The share of a core that looking at a large repository may take.
+_MOST_BUSY = 0.1
 
 
 async def poll(server: Server, interval: float) -> None:
-    """A broken config fails every poll, and is logged once."""
-    last_problem = ""
-    while True:
-        await asyncio.sleep(interval)
-        try:
-            await asyncio.to_thread(server.poll_model_repository, raise_on_error=True)
-            last_problem = ""
-        except TritonError as error:
-            if str(error) != last_problem:
-                logger.error("%s", error)
-            last_problem = str(error)
+    await _repeat(lambda: server.poll_model_repository(raise_on_error=True), lambda: interval)
 
 
 class Reloader:
     """Reloads each model whose files change. A failed load leaves the last good one serving.
 
     With `follows_folders`, it also loads new folders. Otherwise the server's clients decide which
-    models are loaded, and the others are left alone.
+    models are loaded, and the others are left alone. It looks at the files again and again, since
+    the kernel's events follow no link, and none come from a network file system.
     """
 
     def __init__(
         self,
         server: Server,
-        repositories: Sequence[str],
+        repositories: object,
         say: Callable[[str], None],
         *,
         follows_folders: bool,
     ) -> None:
         self._server = server
-        self._repositories = [Path(each).resolve() for each in repositories]
         self._say = say
         self._follows_folders = follows_folders
+        self._last_seen: dict[str, Found] = {}
+        self._look_seconds = 0.0
         self.is_watching = asyncio.Event()
+        self.is_watching.set()
 
     async def run(self) -> None:
-        # The first timeout is the only sign that no later edit will be missed.
-        batches = watchfiles.awatch(
-            *self._repositories, watch_filter=None, rust_timeout=200, yield_on_timeout=True
-        )
-        async for changes in batches:
-            self.is_watching.set()
-            for name in sorted({name for _, path in changes if (name := self._model_at(path))}):
-                try:
-                    await asyncio.to_thread(self._update, name)
-                except TritonError as error:
-                    is_serving = self._server.model(name).ready()
-                    outcome = "; the last good version still serves" if is_serving else ""
-                    self._say(f"Failed to load {name}{outcome}:\n{error}")
+        await _repeat(self._look, lambda: max(_LOOK_SECONDS, self._look_seconds / _MOST_BUSY))
 
-    def _model_at(self, path: str) -> str | None:
-        """The model that a changed file belongs to, unless an editor or Python made the file."""
-        for repository in self._repositories:
-            if path.startswith(f"{repository}{os.sep}"):
-                parts = Path(path).relative_to(repository).parts
-                is_noise = any(p.startswith((".", "__pycache__")) or p[-1] == "~" for p in parts)
-                return None if is_noise else parts[0]
-        return None
+    def _look(self) -> None:
+        control, began = self._server._control(), time.thread_time()
+        changed = following.changes(control, finds_new_models=self._follows_folders)
+        self._look_seconds = time.thread_time() - began
+        # Files that are still being written wait for the next look.
+        before, self._last_seen = self._last_seen, changed
+        settled = {
+            k: now for k, now in changed.items() if k in before and not differ(before[k], now)
+        }
+        if not settled:
+            return
+        outcomes = following.follow(control, settled, finds_new_models=self._follows_folders)
+        for name, error in outcomes.items():
+            if error is None:
+                self._say(f"{'Loaded' if settled.get(name, True) else 'Unloaded'} {name}")
+            else:
+                is_serving = self._server.model(name).ready()
+                outcome = "; the last good version still serves" if is_serving else ""
+                self._say(f"Failed to load {name}{outcome}:\n{error}")
 
-    def _update(self, name: str) -> None:
-        models = [model for model in self._server.models().values() if model.name == name]
-        if not any((repository / name).is_dir() for repository in self._repositories):
-            if any(model.state == "READY" for model in models):
-                self._server.unload(name)
-                self._say(f"Unloaded {name}")
-        elif self._follows_folders or any(m.state and m.reason != "unloaded" for m in models):
-            self._server.load(name)
-            self._say(f"Loaded {name}")
+
+async def _repeat(look: Callable[[], None], pause: Callable[[], float]) -> None:
+    """Nothing ends it. A problem is logged once, and so is its end."""
+    problem = ""
+    while True:
+        await asyncio.sleep(pause())
+        try:
+            await asyncio.to_thread(look)
+        except Exception as error:
+            if str(error) != problem:
+                logger.error("%s", error, exc_info=not isinstance(error, TritonError))
+            problem = str(error)
+        else:
+            if problem:
+                logger.warning("the repositories are followed again")
+            problem = ""

@@ -21,6 +21,8 @@ from typing import Any
 
 from .... import _native, capi
 from ...._server import control
+from ...._server.stage import is_folder_name
+from ...._server.temporary import TemporaryFolder
 from ....config._forms import to_pbtxt
 from .config import BACKEND, completed
 from .model import FunctionModel, is_generator
@@ -78,7 +80,8 @@ class _Folder:
     Without a repository's path, Triton can list and load nothing. This one reads as empty instead.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, parent: TemporaryFolder) -> None:
+        self._parent = parent
         self._descriptor = os.open(os.devnull, os.O_RDONLY)
         self.path = Path(f"/proc/self/fd/{self._descriptor}")
         self.close = weakref.finalize(self, _remove, self.path, os.getpid())
@@ -87,7 +90,9 @@ class _Folder:
     def renew(self) -> None:
         """Make sure that it can be written to."""
         if not (self.path.is_dir() and self.path.resolve().exists()):
-            fresh = os.open(tempfile.mkdtemp(prefix="tritonbind-functions-"), os.O_RDONLY)
+            fresh = os.open(
+                tempfile.mkdtemp(prefix="functions-", dir=self._parent.renew()), os.O_RDONLY
+            )
             os.dup2(fresh, self._descriptor, inheritable=False)
             os.close(fresh)
 
@@ -101,8 +106,8 @@ def _remove(path: Path, owner: int) -> None:
 class FunctionRepository:
     """The functions of one running server."""
 
-    def __init__(self, core: capi.Server) -> None:
-        self._folder = _Folder()
+    def __init__(self, core: capi.Server, parent: TemporaryFolder) -> None:
+        self._folder = _Folder(parent)
         self.close = self._folder.close
         self._names: set[str] = set()
         self._entries: dict[str, _Entry] = {}
@@ -127,7 +132,7 @@ class FunctionRepository:
         config: Mapping[str, object] | None,
     ) -> None:
         """Load a function as a model, in place of any earlier function of that name."""
-        if name in ("", ".", "..") or "/" in name or "\0" in name or len(name.encode()) > 255:
+        if not is_folder_name(name):
             raise capi.InvalidArgumentError(f"{name!r} cannot be the name of a model")
         if not callable(function):
             raise TypeError(f"function must be callable, not {type(function).__name__}")
@@ -160,7 +165,7 @@ class FunctionRepository:
     def _forget_freed(self) -> None:
         """Each folder makes every later load slower."""
         for name in [name for name, entry in self._entries.items() if entry.is_freed()]:
-            shutil.rmtree(self._folder.path / name, ignore_errors=True)
+            _native.remove_model_folder(os.fsencode(self._folder.path / name))
             del self._entries[name]
 
     def _load(self, core: capi.Server, name: str, entry: _Entry) -> None:
@@ -173,7 +178,7 @@ class FunctionRepository:
             control.load(core, name, {})
         except BaseException:
             if previous is None:
-                shutil.rmtree(folder, ignore_errors=True)
+                _native.remove_model_folder(os.fsencode(folder))
             else:
                 _write(folder, previous)
             raise

@@ -1,0 +1,283 @@
+"""The repositories that Triton reads in place of the user's.
+
+A model's folder there holds a release: a config and labels of its own, and links to all else. It
+changes only when that model is loaded, and we set the times by which Triton tells what is new.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import os
+import shutil
+import tempfile
+import threading
+import time
+import weakref
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from .. import _native, capi
+from . import files
+from .files import ModelFiles, is_clutter
+from .release import Release
+from .temporary import TemporaryFolder
+
+# Triton reloads every version when a file beside them is newer.
+_MARKER = ".tritonbind"
+_PREFIX = "tritonbind-models-"
+
+
+@dataclasses.dataclass(eq=False)
+class Repository:
+    source: Path | None
+    """The user's folder. The one repository with none holds the models that came as bytes."""
+    path: Path
+    """What Triton is given: a link to `staged` or, for a native frontend, to `source`."""
+    names: Mapping[str, str]
+    """By folder, for the models that are not named after theirs."""
+
+    @property
+    def staged(self) -> Path:
+        return self.path.with_suffix(".staged")
+
+    def model_names(self) -> list[str]:
+        if self.source is None:
+            return []
+        with os.scandir(self.source) as entries:
+            folders = [each.name for each in entries if os.path.isdir(each)]
+        # Triton's index is JSON, and has no way to spell a name that is not UTF-8.
+        found = (each for each in folders if not is_clutter(each) and _is_text(each))
+        return [self.names.get(folder, folder) for folder in found]
+
+    def place_of(self, name: str) -> Place | None:
+        folders = [folder for folder, given in self.names.items() if given == name]
+        if not folders and (name in self.names or not is_folder_name(name)):
+            return None
+        place = Place(self, folders[0] if folders else name)
+        return place if self.source is not None and os.path.isdir(place.source) else None
+
+    def show(self, target: Path) -> None:
+        with contextlib.suppress(OSError):
+            if self.path.readlink() == target:
+                return
+        (link := self.path.with_suffix(".new")).symlink_to(target)
+        link.replace(self.path)
+
+
+class Place(NamedTuple):
+    """Where one model is. With `model_namespacing`, a name can have several."""
+
+    repository: Repository
+    folder: str
+
+    @property
+    def source(self) -> Path:
+        return Path(self.repository.source or "", self.folder)
+
+    @property
+    def staged(self) -> Path:
+        return self.repository.staged / self.folder
+
+
+Releases = dict[Place, Release]
+
+
+class Stage:
+    """Changes to one name must take turns."""
+
+    def __init__(self) -> None:
+        self.folder = TemporaryFolder(_PREFIX)
+        self.repositories: list[Repository] = []
+        self.releases: dict[str, Releases] = {}
+        self._stamps: dict[Place, int] = {}
+        self._numbers = itertools.count()
+        self._lock = threading.Lock()
+        self._loads = 0
+        self.is_exposed = False
+        self.uploads = self.add_repository(None)
+
+    def add_repository(
+        self, source: Path | None, names: Mapping[str, str] | None = None
+    ) -> Repository:
+        repository = Repository(source, self.folder.path / str(next(self._numbers)), names or {})
+        with self._lock:
+            self.repositories = [*self.repositories, repository]
+        self.renew()
+        return repository
+
+    def remove_repository(self, repository: Repository) -> None:
+        """What is staged in it stays, for the models that are still loaded."""
+        with self._lock:
+            self.repositories = [each for each in self.repositories if each is not repository]
+            if not any(repository.staged.glob("*")):
+                shutil.rmtree(repository.staged, ignore_errors=True)
+                repository.path.unlink(missing_ok=True)
+
+    def renew(self) -> None:
+        """Make sure that Triton finds each repository, even after a cleaner of temporary files."""
+        with self._lock:
+            self.folder.renew()
+            for repository in self.repositories:
+                repository.staged.mkdir(exist_ok=True)
+                is_exposed = self.is_exposed and not self._loads
+                repository.show((is_exposed and repository.source) or repository.staged)
+
+    def expose(self) -> None:
+        """A native frontend's loads pass us by, so between ours Triton sees the user's folders."""
+        self.is_exposed = True
+        self.renew()
+
+    @contextlib.contextmanager
+    def loading(self) -> Iterator[None]:
+        with self._lock:
+            self._loads += 1
+        try:
+            self.renew()
+            yield
+        finally:
+            with self._lock:
+                self._loads -= 1
+            if self.is_exposed:
+                self.renew()
+
+    def model_names(self, *, must_exist: bool) -> list[str]:
+        """Those that have a folder in a repository of the user's."""
+        names = []
+        for repository in self.repositories:
+            try:
+                names += repository.model_names()
+            except OSError as error:
+                if must_exist:
+                    raise capi.InternalError(
+                        f"cannot read the repository {repository.source}: {error.strerror}"
+                    ) from None
+        return sorted(set(names))
+
+    def is_uploaded(self, name: str) -> bool:
+        folders = (release.files.folder for release in self.releases.get(name, {}).values())
+        return any(folder.is_relative_to(self.folder.path) for folder in folders)
+
+    def is_anothers(self, text: str) -> bool:
+        """Whether a message of Triton's is about the stage of another server."""
+        return f"/{_PREFIX}" in text and str(self.folder.path) not in text
+
+    def places_of(self, name: str) -> list[Place]:
+        return [place for each in self.repositories if (place := each.place_of(name))]
+
+    def upload(self, name: str, contents: Mapping[str, bytes]) -> dict[Place, ModelFiles]:
+        """Write the files of a load. They are removed when nothing refers to them."""
+        if not is_folder_name(name):
+            raise capi.InvalidArgumentError(f"{name!r} cannot be the name of a model")
+        parent = tempfile.mkdtemp(prefix="files-", dir=self.folder.renew())
+        try:
+            for relative, content in contents.items():
+                (path := Path(parent, name, relative)).parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(content)
+        except OSError:
+            shutil.rmtree(parent, ignore_errors=True)
+            raise
+        written = ModelFiles(Path(parent, name))
+        weakref.finalize(written, _remove_upload, parent, os.getpid()).atexit = False
+        return {[*self.places_of(name), Place(self.uploads, name)][0]: written}
+
+    def put(self, name: str, releases: Releases, *, must_be_read: bool = False) -> None:
+        """Let Triton see these, and no other folder of that name."""
+        previous = self.releases.get(name, {})
+        for place in previous.keys() - releases.keys():
+            _native.remove_model_folder(os.fsencode(place.staged))
+            self._stamps.pop(place, None)
+        if releases:
+            self.releases[name] = releases
+        else:
+            self.releases.pop(name, None)
+        for place, release in releases.items():
+            self._write(place, release, previous.get(place), must_be_read)
+
+    def stamp(self, place: Place) -> int:
+        """It grows whenever the model's versions have to be loaded anew."""
+        return (place.staged / _MARKER).stat().st_mtime_ns
+
+    def in_users_terms(self, text: str) -> str:
+        """A message of Triton's, with the folders that its reader knows."""
+        for repository in self.repositories:
+            source = f"{repository.source}/" if repository.source else ""
+            text = text.replace(f"{repository.path}/", source)
+        return text
+
+    def _write(self, place: Place, new: Release, old: Release | None, must_be_read: bool) -> None:
+        folder, marker = place.staged, place.staged / _MARKER
+        is_outdated = not old or not marker.exists() or old.files.outdates_versions(new.files)
+        entries, contents = new.entries, {_MARKER: b"", **new.contents}
+        if new.steps:
+            # Triton reads an ensemble again whenever a step changes, when its folder may be gone.
+            versions = (name for name in entries if files.is_version(name))
+            entries, contents = [], contents | {f"{name}/{_MARKER}": b"" for name in versions}
+        has_changed = _mirror(new.files.folder, folder, entries, contents)
+        files.staged[str(folder)] = new.files
+        # Triton looks only for a time that is later than every one that it has seen.
+        stamp = max(time.time_ns(), new.files.newest + 1, self._stamps.get(place, 0) + 1)
+        self._stamps[place] = stamp
+        if is_outdated:
+            os.utime(marker, ns=(stamp, stamp))
+        if (
+            is_outdated
+            or has_changed
+            or must_be_read
+            or (old and old.override and not new.override)
+        ):
+            os.utime(folder, ns=(stamp, stamp))
+
+
+def is_folder_name(name: str) -> bool:
+    is_plain = name not in ("", ".", "..") and "/" not in name and "\0" not in name
+    return is_plain and _is_text(name) and len(name.encode()) <= 255
+
+
+def _is_text(name: str) -> bool:
+    return name.encode(errors="replace").decode() == name
+
+
+def _remove_upload(folder: str, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _mirror(
+    source: Path, target: Path, entries: Collection[str], contents: Mapping[str, bytes]
+) -> bool:
+    """Fill `target` with `contents`, and with links for the rest. True if that changed anything.
+
+    What is right already is not touched, since Triton would take it for new.
+    """
+    inner: dict[str, dict[str, bytes]] = {}
+    for path, content in contents.items():
+        top, is_deeper, rest = path.partition("/")
+        if is_deeper:
+            inner.setdefault(top, {})[rest] = content
+    links = {name for name in entries if name not in contents and name not in inner}
+    target.mkdir(exist_ok=True)
+    has_changed = False
+    for each in list(target.iterdir()):
+        if each.is_symlink():
+            is_right = each.name in links and each.readlink() == source / each.name
+        elif each.is_dir():
+            is_right = each.name in inner
+        else:
+            is_right = each.name in contents and each.read_bytes() == contents[each.name]
+        if not is_right:
+            _native.remove_model_folder(os.fsencode(each))
+            has_changed = True
+    for name in {*links, *(path for path in contents if "/" not in path)}:
+        if not os.path.lexists(missing := target / name):
+            has_changed = True
+            if name in links:
+                missing.symlink_to(source / name)
+            else:
+                missing.write_bytes(contents[name])
+    for name, deeper in inner.items():
+        siblings = os.listdir(source / name) if os.path.isdir(source / name) else []
+        has_changed |= _mirror(source / name, target / name, siblings, deeper)
+    return has_changed
