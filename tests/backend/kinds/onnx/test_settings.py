@@ -101,5 +101,5 @@ def test_the_options_of_the_gpu_providers(serve):
 def test_a_gpu_needs_the_package_for_it(serve, repository):
     model = serve(ADD_ONE)
     file = repository / model.name / "1/model.onnx"
-    with pytest.raises(tritonbind.UnsupportedError, match=r"install onnxruntime-gpu .*KIND_CPU"):
+    with pytest.raises(tritonbind.UnsupportedError, match=r"install onnxruntime-gpu .*--cpu-only"):
         session.open_session(file, model.config(), session.Settings({}), gpu=0)

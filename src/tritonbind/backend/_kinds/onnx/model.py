@@ -9,10 +9,10 @@ from typing import Any
 
 from .... import capi
 from .. import ModelSpec
-from ..arrays.runner import ArrayRunner
 from . import config as configs
 from .graph import Graph
-from .run import SessionModel
+from .resources import return_free_memory
+from .run import SessionModel, SessionRunner
 from .session import Settings, is_shareable, open_session
 
 _FILE_NAME = "model.onnx"
@@ -46,19 +46,20 @@ class OnnxModel:
         default = self._settings.integer("default-max-batch-size", _DEFAULT_MAX_BATCH_SIZE)
         return json.dumps(configs.completed(config, Graph(session, self._file), default))
 
-    def start_instance(self, config: str, name: str, kind: str, device: int) -> ArrayRunner:
+    def start_instance(self, config: str, name: str, kind: str, device: int) -> SessionRunner:
         """Create an instance, and check the configuration against the graph."""
         gpu = device if kind == "GPU" else None
         session = self._session(gpu)
-        if gpu is None and is_shareable(session):
+        if gpu is None and is_shareable(self._spec.config, self._settings):
             self._spares[gpu] = session
         graph, parsed = Graph(session, self._file), json.loads(config)
         configs.check(parsed, graph)
-        return ArrayRunner(SessionModel(session, graph, parsed), parsed, self._spec.new_place())
+        return SessionRunner(SessionModel(session, graph, parsed), parsed, self._spec.new_place())
 
     def close(self) -> None:
         """Free the sessions."""
         self._spares.clear()
+        return_free_memory()
 
     def _session(self, gpu: int | None) -> Any:
         spare = self._spares.pop(gpu, None)

@@ -6,10 +6,12 @@ import functools
 from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from ....capi import InternalError, InvalidArgumentError
+from ....capi import CancelledError, InternalError, InvalidArgumentError
+from ..._api.place import Place
 from ..._outputs import states
 from ..arrays.config import output_dims
 from ..arrays.model import ArrayModel, Arrays, Outputs, Request, to_tensor
+from ..arrays.runner import ArrayRunner
 from . import values
 from .config import Config
 from .graph import Graph
@@ -55,6 +57,14 @@ class SessionModel(ArrayModel):
             return zip(names, self._run(names, arrays, self._options), strict=True)
         except _Refusal as error:
             raise InvalidArgumentError(str(error)) from None
+        except Exception:
+            if self._options.terminate:
+                raise CancelledError("the server was stopped before the model finished") from None
+            raise
+
+    def interrupt(self) -> None:
+        """End the run under way, between two nodes, and every later one."""
+        self._options.terminate = True
 
     def to_outputs(self, result: Iterable[tuple[str, NDArray[Any] | None]]) -> Outputs:
         outputs = {}
@@ -68,6 +78,13 @@ class SessionModel(ArrayModel):
         wanted = set(self._states).union(*(each.served.details()[5] for each in requests))
         # The sequence batcher's padding wants nothing, and to ONNX Runtime that means everything.
         return [name for name in self._outputs if name in wanted] or self._outputs
+
+
+class SessionRunner(ArrayRunner):
+    def __init__(self, model: SessionModel, config: Config, place: Place) -> None:
+        super().__init__(model, config, place)
+        # A cancelling stop calls it, from another thread.
+        self.interrupt = model.interrupt
 
 
 def _only_value(name: str, array: NDArray[Any]) -> str:

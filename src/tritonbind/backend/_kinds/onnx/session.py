@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from .... import capi
+from ...._server.diagnosis import CPU_ONLY_ADVICE
 from .config import Config
+from .resources import usable_cores
+from .weights import private_copy
 
 try:
     import onnxruntime as onnxruntime  # type: ignore[import-untyped]
@@ -20,7 +24,9 @@ Provider: TypeAlias = tuple[str, dict[str, str]]
 
 _LEVELS = {-1: "ORT_ENABLE_BASIC", 1: "ORT_ENABLE_EXTENDED", 2: "ORT_DISABLE_ALL"}
 _TRUTHS = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
-_SESSION_ENTRY = "session.use_device_allocator_for_initializers"
+_SESSION_ENTRIES = ("session.", "optimization.", "mlas.", "ep.")
+# Its threads would spin for a long while after each run, in case another follows.
+_DEFAULT_ENTRIES = {"session.force_spinning_stop": "1"}
 _RUN_ENTRY = "memory.enable_memory_arena_shrinkage"
 _INT32_MAX = 2**31 - 1
 
@@ -80,12 +86,15 @@ def open_session(file: Path, config: Config, backend: Settings, gpu: int | None)
     """An `InferenceSession` on the CPU, or on the GPU of that number."""
     options, wanted = _session_options(config, backend), providers(config, gpu)
     _require_installed(wanted)
-    try:
-        for library in config.get("model_operations", {}).get("op_library_filename", ()):
-            options.register_custom_ops_library(library)
-        session = onnxruntime.InferenceSession(file, options, wanted, enable_fallback=False)
-    except Exception as error:  # Its errors have no base class of their own.
-        raise capi.InvalidArgumentError(f"ONNX Runtime cannot load {file}: {error}") from None
+    copies = Settings.of(config).truth("copy_external_weights", True)
+    with private_copy(file) if copies else contextlib.nullcontext(file) as source:
+        try:
+            for library in config.get("model_operations", {}).get("op_library_filename", ()):
+                options.register_custom_ops_library(library)
+            session = onnxruntime.InferenceSession(source, options, wanted, enable_fallback=False)
+        except Exception as error:  # Its errors have no base class of their own.
+            cause = str(error).replace(str(source.parent), str(file.parent))
+            raise capi.InvalidArgumentError(f"ONNX Runtime cannot load {file}: {cause}") from None
     session.disable_fallback()
     # It goes on with the CPU if a provider's libraries are missing.
     for name, _ in wanted:
@@ -94,9 +103,9 @@ def open_session(file: Path, config: Config, backend: Settings, gpu: int | None)
     return session
 
 
-def is_shareable(session: Any) -> bool:
+def is_shareable(config: Config, backend: Settings) -> bool:
     """Whether CPU instances may share a session: a copy would only add weights and idle threads."""
-    return bool(session.get_session_options().intra_op_num_threads <= 1)
+    return _thread_settings(config, backend).integer("intra_op_thread_count", 0) <= 1
 
 
 def run_options(config: Config) -> Any:
@@ -115,16 +124,21 @@ def _session_options(config: Config, backend: Settings) -> Any:
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     if parameters.integer("execution_mode", 0, largest=1):
         options.execution_mode = onnxruntime.ExecutionMode.ORT_PARALLEL
-    # A global pool would bind every session of the process, the program's own too. So each
-    # session gets a pool of that size.
-    threads = backend if backend.truth("enable-global-threadpool", False) else parameters
-    options.intra_op_num_threads = threads.integer("intra_op_thread_count", 0)
-    options.inter_op_num_threads = threads.integer("inter_op_thread_count", 0)
+    # Left to choose, it counts the whole machine's cores, and binds a thread to each.
+    threads = _thread_settings(config, backend)
+    options.intra_op_num_threads = threads.integer("intra_op_thread_count", 0) or usable_cores()
+    options.inter_op_num_threads = threads.integer("inter_op_thread_count", 0) or usable_cores()
     options.enable_cpu_mem_arena = parameters.truth("enable_mem_arena", True)
     options.enable_mem_pattern = parameters.truth("enable_mem_pattern", True)
-    if _SESSION_ENTRY in parameters.values:
-        options.add_session_config_entry(_SESSION_ENTRY, parameters.values[_SESSION_ENTRY])
+    for key, value in {**_DEFAULT_ENTRIES, **backend.values, **parameters.values}.items():
+        if key.startswith(_SESSION_ENTRIES):
+            options.add_session_config_entry(key, value)
     return options
+
+
+def _thread_settings(config: Config, backend: Settings) -> Settings:
+    """A global pool would bind the program's own sessions too, so each gets one of that size."""
+    return backend if backend.truth("enable-global-threadpool", False) else Settings.of(config)
 
 
 def providers(config: Config, gpu: int | None) -> list[Provider]:
@@ -184,8 +198,8 @@ def has_cuda() -> bool:
 def _require_installed(wanted: list[Provider]) -> None:
     for name, _ in wanted:
         if name not in onnxruntime.get_available_providers():
-            other = "remove that accelerator" if name == _OPENVINO else "use kind: KIND_CPU"
+            other = ", or remove that accelerator" if name == _OPENVINO else f". {CPU_ONLY_ADVICE}"
             raise capi.UnsupportedError(
                 f"the configuration needs {name}, which this onnxruntime lacks: "
-                f"install {_PACKAGES[name]} in its place, or {other}"
+                f"install {_PACKAGES[name]} in its place{other}"
             )
