@@ -38,6 +38,15 @@ Microseconds uptime() { return std::chrono::steady_clock::now().time_since_epoch
 
 }  // namespace
 
+void forget_sequences(const void* server, const std::string& model) {
+  std::lock_guard lock(tables.mutex);
+  auto each = tables.open_until.lower_bound({server, model, uint64_t{0}});
+  while (each != tables.open_until.end() && std::get<0>(each->first) == server &&
+         std::get<1>(each->first) == model) {
+    each = tables.open_until.erase(each);
+  }
+}
+
 Admission::Admission(const void* server, const Schedulers& schedulers, Request request)
     : server_(server), request_(std::move(request)) {
   std::lock_guard lock(tables.mutex);

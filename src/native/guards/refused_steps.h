@@ -23,6 +23,9 @@ struct Schedulers {
   std::vector<std::pair<std::string, uint64_t>> sequences;
 };
 
+// For a model that has been loaded anew, or unloaded. `server` is its ServerCore.
+void forget_sequences(const void* server, const std::string& model);
+
 // Keeps count of what those schedulers hold, in order to refuse an ensemble's request as a whole.
 class Admission {
  public:

@@ -200,12 +200,12 @@ def test_the_server_outlives_a_cleaner_of_temporary_files(tmp_path, monkeypatch)
     with tritonbind.Server(model_control_mode="explicit") as server:
         first = server.add_model("first", np.negative, **ONE_TO_ONE)
         for round in range(2):
-            (folder,) = tmp_path.glob("*functions*")
+            (folder,) = tmp_path.glob("*/functions-*" if round else "tritonbind-*")
             shutil.rmtree(folder)
             assert "first" in [model.name for model in server.models().values()]
             assert ask(server.add_model(f"new{round}", np.abs, **ONE_TO_ONE), -1) == [1]
             assert ask(server.load("first"), 1) == ask(first, 1) == [-1]
-    assert not list(tmp_path.glob("*functions*"))
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_config_adds_to_the_arguments(add):
@@ -263,7 +263,7 @@ def test_a_function_in_an_ensemble_calls_another_model(server, repository, add):
     server.unload("of_function")
 
 
-def test_a_plain_server_and_one_that_cannot_load(tmp_path):
+def test_a_plain_server_and_one_that_polls(tmp_path):
     finished = support.run_script(
         """
         import os, tritonbind
@@ -272,16 +272,15 @@ def test_a_plain_server_and_one_that_cannot_load(tmp_path):
         with tritonbind.Server() as server:
             print(ask(server.add_model("double", lambda IN: 2 * IN, **ONE_TO_ONE), 2))
         with tritonbind.Server(model_repository=".", model_control_mode="poll") as server:
-            try:
-                server.add_model("double", abs, **ONE_TO_ONE)
-            except tritonbind.UnsupportedError as error:
-                print("model_control_mode='explicit'" in str(error))
-        print([name for name in os.listdir() if "functions" in name])
+            model = server.add_model("abs", lambda IN: abs(IN), **ONE_TO_ONE)
+            server.poll_model_repository(raise_on_error=True)
+            print(ask(model, -1))
+        print(os.listdir())
         """,
         cwd=tmp_path,
         env={"TMPDIR": tmp_path},
     )
-    assert (finished.stdout, finished.stderr) == ("[4.0]\nTrue\n[]\n", "")
+    assert (finished.stdout, finished.stderr) == ("[4.0]\n[1.0]\n[]\n", "")
 
 
 @pytest.mark.nvidia_python_backend
