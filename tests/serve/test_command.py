@@ -201,6 +201,12 @@ def test_trace_flags_export_the_callers_trace(tmp_path):
     assert b"\xab" * 16 in bodies[0]
 
 
+def test_cpu_only_serves_a_repository_for_gpus(tmp_path):
+    write_model(tmp_path, "identity", fixture_config(instance_group=[{"kind": "KIND_GPU"}]))
+    with own_program(tmp_path, "--cpu-only") as program:
+        assert infer(program).status == 200
+
+
 def test_poll_mode_polls(tmp_path):
     write_scale(tmp_path, 2)
     with own_program(

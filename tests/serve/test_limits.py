@@ -157,7 +157,7 @@ def test_a_connection_goes_on_after_a_body_that_was_not_read(endpoints):
 def test_an_offer_to_upgrade_is_passed_over(endpoints, caplog):
     body = json.dumps(json_request()).encode()
     offer = HEAD + b"Upgrade: h2c\r\nContent-Length: %d\r\nConnection: Upgrade" % len(body)
-    requests = offer + b"\r\n\r\n" + body + offer + b", close\r\n\r\n" + body
+    requests = offer + b"\r\n\r\n" + body + offer + b"\r\nConnection: close\r\n\r\n" + body
     assert until_closed(raw(endpoints, requests)).count(infer(endpoints).body) == 2
     assert not caplog.text
 

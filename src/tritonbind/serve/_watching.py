@@ -29,7 +29,6 @@ class Reloader:
     def __init__(
         self,
         server: Server,
-        repositories: object,
         say: Callable[[str], None],
         *,
         follows_folders: bool,
@@ -39,8 +38,6 @@ class Reloader:
         self._follows_folders = follows_folders
         self._last_seen: dict[str, Found] = {}
         self._look_seconds = 0.0
-        self.is_watching = asyncio.Event()
-        self.is_watching.set()
 
     async def run(self) -> None:
         await _repeat(self._look, lambda: max(_LOOK_SECONDS, self._look_seconds / _MOST_BUSY))

@@ -87,7 +87,7 @@ async def _serve(endpoints: Endpoints, flags: Flags) -> None:
     await starting
     watching = None
     try:
-        watching = await _watch(server, flags)
+        watching = _watch(server, flags)
         endpoints.start()
         if flags.mode == "none" and not flags.reloads:
             # The models live until the exit, and each full collection would pause every request.
@@ -132,7 +132,7 @@ async def _either(*futures: asyncio.Future[Any]) -> None:
     await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
 
 
-async def _watch(server: Server, flags: Flags) -> asyncio.Task[None] | None:
+def _watch(server: Server, flags: Flags) -> asyncio.Task[None] | None:
     from ...serve._watching import Reloader, poll
 
     interval = flags.given.get("repository-poll-secs", _POLL_SECONDS)
@@ -140,12 +140,7 @@ async def _watch(server: Server, flags: Flags) -> asyncio.Task[None] | None:
         return asyncio.create_task(poll(server, interval))
     if not flags.reloads:
         return None
-    reloader = Reloader(server, flags.repositories, _say, follows_folders=flags.mode == "none")
-    task = asyncio.create_task(reloader.run())
-    await _either(task, asyncio.create_task(reloader.is_watching.wait()))
-    if task.done():
-        await task
-    return task
+    return asyncio.create_task(Reloader(server, _say, follows_folders=flags.mode == "none").run())
 
 
 def _announce(endpoints: Endpoints, flags: Flags) -> None:
@@ -165,7 +160,8 @@ def _summary(endpoints: Endpoints) -> str:
     lines = ["Models" if models else "No model is loaded."]
     for model in sorted(models, key=lambda model: (model.name, model.version)):
         reason = f": {split_error(model.reason)[0]}" if model.reason else ""
-        lines.append(f"  {model.name:{width}}  version {model.version}  {model.state}{reason}")
+        version = f"  version {model.version}" if model.version >= 0 else ""
+        lines.append(f"  {model.name:{width}}{version}  {model.state}{reason}")
     lines.append("Listening")
     forms = {
         "HTTP": "https://{}" if endpoints.http_tls else "http://{}",

@@ -98,6 +98,7 @@ _SERVER_FLAGS = [
     _Flag("repository-poll-secs", _amount, "seconds between polls in poll mode (15)"),
     _Flag("reload", None, "reload a model when its files change"),
     _Flag("python-backend", str, "auto, in_process, worker or subprocess", "python_backend"),
+    _Flag("cpu-only", None, "run on the CPU what the configs put on a GPU", "cpu_only"),
     _Flag("id", str, "the name in the server's metadata", "server_id"),
     _Flag("exit-on-error", _switch, "exit if a model fails to load at start", "exit_on_error"),
     _Flag("exit-timeout-secs", _whole, "the wait for requests at exit (30)", "exit_timeout"),
