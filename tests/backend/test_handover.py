@@ -123,3 +123,14 @@ def test_the_memory_outlives_the_server_and_goes_with_its_last_view():
         del answer
         wait_until(lambda: numpy_bytes() < LARGE)
     """)
+
+
+def test_a_model_py_hands_over_its_array_too(load, shared):
+    model = load("""
+        def execute(self, requests):
+            array = given(requests[0])
+            shared.kept.append(array.ctypes.data)
+            return [pb_utils.InferenceResponse([pb_utils.Tensor("OUT", array)])]
+    """)
+    response = model.infer(inputs={"IN": numpy.ones(LARGE, "f")}).result(20)
+    assert [response.outputs["OUT"].data_ptr] == shared.kept

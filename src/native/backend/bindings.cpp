@@ -1,8 +1,11 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/variant.h>
 
+#include <algorithm>
+
 #include "backend/backend.h"
 #include "backend/exchange.h"
+#include "tensor/ndarray.h"
 #include "tensor/tensor_import.h"
 #include "tensor/tensor_view.h"
 
@@ -11,14 +14,59 @@ namespace {
 
 bool bound = false;
 
-// Moves the inputs out, so that a sender which outlives them does not keep their memory.
-nb::list take_inputs(const BackendRequest& self, nb::type_object_t<TensorView> view_type) {
+nb::object view_of(TensorData tensor) {
+  return make_instance<TensorView>(nb::type<TensorView>(), std::move(tensor));
+}
+
+// The type, the shape and a flat buffer. Up to `largest_copy`, that is a `bytes`.
+nb::tuple to_raw(TensorData tensor, size_t largest_copy) {
+  const int data_type = tensor.data_type;
+  const nb::tuple shape = to_tuple(tensor.shape);
+  const size_t size = tensor.memory.size;
+  if (largest_copy && size <= largest_copy) {
+    return nb::make_tuple(data_type, shape, nb::bytes(exported_address(tensor.memory), size));
+  }
+  return nb::make_tuple(
+      data_type, shape,
+      view_of({TRITONSERVER_TYPE_UINT8, {int64_t(size)}, std::move(tensor.memory)}));
+}
+
+// These move the inputs out, so that a sender which outlives them does not keep their memory.
+nb::list take_inputs(const BackendRequest& self, nb::handle raw_type) {
   nb::list inputs;
   for (auto& [name, tensor] : self.exchange->take_inputs()) {
-    inputs.append(
-        nb::make_tuple(to_str(name), make_instance<TensorView>(view_type, std::move(tensor))));
+    const ElementType* type = element_type(tensor.data_type);
+    inputs.append(nb::make_tuple(to_str(name), type && type->buffer_format
+                                                   ? array_over(view_of(std::move(tensor)))
+                                                   : raw_type(*to_raw(std::move(tensor), 0))));
   }
   return inputs;
+}
+
+nb::list take_raw_inputs(const BackendRequest& self, size_t largest_copy) {
+  nb::list inputs;
+  for (auto& [name, tensor] : self.exchange->take_inputs()) {
+    inputs.append(nb::make_tuple(to_str(name), to_raw(std::move(tensor), largest_copy)));
+  }
+  return inputs;
+}
+
+// From a `Data` of backend/_data.py, or a Tensor.
+TensorData import_output(nb::handle data) {
+  if (!PyTuple_Check(data.ptr())) return import_tensor(data);
+  const auto raw = nb::borrow<nb::tuple>(data);
+  TensorData tensor{TRITONSERVER_DataType(nb::cast<int>(raw[0])), {}, {}};
+  for (nb::handle extent : raw[1]) tensor.shape.push_back(nb::cast<int64_t>(extent));
+  require_shape(tensor.shape, "shape");
+  if (const nb::object source = raw[2]; PyBytes_CheckExact(source.ptr())) {
+    const auto bytes = nb::borrow<nb::bytes>(source);
+    tensor.memory = allocate_memory(bytes.size());
+    std::copy_n(bytes.c_str(), bytes.size(), static_cast<char*>(tensor.memory.data));
+  } else {
+    tensor.memory = import_tensor(source).memory;
+  }
+  tensor.require_consistent();
+  return tensor;
 }
 
 nb::tuple details(const BackendRequest& self) {
@@ -39,7 +87,7 @@ Reply to_reply(const BackendRequest& self, const nb::tuple& fields) {
   Reply reply;
   for (nb::handle output : fields[0]) {
     const auto pair = nb::cast<nb::tuple>(output);
-    reply.add_output(to_text(pair[0], "an output name"), import_tensor(pair[1]),
+    reply.add_output(to_text(pair[0], "an output name"), import_output(pair[1]),
                      self.exchange->is_isolated());
   }
   if (const nb::object error = fields[1]; !error.is_none()) {
@@ -76,6 +124,7 @@ void bind_backend(nb::module_& module) {
   nb::class_<BackendRequest, TraceParent>(module, "BackendRequest", nb::is_final())
       .def("details", details)
       .def("take_inputs", take_inputs)
+      .def("take_raw_inputs", take_raw_inputs)
       .def("answer", answer, "reply"_a, "cause"_a = nb::none())
       .def("send", send, "reply"_a.none(), "is_final"_a)
       .def("is_cancelled", [](Self self) { return self.exchange->is_cancelled(); })

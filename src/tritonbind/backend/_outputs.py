@@ -2,7 +2,7 @@
 
 from typing import Any, TypeAlias
 
-from ._platform import DataType, InvalidArgumentError, to_data_type
+from ._platform import DataType, InvalidArgumentError
 
 STRICT_PARAMETER = "strict_outputs"
 IDEMPOTENT_PARAMETER = "idempotent"
@@ -28,7 +28,7 @@ def output_specs(config: dict[str, Any]) -> list[Spec]:
         else:
             # Many models leave the batch dimension out, NVIDIA's own among them.
             shapes = [_batched(dims, config), dims]
-        specs.append((output["name"], to_data_type(output["data_type"]), shapes, is_reshaped))
+        specs.append((output["name"], _data_type(output["data_type"]), shapes, is_reshaped))
     return specs
 
 
@@ -42,7 +42,7 @@ def state_specs(config: dict[str, Any]) -> list[Spec]:
     return [
         (
             each["output_name"],
-            to_data_type(each["data_type"]),
+            _data_type(each["data_type"]),
             [_batched(each["dims"], config)],
             False,
         )
@@ -76,3 +76,7 @@ def _require_same_order(states: list[dict[str, Any]]) -> None:
                 f"{state['input_name']!r}: name the states so that their inputs and their outputs "
                 "sort in the same order"
             )
+
+
+def _data_type(name: str) -> DataType:
+    return DataType.BYTES if name == "TYPE_STRING" else DataType[name.removeprefix("TYPE_")]

@@ -1,19 +1,17 @@
 """All that `_api` and `Runner` take from the rest of tritonbind.
 
-A worker may have nothing but NumPy, so there `_kinds/worker/numpy_platform.py` takes this module's
+A worker may have nothing but NumPy, so there `_kinds/worker/remote_platform.py` takes this module's
 place. A name that is added here has to be added there.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from .._native import array_over, blank, decode_bytes, encode_bytes, import_tensor, lend_array
+from .._native import blank
 from .._telemetry.metrics import Metric
-from .._tensor.dtypes import TRITON_TO_NUMPY_DTYPE, to_config_type, to_data_type
-from .._tensor.memory import bytes_of
-from .._tensor.tensor import Tensor as View
+from .._tensor.tensor import Tensor
 from ..capi import (
     DataType,
     ErrorCode,
@@ -25,6 +23,7 @@ from ..capi import (
     MetricKind,
     NotFoundError,
     UnavailableError,
+    UnsupportedError,
     log_message,
 )
 from ..capi import TritonError as Failure
@@ -33,7 +32,6 @@ if TYPE_CHECKING:
     from .._aio.loop_thread import LoopThread
 
 __all__ = [
-    "TRITON_TO_NUMPY_DTYPE",
     "DataType",
     "ErrorCode",
     "Failure",
@@ -46,20 +44,19 @@ __all__ = [
     "MetricKind",
     "NotFoundError",
     "UnavailableError",
-    "View",
-    "array_over",
+    "UnsupportedError",
     "blank",
-    "bytes_of",
-    "decode_bytes",
-    "encode_bytes",
-    "import_tensor",
-    "lend_array",
+    "from_gpu",
     "log_message",
     "open_loop",
     "send_paced",
-    "to_config_type",
-    "to_data_type",
 ]
+
+
+def from_gpu(source: Any) -> tuple[int, tuple[int, ...], object]:
+    """The type and shape of a DLPack object or capsule, and what holds its memory."""
+    tensor = Tensor.from_dlpack(source)
+    return tensor.data_type, tensor.shape, tensor
 
 
 def open_loop(name: str) -> LoopThread:

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 if TYPE_CHECKING:
-    from ._platform import View
+    from ._data import Data, Raw
 
 ParameterValues: TypeAlias = dict[str, str | int | float | bool]
-NamedViews: TypeAlias = "Iterable[tuple[str, View]]"
+NamedData: TypeAlias = "Iterable[tuple[str, Data]]"
 # A response: its outputs, its error's code and message, and its parameters.
-Reply: TypeAlias = "tuple[NamedViews, tuple[int, str] | None, ParameterValues | None]"
+# An output may also be a `tritonbind.Tensor`, or a plain tuple in place of a `Raw`.
+Reply: TypeAlias = (
+    "tuple[Iterable[tuple[str, Any]], tuple[int, str] | None, ParameterValues | None]"
+)
 # Request id, correlation id, flags, timeout, parameters, requested outputs and trace context.
 Details: TypeAlias = tuple[str, int | str, int, int, ParameterValues, list[str], str]
 
@@ -40,7 +43,7 @@ class Served(Protocol):
     @property
     def is_open(self) -> bool: ...
     def details(self) -> Details: ...
-    def take_inputs(self, view_type: type[View], /) -> NamedViews:
+    def take_inputs(self, raw_type: type[Raw], /) -> NamedData:
         """In a batch of several, a later call gives them anew, as the client sent them."""
 
     def answer(self, reply: Reply, cause: Callable[[Exception], None] | None = None, /) -> None:
@@ -69,7 +72,7 @@ class Host(Protocol):
     """The server that has loaded a model. Its methods raise `_platform.Failure`."""
 
     def call(
-        self, call: Call, inputs: NamedViews, parent: Served | None, decoupled: bool, lends: bool, /
+        self, call: Call, inputs: NamedData, parent: Served | None, decoupled: bool, lends: bool, /
     ) -> Replies:
         """Submit a request. It is traced as a child of `parent`.
 

@@ -8,6 +8,7 @@ from tests import support
 from tests.backend.writing import write_python_model
 from tritonbind.backend import pb_utils
 from tritonbind.backend._api import tensor as _tensor
+from tritonbind.backend._data import Raw
 
 STREAMS = """
     def execute(self, requests):
@@ -75,7 +76,7 @@ def test_breakpoint_in_execute(tmp_path):
 
 def test_as_numpy_refuses_gpu_memory():
     buffer = tritonbind.MemoryBuffer(4096, tritonbind.MemoryType.GPU, 1, 4, None)
-    tensor = _tensor.named("x", tritonbind.Tensor("FP32", [1], buffer))
+    tensor = _tensor.named("x", Raw(11, (1,), tritonbind.Tensor("FP32", [1], buffer), True))
     assert (tensor.is_cpu(), tensor.__dlpack_device__()) == (False, (2, 1))
     with pytest.raises(pb_utils.TritonModelException, match="GPU memory"):
         tensor.as_numpy()

@@ -125,11 +125,11 @@ def start_call(
     host = _host_of(places, call.model_name)
     if not any(each.is_serving for each in places):
         raise TritonModelException("other models cannot be called during initialize or finalize")
-    views = {tensor._name: tensor._view for tensor in inputs}
+    by_name = {tensor._name: tensor._data for tensor in inputs}
     try:
-        if len(views) < len(inputs):
+        if len(by_name) < len(inputs):
             raise InvalidArgumentError("two inputs have the same name")
-        return ResponseIterator(host.call(call, views.items(), parent, decoupled, lends), place)
+        return ResponseIterator(host.call(call, by_name.items(), parent, decoupled, lends), place)
     except Failure as error:
         return ResponseIterator(InferenceResponse(error=TritonError(str(error), code_of(error))))
 

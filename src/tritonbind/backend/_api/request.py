@@ -8,7 +8,8 @@ import operator
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Final, Literal, overload
 
-from .._platform import MemoryType, View, blank
+from .._data import Raw
+from .._platform import MemoryType, blank
 from .._port import Call, Served
 from . import MaybeNone
 from .calls import ResponseIterator, start_call
@@ -216,9 +217,9 @@ def to_requests(batch: Iterable[Served], place: Place) -> list[InferenceRequest]
         request._place = place
         request._known_call = None
         request._inputs = inputs = []
-        for name, view in served.take_inputs(View):
+        for name, data in served.take_inputs(Raw):
             tensor = blank(Tensor)
-            tensor._name, tensor._view, tensor._array = name, view, None
+            tensor._name, tensor._data, tensor._array = name, data, None
             inputs.append(tensor)
         requests.append(request)
     return requests

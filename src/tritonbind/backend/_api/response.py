@@ -56,7 +56,7 @@ class InferenceResponse:
         error = None if self._error is None else (int(self._error._code), self._error._message)
         outputs = []
         for tensor in self._tensors:
-            outputs.append((tensor._name, tensor._view))
+            outputs.append((tensor._name, tensor._data))
         return outputs, error, self._parameters
 
     def __repr__(self) -> str:

@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy
 
-from .._platform import (
-    TRITON_TO_NUMPY_DTYPE,
-    DataType,
-    InvalidArgumentError,
-    MemoryType,
-    View,
-    array_over,
-    blank,
-    bytes_of,
-    decode_bytes,
-    encode_bytes,
-    import_tensor,
-    lend_array,
-    to_config_type,
-    to_data_type,
+from .._data import (
+    BYTES,
+    DATA_TYPES,
+    DTYPES,
+    Data,
+    Raw,
+    data_type_of,
+    decode,
+    encode,
+    to_array,
+    to_data,
 )
+from .._platform import DataType, InvalidArgumentError, blank
+from . import dlpack
 from .errors import TritonModelException, as_model_exception
 from .text import Text, to_str
 
@@ -33,7 +31,8 @@ if TYPE_CHECKING:
 
 
 TRITON_STRING_TO_NUMPY: dict[str, type[Any]] = {
-    **{to_config_type(data_type): kind for data_type, kind in TRITON_TO_NUMPY_DTYPE.items()},
+    **{f"TYPE_{DataType(number).name}": dtype.type for number, dtype in DTYPES.items()},
+    "TYPE_STRING": numpy.object_,
     "TYPE_BOOL": bool,
 }
 
@@ -41,28 +40,29 @@ TRITON_STRING_TO_NUMPY: dict[str, type[Any]] = {
 class Tensor:
     """A named input or output. It shares the memory of a contiguous numeric array."""
 
-    __slots__ = ("__weakref__", "_array", "_name", "_view")
+    __slots__ = ("__weakref__", "_array", "_data", "_name")
 
     def __init__(self, name: Text, array: NDArray[Any]) -> None:
         if not name or not isinstance(name, str):
             name = _checked_name(name)
         self._name = name
         self._array: NDArray[Any] | None = array
-        if (view := lend_array(View, array)) is not None:
-            self._view = view
+        if type(array) is numpy.ndarray and array.dtype in DATA_TYPES and array.flags.carray:
+            # A view of its own, since the model may go on to assign another shape to the array.
+            self._data: Data = array[...]
             return
         if not isinstance(array, numpy.ndarray):
             raise TypeError(f"tensor {name!r} needs a NumPy array, not {type(array).__name__}")
         if not array.flags.c_contiguous:
             self._array = None
         with as_model_exception():
-            self._view = _encoded(array) if array.dtype.kind == "O" else View.from_object(array)
+            self._data = to_data(array)
 
     @staticmethod
     def from_dlpack(name: Text, tensor: TensorSource) -> Tensor:
         """Share the memory of a DLPack object or capsule. Strided host data is copied."""
         with as_model_exception():
-            return named(_checked_name(name), View.from_dlpack(tensor))
+            return named(_checked_name(name), dlpack.from_dlpack(tensor))
 
     def name(self) -> str:
         """The name of the input or output."""
@@ -70,29 +70,30 @@ class Tensor:
 
     def as_numpy(self) -> NDArray[Any]:
         """The data, valid for as long as it is referenced. BYTES gives an array of `bytes`."""
-        array = self._array
-        if array is None:
-            array = self._array = array_over(self._view)
-        if array is None:
-            if not self.is_cpu():
+        if self._array is None:
+            if not isinstance(data := self._data, Raw):
+                self._array = data[...]
+            elif data.is_on_gpu:
                 raise TritonModelException(
                     f"tensor {self._name!r} is in GPU memory: use DLPack, not as_numpy()"
                 )
-            with as_model_exception():
-                array = self._array = self._view.as_numpy()
-        return array
+            else:
+                with as_model_exception():
+                    self._array = to_array(data)
+        return self._array
 
     def shape(self) -> list[int]:
         """The extent of each dimension."""
-        return list(self._view.shape)
+        return list(self._data.shape)
 
     def triton_dtype(self) -> DataType:
         """The type of the elements, which is also an integer."""
-        return self._view.data_type
+        data = self._data
+        return DataType(data.data_type if isinstance(data, Raw) else DATA_TYPES[data.dtype])
 
     def is_cpu(self) -> bool:
         """Whether the data is in host memory."""
-        return self._view.memory_type != MemoryType.GPU
+        return not (isinstance(self._data, Raw) and self._data.is_on_gpu)
 
     def to_dlpack(self) -> CapsuleType:
         """A DLPack capsule that shares the data."""
@@ -106,24 +107,38 @@ class Tensor:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> CapsuleType:
-        if self._view.data_type == DataType.BYTES:
+        data, capsule = self._data, None
+        if self.triton_dtype() == BYTES:
             raise TritonModelException(f"tensor {self._name!r} is BYTES, which DLPack lacks")
-        return self._view.__dlpack__(
-            stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
-        )
+        if isinstance(data, Raw) and data.is_on_gpu:
+            capsule = data.memory.__dlpack__(
+                stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
+            )
+        elif dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError(f"tensor {self._name!r} is in host memory")
+        return cast("CapsuleType", capsule or dlpack.to_dlpack(data, max_version, copy))
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._view.__dlpack_device__()
+        if isinstance(data := self._data, Raw) and data.is_on_gpu:
+            return cast("tuple[int, int]", data.memory.__dlpack_device__())
+        return dlpack.CPU, 0
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Tensor, (self._name, self.as_numpy())
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        """Stored pickles hold a `tritonbind.Tensor`."""
+        Tensor.__init__(self, state[1]["_name"], state[1]["_view"].as_numpy())
 
     def __repr__(self) -> str:
         return f"Tensor({self._name!r}, {self.triton_dtype().name}, shape={self.shape()})"
 
 
-def named(name: str, view: View) -> Tensor:
-    """Give a name to one of tritonbind's own tensors."""
+def named(name: str, data: Data) -> Tensor:
+    """Give a name to what came through the port."""
     tensor = blank(Tensor)
     tensor._name = name
-    tensor._view = view
+    tensor._data = data
     tensor._array = None
     return tensor
 
@@ -144,37 +159,34 @@ def _checked_name(name: Text) -> str:
     return text
 
 
-def _encoded(array: NDArray[Any]) -> View:
-    elements = [item if isinstance(item, bytes) else str(item) for item in array.ravel().tolist()]
-    return encode_bytes(View, elements, array.shape)
-
-
 def serialize_byte_tensor(input_tensor: NDArray[Any]) -> bytes | tuple[()] | None:
     """The elements, each after its length: `()` if there are none, None if they are numbers."""
     if input_tensor.size == 0:
         return ()
     if input_tensor.dtype.kind not in "OS":
         return None
-    return bytes(bytes_of(_encoded(input_tensor)))
+    with as_model_exception():
+        return bytes(encode(input_tensor.ravel().tolist()))
 
 
 def deserialize_bytes_tensor(encoded_tensor: Buffer) -> NDArray[numpy.object_]:
     """The flat array of `bytes` that `serialize_byte_tensor` encoded."""
     with as_model_exception():
-        elements = decode_bytes(import_tensor(View, encoded_tensor))
-    return numpy.fromiter(elements, numpy.object_, len(elements))
+        return decode(encoded_tensor)
 
 
 def triton_to_numpy_type(data_type: int) -> type[Any] | None:
     """The NumPy type for Triton's number of a type, or None."""
-    return next((kind for known, kind in TRITON_TO_NUMPY_DTYPE.items() if known == data_type), None)
+    if data_type in DTYPES:
+        return DTYPES[data_type].type
+    return numpy.object_ if data_type == BYTES else None
 
 
 def numpy_to_triton_type(data_type: Any) -> int | None:
     """Triton's number for a NumPy type, or None."""
     try:
-        return int(to_data_type(data_type))
-    except InvalidArgumentError:
+        return None if data_type is None else data_type_of(numpy.dtype(data_type))
+    except (InvalidArgumentError, TypeError):
         return None
 
 

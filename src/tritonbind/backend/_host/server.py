@@ -6,8 +6,6 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, cast
 
-import numpy
-
 from ... import _native, capi
 from ..._model.model import Model
 from ..._model.request import InferenceRequest
@@ -19,7 +17,8 @@ from ..._tensor import cuda
 from ..._tensor.memory import bytes_of
 from ..._tensor.tensor import Tensor
 from .._api.errors import code_of
-from .._port import Call, NamedViews, Reply, Served
+from .._data import Data, Raw
+from .._port import Call, NamedData, Reply, Served
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +31,7 @@ class ServerHost:
     )
 
     def call(
-        self, call: Call, inputs: NamedViews, parent: Served | None, decoupled: bool, lends: bool
+        self, call: Call, inputs: NamedData, parent: Served | None, decoupled: bool, lends: bool
     ) -> _Replies:
         key = call.model_name, call.model_version
         model = self._model(*key)
@@ -42,19 +41,18 @@ class ServerHost:
             raise capi.InvalidArgumentError(
                 f"model {call.model_name!r} is decoupled: call it with decoupled=True"
             )
-        if not lends:
-            inputs = [(name, _copied(view)) for name, view in inputs]
+        tensors: dict[str, Any] = {name: _to_tensor(data, lends) for name, data in inputs}
         settings = call.request_id, call.flags, call.correlation_id, call.timeout, call.parameters
         wants_all = not call.outputs or call.outputs == signature.outputs.keys()
         if wants_all and not (any(settings) or call.output_memory or parent):
-            return _Replies(model.infer(None, False, inputs=dict(inputs)))
+            return _Replies(model.infer(None, False, inputs=tensors))
         request = InferenceRequest(
             model,
             call.request_id,
             call.flags,
             call.correlation_id,
             timeout=call.timeout,
-            inputs=dict(inputs),
+            inputs=tensors,
             parameters=dict(call.parameters),
             output_memory_type=_gpu_or_none(call.output_memory),
             requested_outputs=call.outputs or None,
@@ -107,7 +105,8 @@ class _Replies:
             return None, True
         failure = response.error
         error = None if failure is None else (int(code_of(failure)), str(failure))
-        return (response.outputs.items(), error, response.parameters), response.final
+        outputs = [(name, _to_data(tensor)) for name, tensor in response.outputs.items()]
+        return (outputs, error, response.parameters), response.final
 
     async def wait(self) -> None:
         from ..._aio.wakeup import readable
@@ -118,10 +117,20 @@ class _Replies:
         self._responses.cancel()
 
 
-def _copied(view: Tensor) -> Tensor:
-    if view.memory_type == capi.MemoryType.GPU:
-        return view
-    return Tensor(view.data_type, view.shape, numpy.array(bytes_of(view), numpy.uint8))
+def _to_tensor(data: Data, lends: bool) -> Tensor:
+    """`infer` lends a `Tensor` as it is."""
+    if not isinstance(data, Raw):
+        return _native.import_tensor(Tensor, data if lends else data.copy())
+    memory = data.memory if lends or data.is_on_gpu else bytearray(data.memory)
+    return Tensor(capi.DataType(data.data_type), data.shape, memory)
+
+
+def _to_data(tensor: Tensor) -> Data:
+    if (array := _native.array_over(tensor)) is not None:
+        return array
+    if tensor.memory_type is capi.MemoryType.GPU:
+        return Raw(tensor.data_type, tensor.shape, tensor, is_on_gpu=True)
+    return Raw(tensor.data_type, tensor.shape, bytes_of(tensor))
 
 
 def _gpu_or_none(preferred: tuple[int, int] | None) -> str | None:

@@ -15,14 +15,17 @@ from tests import support
 from tests.backend.kinds.worker.watching import IMPORTS, OBEYS, pid_of, run, submit
 from tests.backend.writing import DECOUPLED, all_responses, ask, settings, write_python_model
 from tritonbind.backend import _platform
-from tritonbind.backend._kinds.worker import numpy_platform
+from tritonbind.backend._kinds.worker import remote_platform
 
 
 def test_the_two_platforms_have_the_same_names_and_numbers():
-    assert set(_platform.__all__) <= set(dir(numpy_platform))
+    assert set(_platform.__all__) <= set(dir(remote_platform))
     for name in ("DataType", "ErrorCode", "LogLevel", "MemoryType", "MetricKind"):
-        assert getattr(numpy_platform, name).__members__ == getattr(_platform, name).__members__
-    assert numpy_platform.TRITON_TO_NUMPY_DTYPE == _platform.TRITON_TO_NUMPY_DTYPE
+        ours, theirs = (getattr(each, name) for each in (remote_platform, _platform))
+        assert ours.__members__ == theirs.__members__
+        assert [f"{each} {each!s} {each!r}" for each in ours] == [
+            f"{each} {each!s} {each!r}" for each in theirs
+        ]
 
 
 @pytest.mark.parametrize("prefix", ["", "async "])

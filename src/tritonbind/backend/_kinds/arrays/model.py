@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .... import _native
 from ...._tensor.tensor import Tensor
-from ..._platform import View
+from ....capi import DataType
+from ..._data import Raw
 from ..._port import Served
 
 if TYPE_CHECKING:
@@ -26,8 +27,10 @@ class Request:
     def __init__(self, served: Served) -> None:
         self.served = served
         self.arrays: Arrays = {}
-        for name, view in served.take_inputs(View):
-            self.arrays[name] = view.as_numpy()
+        for name, data in served.take_inputs(Raw):
+            if isinstance(data, Raw):
+                data = Tensor(DataType(data.data_type), data.shape, data.memory).as_numpy()
+            self.arrays[name] = data
 
 
 class ArrayModel(abc.ABC):

@@ -3,6 +3,6 @@
 In the host: `supervisor`, `watchdog`, `process`, `dispatch`, `services`, `pickling` and
 `environment`.
 In the worker, where there may be nothing but NumPy: `boot`, `child`, `remote`, `main_loop` and
-`numpy_platform`.
+`remote_platform`.
 In both: `wire`, `line` and `arena`.
 """

@@ -14,7 +14,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy
 
@@ -69,9 +69,9 @@ class Outbox(_Arena):
         self._warm: dict[int, list[int]] = {2**power: [] for power in range(64)}
         self._cold: dict[int, list[int]] = {2**power: [] for power in range(64)}
 
-    def put(self, data: memoryview) -> Block:
+    def put(self, data: Any, size: int) -> Block:
         """Copy `data` into a block, which stays as it is until the reader releases it."""
-        block = self._allocate(_capacity(data.nbytes)), data.nbytes
+        block = self._allocate(_capacity(size)), size
         self._array(block)[:] = numpy.frombuffer(data, numpy.uint8)
         return block
 

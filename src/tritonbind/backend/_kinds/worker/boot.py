@@ -56,7 +56,7 @@ def import_backend() -> None:
         _register("tritonbind.backend._kinds", _BACKEND, "_kinds", "__init__.py"),
     ]
     # Those packages import `_platform`, so its stand-in has to come before their code runs.
-    platform = importlib.import_module("tritonbind.backend._kinds.worker.numpy_platform")
+    platform = importlib.import_module("tritonbind.backend._kinds.worker.remote_platform")
     sys.modules["tritonbind.backend._platform"] = platform
     vars(sys.modules["tritonbind.backend"])["_platform"] = platform
     for step in steps:

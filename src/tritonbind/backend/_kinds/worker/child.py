@@ -23,7 +23,7 @@ from ..._api.place import PLACE_KEY, Place
 from ..._runner import Runner, drop_if_cancelled
 from .. import Kind, ModelSpec
 from ..source.model import SourceModel, UncachedLoader, module_name, run_module
-from . import numpy_platform
+from . import remote_platform
 from .line import Gone, Line
 from .main_loop import main_loop
 from .remote import RemoteHost, RemoteServed
@@ -39,9 +39,9 @@ def serve(
     own_path: list[str], control: int, main: int, early: int, outbox: int, inbox: int
 ) -> None:
     """Answer the host until it has had the model finalised. `own_path` is the interpreter's."""
-    peer = Peer(socket.socket(fileno=control), outbox, inbox, numpy_platform)
+    peer = Peer(socket.socket(fileno=control), outbox, inbox, remote_platform)
     line = Line(socket.socket(fileno=main))
-    host = numpy_platform.host = RemoteHost(peer)
+    host = remote_platform.host = RemoteHost(peer)
     worker = peer.handler = _Worker(host, Line(socket.socket(fileno=early)), own_path)
     threading.Thread(target=_listen, args=[peer], name="tritonbind-control", daemon=True).start()
     # This leaves a line open for `finalize`, when a host that exits may start no more threads.
@@ -145,7 +145,7 @@ def _unpickled(spec: ModelSpec, function: bytes) -> Kind:
     except BaseException as error:
         summary = f"the worker of model {spec.name!r} cannot rebuild its function"
         message = describe(summary, error, _UNPICKLED)
-        raise numpy_platform.InternalError(message) from None
+        raise remote_platform.InternalError(message) from None
 
 
 class _Script:

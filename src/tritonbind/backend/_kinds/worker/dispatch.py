@@ -8,13 +8,13 @@ import time
 from typing import TypeAlias
 
 from ..._api.errors import code_of, describe
-from ..._port import NamedViews, Served
+from ..._port import NamedData, Served
 from ..._runner import fail
 from .line import Gone, Line
 from .services import Services
 from .wire import Answers, Peer
 
-Batch: TypeAlias = list[tuple[Served, NamedViews]]
+Batch: TypeAlias = list[tuple[Served, NamedData]]
 
 # So long may an answer wait for those of the batches behind it.
 _MILLISECONDS_TO_HOLD = 2
@@ -83,7 +83,7 @@ class Dispatcher:
     def _deliver(self, answers: Answers, *, at_once: bool) -> None:
         self.batches_done += 1
         for key, packed in answers:
-            reply = self._peer.unpack_reply(packed)
+            reply = self._peer.borrow(packed)
             if (served := self._services.requests.pop(key, None)) is None:
                 continue
             try:

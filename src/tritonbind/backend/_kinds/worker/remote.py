@@ -10,8 +10,9 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..._platform import InvalidArgumentError, UnavailableError, View
-from ..._port import Call, Details, NamedViews, Reply, Served
+from ..._data import Raw
+from ..._platform import InvalidArgumentError, UnavailableError
+from ..._port import Call, Details, NamedData, Reply, Served
 from .line import Gone
 from .wire import Packed, PackedReply, Peer, plain
 
@@ -64,7 +65,7 @@ class RemoteHost:
         return Handle(self.peer, self.request(method, *arguments))
 
     def call(
-        self, call: Call, inputs: NamedViews, parent: Served | None, decoupled: bool, lends: bool
+        self, call: Call, inputs: NamedData, parent: Served | None, decoupled: bool, lends: bool
     ) -> RemoteReplies:
         # A worker cannot read GPU memory, so the preference for it stays behind.
         fields = plain(list(vars(dataclasses.replace(call, output_memory=None)).values()))
@@ -139,7 +140,7 @@ class RemoteServed(Handle):
         details: Details,
     ) -> None:
         self._peer, self.key, self._host = host.peer, key, host
-        self._inputs: NamedViews | None = host.peer.unpack(inputs)
+        self._inputs: NamedData | None = host.peer.unpack(inputs)
         self._details = details
         self._reschedules = self._was_cancelled = False
         self.answers: list[tuple[int, PackedReply]] | None = answers
@@ -161,7 +162,7 @@ class RemoteServed(Handle):
     def details(self) -> Details:
         return self._details
 
-    def take_inputs(self, view_type: type[View]) -> NamedViews:
+    def take_inputs(self, raw_type: type[Raw]) -> NamedData:
         inputs, self._inputs = self._inputs, None
         return self._peer.unpack(self._host.ask("inputs", self.key)) if inputs is None else inputs
 

@@ -7,7 +7,8 @@ import itertools
 from typing import TYPE_CHECKING, Any
 
 from .... import _native, capi
-from ..._platform import Metric, View, open_loop
+from ..._data import Raw
+from ..._platform import Metric, open_loop
 from ..._port import Call, Host, Replies, Served
 from .remote import CLOSED
 from .wire import Packed, PackedReply, Peer
@@ -55,7 +56,7 @@ class Services:
 
     def send(self, key: int, packed: PackedReply | None, is_final: bool) -> bool:
         """Tells whether the request was cancelled."""
-        reply = packed and self._peer.unpack_reply(packed)
+        reply = packed and self._peer.borrow(packed)
         if (served := self.requests.get(key)) is None:
             raise capi.InvalidArgumentError(CLOSED)
         served.send(reply, is_final)
@@ -70,7 +71,7 @@ class Services:
         return 0 if stream is None else self._hold(_FullStream(stream))
 
     def inputs(self, key: int) -> Packed:
-        return self._peer.pack(self.requests[key].take_inputs(View))
+        return self._peer.pack(self.requests[key].take_inputs(Raw))
 
     def is_open(self, key: int) -> bool:
         return (served := self.requests.get(key)) is not None and served.is_open

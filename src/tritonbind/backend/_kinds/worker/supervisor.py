@@ -13,12 +13,11 @@ import threading
 import time
 import warnings
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from .... import capi
 from ..._api.errors import code_of
 from ..._api.monitoring import Logger
-from ..._platform import View
 from ..._port import Served
 from ..._runner import Instance, drop_if_cancelled, fail
 from .. import ModelSpec
@@ -26,7 +25,7 @@ from .dispatch import Batch
 from .environment import Environment
 from .process import Process
 from .watchdog import Limits, ServerState, Watchdog
-from .wire import SECONDS_OF_A_QUICK_REQUEST
+from .wire import LARGEST_INLINE, SECONDS_OF_A_QUICK_REQUEST
 
 STARTS_PARAMETER = "max_parallel_starts"
 
@@ -221,7 +220,8 @@ class WorkerInstance(Instance):
     def _run(self, given: list[Sequence[Served]]) -> bool:
         start = time.monotonic()
         batches = collections.deque(
-            [(served, served.take_inputs(View)) for served in batch] for batch in given
+            [(served, cast(Any, served).take_raw_inputs(LARGEST_INLINE)) for served in batch]
+            for batch in given
         )
         while batches:
             try:

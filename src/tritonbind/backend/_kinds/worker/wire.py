@@ -16,16 +16,19 @@ import select
 import socket
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
-from ..._platform import DataType, InternalError, View, bytes_of
-from ..._port import NamedViews, Reply
-from .arena import Block, Inbox, Outbox
+import numpy
+
+from ..._data import DATA_TYPES, DTYPES, Data, Raw
+from ..._platform import InternalError
+from ..._port import Reply
+from .arena import Inbox, Outbox
 from .line import Doze, Gone, Line, keep_from_children
 
-# Name, data type, shape, and the bytes or where they lie.
-Packed: TypeAlias = list[tuple[str, int, tuple[int, ...], "Block | bytes | memoryview"]]
+# Each name, with the data type, the shape, and the bytes or where they lie.
+Packed: TypeAlias = list[tuple[str, tuple[int, tuple[int, ...], Any]]]
 PackedReply: TypeAlias = tuple[Packed, "tuple[int, str] | None", "dict[str, Any] | None"]
 # The last responses of a batch, each under the key of its request.
 Answers: TypeAlias = list[tuple[int, PackedReply]]
@@ -34,10 +37,9 @@ SECONDS_OF_A_QUICK_REQUEST = 0.001
 SECONDS_BETWEEN_TRIMS = 1.0
 
 # Up to here, bytes are cheaper inside the message than in a block of their own.
-_LARGEST_INLINE = 4096
+LARGEST_INLINE = 4096
 _FORMAT = 4
 _IDLE_LINES = 8
-_DATA_TYPES = {int(each): each for each in DataType}
 
 
 class Peer:
@@ -152,22 +154,39 @@ class Peer:
             self._outbox.close()
         self._inbox = self._outbox = None
 
-    def pack(self, views: NamedViews) -> Packed:
-        """Make tensors fit for a message. The other side must `unpack` them."""
+    def pack(self, tensors: Iterable[tuple[str, Any]]) -> Packed:
+        """Make tensors fit for a message. The other side must `unpack` or `borrow` them."""
         packed: Packed = []
-        for name, view in views:
-            data: Block | memoryview = bytes_of(view)
-            if len(data) > _LARGEST_INLINE:
-                data = _required(self._outbox).put(data)
-            packed.append((plain(name), int(view.data_type), view.shape, data))
+        for name, data in tensors:
+            if type(data) is numpy.ndarray:
+                data_type, shape, memory = DATA_TYPES[data.dtype], data.shape, data
+                size = data.nbytes
+            else:
+                data_type, shape, memory = data[:3] if isinstance(data, tuple) else _raw(data)
+                data_type, size = int(data_type), memoryview(memory).nbytes
+            if size > LARGEST_INLINE:
+                memory = _required(self._outbox).put(memory, size)
+            # `marshal` writes any buffer as `bytes`.
+            packed.append((name if type(name) is str else plain(name), (data_type, shape, memory)))
         return packed
 
-    def unpack(self, packed: Packed) -> list[tuple[str, View]]:
-        views = []
-        for name, data_type, shape, data in packed:
-            memory = _required(self._inbox).borrow(data) if type(data) is tuple else data
-            views.append((name, View(_DATA_TYPES[data_type], shape, memory)))  # type: ignore[arg-type]
-        return views
+    def unpack(self, packed: Packed) -> list[tuple[str, Data]]:
+        tensors: list[tuple[str, Data]] = []
+        for name, (data_type, shape, memory) in packed:
+            is_inline = type(memory) is bytes
+            memory = bytearray(memory) if is_inline else _required(self._inbox).borrow(memory)
+            if data_type in DTYPES:
+                tensors.append((name, numpy.ndarray(shape, DTYPES[data_type], memory)))
+            else:
+                tensors.append((name, Raw(data_type, shape, memory)))
+        return tensors
+
+    def borrow(self, reply: PackedReply) -> Reply:
+        """A reply for the native backend, which needs no arrays."""
+        for position, (name, (data_type, shape, memory)) in enumerate(outputs := reply[0]):
+            if type(memory) is not bytes:
+                outputs[position] = name, (data_type, shape, _required(self._inbox).borrow(memory))
+        return reply
 
     def pack_reply(self, reply: Reply) -> PackedReply:
         outputs, error, parameters = reply
@@ -224,6 +243,12 @@ class Peer:
         if error_type is None or issubclass(error_type, UnicodeError):
             raise InternalError(f"{error_name}: {value}")
         raise error_type(value)
+
+
+def _raw(tensor: Any) -> tuple[int, tuple[int, ...], Any]:
+    """Of a `tritonbind.Tensor`, which a function's result has become."""
+    host = tensor.to_host()
+    return host.data_type, host.shape, type(host)("UINT8", (host.size,), host)
 
 
 def _required(arena: Any) -> Any:
