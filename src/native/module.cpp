@@ -30,7 +30,7 @@ void shut_down(bool reports_leaks) {
       [](int status, void*) {
         if (is_quiet && wait_for_blocking_calls() && ServerCore::delete_all()) return;
         std::fflush(nullptr);
-        _exit(status);
+        _exit(status == 0 && ServerCore::has_failed_at_exit() ? EXIT_FAILURE : status);
       },
       nullptr);
 }

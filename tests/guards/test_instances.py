@@ -9,7 +9,7 @@ import pytest
 import tritonbind
 from tests.backend.writing import ask, write_python_model
 from tests.capi.client import floats
-from tests.models import fixture_config
+from tests.models import ensemble_config, fixture_config
 from tests.safety.common import REPEATS, TIME_LIMIT, output, start
 from tests.server.test_stopping import ANSWERS, share
 from tests.support import write_model, write_repository
@@ -122,3 +122,27 @@ def test_a_model_goes_as_its_last_request_ends(tmp_path, end, is_in_flight):
             else:
                 server.stop()
             assert [output(response) for response in responses or last] == [[1]]
+
+
+@isolated(env=poisoning_freed_memory, timeout=TIME_LIMIT)
+@pytest.mark.parametrize("end", ["unload", "reload", "shrink"])
+def test_a_step_goes_as_its_ensembles_last_request_ends(tmp_path, end):
+    """As above, for the requests that tritonbind did not make, and an instance that goes alone."""
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    config = fixture_config(options={"yields": 20})
+    write_model(tmp_path, "m", config)
+    write_model(tmp_path, "whole", ensemble_config(("m", "INPUT0", "OUTPUT0")))
+    inputs = {"INPUT0": floats(1)}
+    for _ in range(REPEATS // 50):
+        with start("whole", repository=tmp_path) as server:
+            model = server.model("whole")
+            for _ in range(63):
+                next(model.infer(inputs=inputs))
+            last = model.infer(inputs=inputs, parameters={"delay_ms": 100})
+            if end == "unload":
+                server.unload("m", wait_until_unloaded=True)
+            elif end == "reload":
+                server.load("m", config=config | {"default_model_filename": "other"})
+            else:
+                server.load("m", config=config | {"instance_group": [{"kind": "KIND_MODEL"}]})
+            assert [output(response) for response in last] == [[1]]

@@ -11,11 +11,12 @@ import threading
 import pytest
 
 import tritonbind
+from tests.backend import writing
 from tests.capi import client
 from tests.capi.client import floats
-from tests.models import fixture_config
+from tests.models import ensemble_config, fixture_config
 from tests.safety.common import REPEATS, TIME_LIMIT, output, repeat_in_threads, start
-from tests.server.test_stopping import share
+from tests.server.test_stopping import ANSWERS, share
 from tests.support import Gate, event_count, wait_until, write_model, write_repository
 from tests.support.isolation import isolated
 from tritonbind import _native, capi
@@ -242,3 +243,32 @@ def test_ctrl_c_is_not_lost_while_a_load_waits_for_an_unload():
             interrupt.join()
         gate.open()
         assert client.values(inbox.one()) == [1, 2, 3]
+
+
+@isolated(timeout=TIME_LIMIT)
+def test_a_poll_that_reloads_a_trivial_step_and_its_ensemble(tmp_path):
+    folder = write_model(tmp_path, "step", fixture_config())
+    write_model(tmp_path, "whole", ensemble_config(("step", "INPUT0", "OUTPUT0")))
+    with start(repository=tmp_path, model_control_mode="poll") as server:
+        for turn in range(REPEATS // 5):
+            (folder / "1/weights").write_text(str(turn))
+            server.poll_model_repository(raise_on_error=True)
+            assert output(server.model("whole").infer(inputs={"INPUT0": [1]}).result()) == [1]
+
+
+@isolated
+def test_a_models_own_load_takes_its_turn_once_there_is_an_ensemble(tmp_path):
+    shared = share(loading=threading.Event(), may_end=threading.Event())
+    waits = "def initialize(self, args):\n    pb_utils.load_model('pair')\n    shared.loading.set()"
+    writing.write_python_model(tmp_path, "slow", f"{waits}\n    shared.may_end.wait()\n{ANSWERS}")
+    body = "def execute(self, requests):\n    pb_utils.load_model('echo')\n    return [out(1)]"
+    writing.write_python_model(tmp_path, "caller", body)
+    write_repository(tmp_path, "identity", "ensemble", "pair", "echo")
+    with start("ensemble", "caller", repository=tmp_path) as server:
+        threading.Thread(target=server.load, args=["slow"]).start()
+        assert shared.loading.wait(30)
+        responses = server.model("caller").infer(inputs={"IN": [0]})
+        with pytest.raises(TimeoutError):
+            responses.result(timeout=0.2)
+        shared.may_end.set()
+        assert responses.result().outputs and server.model("echo").ready()

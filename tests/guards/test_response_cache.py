@@ -7,6 +7,7 @@ import pytest
 
 import tritonbind
 from tests.models import INTERNAL, ensemble_config, fixture_config, tensor
+from tests.safety.common import start
 from tests.support import Gate, backend_directory, write_model, write_repository
 from tests.support.isolation import isolated
 
@@ -151,3 +152,15 @@ def test_a_cache_that_cannot_start_says_why():
     ]:
         with pytest.raises(tritonbind.TritonError, match=reason):
             tritonbind.Server(cache_config=config).start()
+
+
+@isolated
+def test_a_poll_that_finds_no_change_leaves_the_cache(tmp_path):
+    write_model(tmp_path, "m", fixture_config(**CACHED))
+    cache = {"local": {"size": 1 << 20}}
+    with start(repository=tmp_path, model_control_mode="poll", cache_config=cache) as server:
+        for _ in range(3):
+            server.model("m").infer(inputs={"INPUT0": [1]}).result()
+            server.poll_model_repository()
+        (statistics,) = server.model("m").statistics()["model_stats"]
+        assert statistics["inference_stats"]["cache_hit"]["count"] == 2

@@ -65,7 +65,7 @@ def test_a_kubernetes_volume_is_followed_through_a_swap(make_server, tmp_path):
     ("name", "content"),
     [
         ("labels.txt", "\ufeffcat\r\nhéron\r\n".encode()),
-        ("labels.txt", "cat\rhéron".encode()),
+        ("labels.txt", "cat \rhéron\t".encode()),
         ("config.pbtxt", f"\ufeff{CONFIG}".replace("\n", "\r\n").encode()),
         ("config.pbtxt", f"# Größe\xa0\n{CONFIG}".encode("cp1252")),
         ("Config.PBTXT", CONFIG.encode()),
@@ -115,6 +115,12 @@ def test_a_misspelt_backend_is_corrected(server, repository, given, meant):
     with pytest.raises(TritonError, match=f'write backend: "{meant}"') as caught:
         server.load("m")
     assert "Export" not in str(caught.value)
+
+
+def test_a_file_with_no_version_folder_is_told_where_it_belongs(server, repository):
+    write_model(repository, "m", "", {"model.onnx": ""}, versions=())
+    with pytest.raises(TritonError, match=r"such as m/1/model\.py or m/1/model\.onnx"):
+        server.load("m")
 
 
 def test_cpu_only_serves_a_repository_that_was_written_for_gpus(make_server, tmp_path):

@@ -15,6 +15,7 @@ from tests.safety.common import start
 from tests.support import (
     Gate,
     event_count,
+    run_script,
     wait_for_event,
     wait_until,
     write_model,
@@ -155,6 +156,16 @@ def test_a_stop_that_times_out_names_the_model(tmp_path):
     server = start("stuck", repository=tmp_path, exit_timeout=1)
     with pytest.raises(tritonbind.InternalError, match=r"timeout expired.*'stuck'"):
         server.stop()
+
+
+def test_a_stop_that_times_out_at_exit_is_reported_and_fails_the_exit(tmp_path):
+    write_python_model(tmp_path, "stuck", f"{ANSWERS}\ndef finalize(self): time.sleep(3600)")
+    program = """
+        import sys
+        from tests.safety.common import start
+        server = start("stuck", repository=sys.argv[1], exit_timeout=0)
+    """
+    assert "'stuck'" in run_script(program, tmp_path, returncode=1).stderr
 
 
 @isolated

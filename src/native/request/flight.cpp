@@ -56,6 +56,7 @@ Flight::~Flight() {
 }
 
 TRITONSERVER_InferenceRequest* Flight::open(const ModelId& model) {
+  called_ = model.name;
   TRITONSERVER_Server* target = server->get();
   stamp_ = server->late_deleter.stamp();
   if (TRITONSERVER_Error* error =

@@ -39,6 +39,7 @@ class Flight : public Work, public std::enable_shared_from_this<Flight> {
   // Throws if the client is no longer there to have its memory written to.
   virtual void before_output() {}
 
+  std::string_view called_model() const override { return called_; }
   bool is_awaited() const override { return !is_answered_; }
   void on_server_stopping() override;
 
@@ -58,6 +59,7 @@ class Flight : public Work, public std::enable_shared_from_this<Flight> {
   void finish_one_step() noexcept;
   void drop_inputs(const void* request) noexcept;
 
+  std::string called_;
   uintptr_t key_ = 0;
   WorkList::Ticket ticket_;
   LateDeleter::Stamp stamp_{};

@@ -1,4 +1,6 @@
 // Starting and deleting servers, which share state across the process.
+#include <cstdio>
+
 #include "guards/last_steps.h"
 #include "guards/new_threads.h"
 #include "guards/shared_pools.h"
@@ -13,6 +15,7 @@ struct Servers {
   // Held over every ServerNew and ServerDelete, which share process-wide memory pools.
   std::mutex lifecycle;
   std::atomic<bool> is_exiting{false};
+  std::atomic<bool> has_failed_at_exit{false};
   std::atomic<bool> ever_started{false};
   std::atomic<unsigned> forks_at_start{0};
   std::mutex mutex;
@@ -160,8 +163,9 @@ bool ServerCore::stop_all() {
       try {
         core->stop_and_wait(true);
         core->await_verdict();
-      } catch (const std::exception&) {
-        // Reported through stopped_cleanly_.
+      } catch (const std::exception& error) {
+        std::fprintf(stderr, "tritonbind: a server did not stop at exit: %s\n", error.what());
+        servers.has_failed_at_exit = true;
       }
       --*unfinished;
     }).detach();
@@ -170,6 +174,8 @@ bool ServerCore::stop_all() {
          std::all_of(cores.begin(), cores.end(),
                      [](const auto& core) { return core->stopped_cleanly_.load(); });
 }
+
+bool ServerCore::has_failed_at_exit() { return servers.has_failed_at_exit; }
 
 // Triton's static destructors read freed memory unless the last server has been deleted.
 bool ServerCore::delete_all() noexcept {

@@ -21,6 +21,7 @@ ModelChange::ModelChange(ServerRef server, Change change, ChangeOrder::Name mode
       server_->unloads_.forget_stragglers();
       server_->unloads_.expect();
     }
+    if (change != Change::repositories) steps_.emplace(server_->server_, server_->index_);
     new_threads_.emplace();
   } catch (...) {
     server_->changes_.end(model_);
@@ -99,6 +100,7 @@ ModelChange::~ModelChange() {
   WithoutGil released;
   closed_gate_.reset();
   serving_.clear();
+  if (steps_) server_->let_go_after_requests(*steps_);
   server_->late_deleter.end_change();
   new_threads_->wait_until_idle();
   if (escapes_ != Symbol::escapes()) server_->has_locked_models_ = true;

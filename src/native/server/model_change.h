@@ -41,6 +41,7 @@ class ModelChange {
   std::optional<NewThreads> new_threads_;
   std::optional<ReadinessGate::Closed> closed_gate_;
   std::list<Pin> serving_;
+  std::optional<HeldSteps> steps_;
 };
 
 }  // namespace tb

@@ -62,6 +62,25 @@ void ServerCore::release_unloaded_models() {
   });
 }
 
+void ServerCore::let_go_after_requests(HeldSteps& steps) {
+  std::set<std::string> ensembles;
+  std::vector<std::weak_ptr<Work>> requests;
+  for (const auto& each : work->all()) {
+    const std::string name(each->called_model());
+    if (!each->is_awaited() || !steps.is_called_through(name)) continue;
+    ensembles.insert(name);
+    requests.push_back(each);
+  }
+  steps.let_go(ensembles, [requests, self = self_.lock()] {
+    for (const auto& request : requests) {
+      look_until(Clock::time_point::max(), [&] {
+        const auto each = request.lock();
+        return !each || !each->is_awaited();
+      });
+    }
+  });
+}
+
 bool ServerCore::is_ready(const ModelId& model) {
   bool is_ready = false;
   const auto ask = [&] {

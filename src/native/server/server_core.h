@@ -6,6 +6,7 @@
 #include "binding/handle.h"
 #include "guards/adopted_metrics.h"
 #include "guards/change_order.h"
+#include "guards/held_steps.h"
 #include "guards/late_deleter.h"
 #include "guards/readiness_gate.h"
 #include "server/work.h"
@@ -60,6 +61,8 @@ class ServerCore {
   static std::optional<std::chrono::seconds> stop_timeout(const TRITONSERVER_Server* server);
   // With the GIL. False if some of Triton's threads may still be running.
   static bool stop_all();
+  // Whether a stop that stop_all() began gave up, so that a model may have lost its work.
+  static bool has_failed_at_exit();
   // After a stop_all() that succeeded, once Python is gone. False if a server has to stay.
   static bool delete_all() noexcept;
 
@@ -105,6 +108,7 @@ class ServerCore {
 
   void evict_pins(const std::function<bool(const ModelId&)>& predicate);
   void release_unloaded_models();
+  void let_go_after_requests(HeldSteps& steps);
   bool asks_instances() const { return minor_version_ >= ReadinessGate::kFirstMinorVersion; }
   bool loaded_models_answer();
   bool instances_are_ready(const ModelId* only_model);

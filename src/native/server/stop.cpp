@@ -76,6 +76,8 @@ void ServerCore::finish_stop() {
   }
   drain(deadline);
   late_deleter.begin_change(has_frontend_);
+  HeldSteps steps(server_, index_);
+  let_go_after_requests(steps);
   const MetricsTurn turn(this, MetricsTurn::unload);
   unloading_for_good_ = true;
 

@@ -23,6 +23,9 @@ class Work {
   // The server gave up waiting.
   virtual void abandon() {}
 
+  // The model that it is a request to, if any.
+  virtual std::string_view called_model() const { return {}; }
+
   // The model that it keeps loaded without need, if any.
   virtual const ModelId* pinning_model() const { return nullptr; }
   virtual void stop_pinning() {}

@@ -9,7 +9,6 @@ from .backends import (
     backend_directory,
     cache_directory,
     default_directories,
-    empty_repository,
 )
 from .errors import RuntimeNotFoundError, RuntimeSetupError
 from .layout import Runtime
@@ -28,7 +27,6 @@ __all__ = [
     "cache_directory",
     "current",
     "default_directories",
-    "empty_repository",
     "locate",
     "open_library",
 ]

@@ -52,11 +52,6 @@ def cache_directory(base: Path | None = None) -> Path:
     return compose(present | {OWN_CACHE: _own_plugin("_caches", OWN_CACHE)})
 
 
-def empty_repository() -> Path:
-    """Return a directory with no models in it."""
-    return compose({"empty": File("")})
-
-
 def python_backend_of(directory: Path, *, for_functions: bool = False) -> str:
     """Tell where a backend directory runs a `model.py`, or a function."""
     if (directory / "python").resolve() != _own_backend("python"):

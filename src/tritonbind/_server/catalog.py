@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from .. import _native, capi
@@ -15,6 +14,7 @@ from . import diagnosis
 from .files import ModelFiles, Outputs
 from .release import read_release
 from .stage import Place, Releases, Stage
+from .turns import Turns
 
 Found = dict[Place, ModelFiles]
 """The folders that a model has."""
@@ -38,31 +38,12 @@ class Attempt:
 Plan = dict[str, Attempt]
 
 
-class Turns:
-    """Lets one thread at a time work on each name."""
-
-    def __init__(self) -> None:
-        self._taken: set[str] = set()
-        self._ended = threading.Condition()
-
-    @contextlib.contextmanager
-    def take(self, names: Collection[str], *, only_free: bool = False) -> Iterator[set[str]]:
-        with self._ended:
-            self._ended.wait_for(lambda: only_free or self._taken.isdisjoint(names))
-            ours = set(names) - self._taken
-            self._taken |= ours
-        try:
-            yield ours
-        finally:
-            with self._ended:
-                self._taken -= ours
-                self._ended.notify_all()
-
-
 class Catalog:
-    def __init__(self, config_name: str | None, cpu_only: bool, has_remote: bool) -> None:
+    def __init__(
+        self, config_name: str | None, cpu_only: bool, turns: Turns, has_remote: bool
+    ) -> None:
         self.stage = Stage()
-        self.turns = Turns()
+        self.turns = turns
         self.attempts: dict[str, Attempt] = {}
         """The latest, for each model that has not been unloaded since."""
         self.has_remote = has_remote
@@ -82,7 +63,9 @@ class Catalog:
             }
         except capi.TritonError as error:
             return Attempt(found, {}, type(error)(f"failed to load {name!r}: {error}"))
-        return Attempt(found, releases)
+        attempt = Attempt(found, releases)
+        self.turns.are_exclusive |= bool(attempt.steps)
+        return attempt
 
     def add_to_plan(self, plan: Plan, names: Iterable[str], *, retries: bool = True) -> None:
         """Add those models and their steps. One that has not changed stays as it was loaded."""
@@ -135,9 +118,11 @@ class Catalog:
         return False
 
     @contextlib.contextmanager
-    def withdrawing(self, name: str, *, with_ensembles: bool = True) -> Iterator[None]:
+    def withdrawing(
+        self, name: str, caller: str | None = None, *, with_ensembles: bool = True
+    ) -> Iterator[None]:
         """Around an unload. The model is no longer missed, nor the ensembles that go with it."""
-        with self.turns.take({name}):
+        with self.turns.take({name}, caller):
             names = self.with_ensembles([name]) if with_ensembles else {name}
             attempts = {each: found for each in names if (found := self.attempts.pop(each, None))}
             try:
@@ -171,7 +156,7 @@ class Catalog:
 
     def drop_spent(self, core: capi.Server, suspects: Collection[str] = ()) -> None:
         """Remove what was staged for models that have neither a folder nor a loaded version."""
-        with self.turns.take({*suspects, *self._leaving}, only_free=True) as names:
+        with self.turns.take_free({*suspects, *self._leaving}) as names:
             rows = _native.model_index(core) if names else []
             live = {row["name"] for row in rows if row.get("state") not in (None, "UNAVAILABLE")}
             for name in names - live:

@@ -28,18 +28,24 @@ from .options import (
 )
 from .parameters import split_parameters
 from .release import with_stamp
+from .turns import Turns
 
 # The log does not say which server a record is about.
 _one_start = threading.Lock()
 _by_address: weakref.WeakValueDictionary[int, ModelControl] = weakref.WeakValueDictionary()
 
 
-def load(core: capi.Server, name: str, parameters: Mapping[str, Any]) -> None:
-    """Load a model of any server, even one of `capi`, or raise an error that says why not."""
+def load(
+    core: capi.Server, name: str, parameters: Mapping[str, Any], caller: str | None = None
+) -> None:
+    """Load a model of any server, even one of `capi`, or raise an error that says why not.
+
+    `caller` is the model that asks for it, if one does.
+    """
     with raised.as_cause():
         if (control := _by_address.get(_native.address_of(core))) is not None:
             try:
-                return control.load(core, name, parameters)
+                return control.load(core, name, parameters, caller)
             except OSError as failure:
                 raise capi.InternalError(f"failed to stage {name!r}: {failure}") from None
         error, logged = _call_load(core, name, parameters)
@@ -47,10 +53,12 @@ def load(core: capi.Server, name: str, parameters: Mapping[str, Any]) -> None:
             raise diagnosis.load_error(name, error, diagnosis.logged_causes(logged), [name])
 
 
-def unload(core: capi.Server, name: str, with_dependents: bool = False) -> None:
+def unload(
+    core: capi.Server, name: str, with_dependents: bool = False, caller: str | None = None
+) -> None:
     """Begin to unload a model of any server."""
     control = _by_address.get(_native.address_of(core))
-    with control.catalog.withdrawing(name) if control else contextlib.nullcontext():
+    with control.catalog.withdrawing(name, caller) if control else contextlib.nullcontext():
         (core.unload_model_and_dependents if with_dependents else core.unload_model)(name)
 
 
@@ -83,7 +91,8 @@ class ModelControl:
         self._address = 0
         self._is_strict = bool(options.strict_readiness)
         cpu_only = to_switch(options.cpu_only, "cpu_only")
-        self.catalog = Catalog(options.model_config_name, cpu_only, has_remote=bool(remote))
+        turns = Turns(patience=options.exit_timeout)
+        self.catalog = Catalog(options.model_config_name, cpu_only, turns, has_remote=bool(remote))
         self._stage = self.catalog.stage
         try:
             for source in dict.fromkeys(Path(p).absolute() for p in paths if p not in remote):
@@ -111,6 +120,7 @@ class ModelControl:
         core: capi.Server,
         name: str,
         parameters: Mapping[str, Any],
+        caller: str | None = None,
         *,
         retries_steps: bool = True,
     ) -> None:
@@ -127,7 +137,7 @@ class ModelControl:
         uploaded = self._stage.upload(name, contents) if contents else None
         # Only the files tell which other models are involved, and they are read in our turn.
         while True:
-            with catalog.turns.take(names):
+            with catalog.turns.take(names, caller):
                 plan = {name: (own := catalog.read(name, uploaded or catalog.find(name), config))}
                 catalog.add_to_plan(plan, own.steps, retries=retries_steps)
                 if plan.keys() <= names:

@@ -39,6 +39,14 @@ _NO_GPU = re.compile(
     r"has kind KIND_GPU but (no GPUs are available|server does not support GPUs)"
     r"|specifies invalid or unsupported gpu id \d+\..* are: (?!\d)"
 )
+_NO_KIND = re.compile(
+    r"Invalid model name: Could not determine backend for model '([^']*)' with no backend in model "
+    r"configuration\. Expected model name of the form 'model\.<backend_name>'\."
+)
+_NO_KIND_ADVICE = (
+    r"it has neither a config.pbtxt that names a backend, nor a file such as \1/1/model.py or "
+    r"\1/1/model.onnx. If it is no model, move it or begin its name with a dot"
+)
 _MENTIONS = "'{}'", "::{}'", "ensemble {} ", "ensemble {},", "ensembles: {} "
 _UNREAD = "failed to poll from model repository"
 _UNPARSED_CONFIG = "failed to read text proto from "
@@ -108,6 +116,7 @@ def explained(summary: str, causes: list[str]) -> str:
     # A cause begins with the model's name, and its end may be in the summary already.
     news = [cause for cause in causes if cause.split(": ", 1)[-1].strip() not in summary]
     text = "\n- ".join([summary.rstrip(), *map(_with_syntax_error, news)])
+    text = _NO_KIND.sub(_NO_KIND_ADVICE, text)
     return _NO_GPU.sub(rf"\g<0>. {CPU_ONLY_ADVICE}", _NO_BACKEND.sub(_lacking_backend, text))
 
 

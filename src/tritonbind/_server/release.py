@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import json
 import os
@@ -57,21 +58,50 @@ def read_release(
     return release
 
 
+def removes_instances(old: Release, new: Release) -> bool:
+    """Whether Triton would take instances from the running model. It can crash if one is at work.
+
+    A sequence model's instances are idle by then, and to replace it would break its sequences.
+    """
+    texts = [each.override or each.contents.get(each.config_path) for each in (old, new)]
+    if texts[0] == texts[1]:
+        return False
+    before, after = _parsed(old), _parsed(new)
+    if before is None or after is None or "sequence_batching" in after:
+        return False
+    if before.get("instance_group") == after.get("instance_group"):
+        return False
+    # A count that is left out is 1 or 2.
+    return bool(_instances(before, uncounted=2) - _instances(after, uncounted=1))
+
+
 def with_stamp(release: Release, stamp: int) -> str | None:
     """A config to load a release that `hides_changes` with: it differs whenever the stamp does.
 
     Backends merely look their GPU up in this table, so a further entry does no harm.
     """
-    try:
-        if release.override is not None:
-            config = as_dict(release.override)
-        else:
-            text = release.contents[release.config_path].decode(errors="replace")
-            config = parse_pbtxt(text, release.files.folder, is_strict=True)
-    except (KeyError, capi.InvalidArgumentError):
+    if (config := _parsed(release)) is None:
         return release.override
     config.setdefault("cc_model_filenames", {})["tritonbind_stamp"] = str(stamp)
     return json.dumps(config)
+
+
+def _parsed(release: Release) -> dict[str, Any] | None:
+    try:
+        if release.override is not None:
+            return as_dict(release.override)
+        text = release.contents.get(release.config_path, b"").decode(errors="replace")
+        return parse_pbtxt(text, release.files.folder, is_strict=True)
+    except capi.InvalidArgumentError:
+        return None
+
+
+def _instances(config: dict[str, Any], *, uncounted: int) -> collections.Counter[str]:
+    counts: collections.Counter[str] = collections.Counter()
+    for group in config.get("instance_group") or [{}]:
+        kind = {key: value for key, value in group.items() if key not in ("name", "count")}
+        counts[json.dumps(kind, sort_keys=True)] += group.get("count") or uncounted
+    return counts
 
 
 def _entries(folder: Path) -> list[str]:

@@ -22,7 +22,7 @@ from typing import NamedTuple
 from .. import _native, capi
 from . import files
 from .files import ModelFiles, is_clutter
-from .release import Release
+from .release import Release, removes_instances
 from .temporary import TemporaryFolder
 
 # Triton reloads every version when a file beside them is newer.
@@ -210,6 +210,7 @@ class Stage:
     def _write(self, place: Place, new: Release, old: Release | None, must_be_read: bool) -> None:
         folder, marker = place.staged, place.staged / _MARKER
         is_outdated = not old or not marker.exists() or old.files.outdates_versions(new.files)
+        is_outdated = is_outdated or (old is not None and removes_instances(old, new))
         entries, contents = new.entries, {_MARKER: b"", **new.contents}
         if new.steps:
             # Triton reads an ensemble again whenever a step changes, when its folder may be gone.

@@ -28,10 +28,10 @@ def read_config(path: Path) -> str:
 
 
 def read_labels(path: Path) -> str:
-    """A file of labels, one a line."""
+    """A file of labels, one a line. Blanks after a label are dropped, but a blank may be one."""
     text = _read(path)
     _require_utf8(path, text, 0, len(text))
-    return text
+    return "\n".join(line.rstrip(" \t") or line for line in text.split("\n"))
 
 
 def _read(path: Path) -> str:

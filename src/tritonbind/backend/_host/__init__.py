@@ -25,8 +25,9 @@ def open_model(
     """Pick the kind of a model that Triton has begun to load. The configurations are JSON."""
     files = files_at(os.fsdecode(directory))
     folders = str(files.folder), os.fsdecode(backend_directory)
-    host = ServerHost(server)
-    spec = ModelSpec(config, json.loads(config), version, *folders, host, files)
+    parsed = json.loads(config)
+    host = ServerHost(server, parsed["name"])
+    spec = ModelSpec(config, parsed, version, *folders, host, files)
     settings = json.loads(backend).get("cmdline", {})
     if spec.config["backend"] == _ONNX:
         from .._kinds.onnx.model import OnnxModel

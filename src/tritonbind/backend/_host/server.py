@@ -26,6 +26,7 @@ class ServerHost:
     """Knows its server by address, since a model must not keep its server alive."""
 
     _address: int
+    _model_name: str
     _signatures: dict[tuple[str, int], Signature] = dataclasses.field(
         default_factory=dict, compare=False
     )
@@ -61,11 +62,11 @@ class ServerHost:
         return _Replies(model.infer(request, raise_on_error=False))
 
     def load(self, name: str, config: str, files: Mapping[str, bytes] | None) -> None:
-        control.load(self._running(), name, load_parameters(files, config or None, None))
+        parameters = load_parameters(files, config or None, None)
+        control.load(self._running(), name, parameters, self._model_name)
 
     def unload(self, name: str, with_dependents: bool) -> None:
-        core = self._running()
-        (core.unload_model_and_dependents if with_dependents else core.unload_model)(name)
+        control.unload(self._running(), name, with_dependents, self._model_name)
 
     def is_ready(self, name: str, version: int) -> bool:
         return self._model(name, version).ready()
