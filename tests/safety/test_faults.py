@@ -64,6 +64,7 @@ def test_running_out_of_memory_is_an_error(tmp_path):
     with start(*models, repository=write_repository(tmp_path, *models)) as server:
         assert answer(server, "add_one") == [2, 3, 4]
         large = numpy.zeros(2**28, numpy.float32)  # Never touched, so it costs no memory.
+        large.flags.writeable = False
         used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (used + 2**28, resource.RLIM_INFINITY))
         with pytest.raises(tritonbind.UnavailableError, match="out of memory: output 'OUTPUT0'"):

@@ -10,7 +10,7 @@ import pytest
 
 from tests.backend.writing import ask, model_source, vector, write_python_model
 from tests.models import ensemble_config, fixture_config
-from tests.support import event_count, wait_until, write_model
+from tests.support import event_count, nvidia_backend_env, run_script, wait_until, write_model
 from tritonbind import TritonError
 
 IN_TEN_YEARS = 2 * 10**9 + 10**8
@@ -253,3 +253,39 @@ def test_a_cleaner_of_temporary_files_does_no_harm(start, models, tmp_path, monk
     write(models, 2)
     update(server)
     assert ask(server.model("m")) == [2]
+
+
+def test_a_start_gives_a_models_error_once(start, models):
+    write(models, 1, top="import absent_module")
+    with pytest.raises(TritonError) as caught:
+        start(startup_models=["m"])
+    assert str(caught.value).count("failed: ModuleNotFoundError") == 1
+
+
+@pytest.mark.unsanitized
+@pytest.mark.nvidia_python_backend
+def test_on_nvidias_backend_a_model_keeps_its_folder_and_rolls_back(models, tmp_path):
+    body = """
+        def initialize(self, args):
+            open(args["model_repository"] + "/made", "w").close()
+        """
+    for value in (1, 2):
+        write_python_model(tmp_path / str(value), "m", body + answering(value))
+    (models / ".git").mkdir()
+    (models / "m").symlink_to(tmp_path / "2/m")
+    program = """
+        import os, pathlib, sys, tritonbind
+        from tests.server.test_rollouts import ask, point
+        models = pathlib.Path(sys.argv[1])
+        server = tritonbind.Server(model_repository=models, model_control_mode="explicit").start()
+        answers = ask(server.load("m"))
+        point(models / "m", models.with_name("1") / "m")
+        answers += ask(server.load("m"))
+        # Now it needs cleaning, which must not touch the user's files.
+        (models / "m/.ipynb_checkpoints").mkdir()
+        answers += ask(server.load("m"))
+        print(answers, list(server.models()), sorted(os.listdir(models / "m")))
+        """
+    assert run_script(program, models, env=nvidia_backend_env()).stdout == (
+        "[2.0, 1.0, 1.0] [('m', 1)] ['.ipynb_checkpoints', '1', 'config.pbtxt', 'made']\n"
+    )

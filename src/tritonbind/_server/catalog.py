@@ -11,7 +11,7 @@ from .. import _native, capi
 from .._logging.records import Record
 from ..config import ModelIndexEntry
 from . import diagnosis
-from .files import ModelFiles, Outputs
+from .files import ModelFiles, Outputs, is_clutter
 from .release import read_release
 from .stage import Place, Releases, Stage
 from .turns import Turns
@@ -146,7 +146,9 @@ class Catalog:
                 if "version" in row and self._was_taken_back(name, row["version"]):
                     continue
                 row["reason"] = diagnosis.explained(self.stage.in_users_terms(row["reason"]), [])
-            if "state" in row or name not in self.stage.releases:
+            if "state" in row or not (
+                name in folders or name in self.stage.releases or is_clutter(name)
+            ):
                 rows.append(row)
         for name in folders - {row["name"] for row in rows}:
             rows.append({"name": name})

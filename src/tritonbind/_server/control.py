@@ -22,12 +22,12 @@ from .options import (
     Options,
     StrPath,
     control_mode,
+    has_nvidias_python,
     repository_paths,
     startup_model_names,
     to_server_options,
 )
 from .parameters import split_parameters
-from .release import with_stamp
 from .turns import Turns
 
 # The log does not say which server a record is about.
@@ -191,6 +191,7 @@ class ModelControl:
     def _start(self, options: Options, remote: list[str]) -> None:
         paths: list[StrPath] = [*(each.path for each in self._stage.repositories), *remote]
         c_options = to_server_options(options, self.core_mode, paths)
+        self._stage.prefers_links = has_nvidias_python(options)
         wanted, folders = startup_model_names(options), self._stage.model_names(must_exist=True)
         names = folders if "*" in wanted else wanted
         plan: Plan = {}
@@ -210,8 +211,11 @@ class ModelControl:
         errors = [attempt.error for attempt in plan.values() if attempt.error]
         if not is_live or ((verdict or errors) and options.exit_on_error):
             self.core.close()
+            verdict = verdict and self._stage.in_users_terms(verdict)
             raise diagnosis.start_error(verdict, [*map(str, errors), *others])
         self.catalog.attempts.update({name: each for name, each in plan.items() if each.found})
+        if self._stage.prefers_links and self.mode == ModelControlMode.EXPLICIT:
+            self._stage.expose()
 
     def _load_unstaged(self, core: capi.Server, name: str, parameters: Mapping[str, Any]) -> None:
         """A function, a model in cloud storage, or none at all."""
@@ -274,9 +278,7 @@ class ModelControl:
 
     def _config_parameter(self, attempt: Attempt) -> dict[str, str]:
         for place, release in attempt.releases.items():
-            stamp = self._stage.stamp(place)
-            config = with_stamp(release, stamp) if release.hides_changes else release.override
-            if config is not None:
+            if (config := self._stage.config_parameter(place, release)) is not None:
                 return {"config": config}
         return {}
 

@@ -83,6 +83,8 @@ def start_verdict(errors: Iterable[Record]) -> str | None:
 def start_error(verdict: str | None, causes: list[str]) -> capi.TritonError:
     prefix, _, summary = (verdict or "Internal: failed to load all models").partition(": ")
     error_type = _ERRORS_BY_PREFIX.get(prefix, capi.InternalError)
+    if causes and summary.startswith("load failed for model"):
+        summary = "failed to load all models"
     return error_type("\n- ".join([f"the server failed to start: {summary}", *causes]))
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import os
 import re
 import stat
@@ -81,7 +82,7 @@ class ModelFiles:
         self.states = _scan(self.folder)
         self._load = object()
 
-    @property
+    @functools.cached_property
     def newest(self) -> int:
         """The latest of the files' times, in nanoseconds."""
         return max((max(each.modified, each.changed) for each in self.states.values()), default=0)
@@ -95,6 +96,12 @@ class ModelFiles:
         versions = self.states.keys() & later.states.keys()
         paths = self._differences(later.states)
         return self.folder != later.folder or any(_concerns(path, versions) for path in paths)
+
+    def is_plainly_older(self, later: ModelFiles) -> bool:
+        """Whether the files' dates alone tell every change."""
+        changed = (later.states.get(path, _FOLDER) for path in self._differences(later.states))
+        are_newer = (state == _FOLDER or state.changed > self.newest for state in changed)
+        return self.folder == later.folder and self.newest < time.time_ns() and all(are_newer)
 
     def changes(self, version: int) -> list[str]:
         """The files of this version, or of all versions, that are no longer as they were."""

@@ -12,6 +12,7 @@ import numpy
 from .. import _native, _runtime, capi
 from .._arguments import items_of, naming_option, to_enum, to_integer, to_json, to_switch
 from .._logging.delivery import LogCallback
+from .._runtime.backends import python_backend_of
 from .._tensor import cuda
 from ..capi import InstanceGroupKind, LogFormat, ModelControlMode, RateLimitMode
 
@@ -177,9 +178,7 @@ def to_server_options(
     _set_models(result, options, mode)
     _set_limits(result, options)
     _set_settings(result, options)
-    with naming_option("backend_directory"):
-        base = None if options.backend_directory is None else Path(options.backend_directory)
-    result.set_backend_directory(_runtime.backend_directory(options.python_backend, base))
+    result.set_backend_directory(_backend_directory(options))
     # Triton's own check destroys the memory pools of every server; `control` makes it instead.
     to_switch(options.exit_on_error, "exit_on_error")
     result.set_exit_on_error(False)
@@ -215,6 +214,18 @@ def control_mode(options: Options) -> ModelControlMode:
     with naming_option("model_repository"):
         is_empty = not repository_paths(options)
     return ModelControlMode.EXPLICIT if is_empty and mode == ModelControlMode.NONE else mode
+
+
+def has_nvidias_python(options: Options) -> bool:
+    """Whether a `model.py` runs in NVIDIA's backend."""
+    directory = _backend_directory(options)
+    return (directory / "python").exists() and python_backend_of(directory) == "subprocess"
+
+
+def _backend_directory(options: Options) -> Path:
+    with naming_option("backend_directory"):
+        base = None if options.backend_directory is None else Path(options.backend_directory)
+    return _runtime.backend_directory(options.python_backend, base)
 
 
 def _set_plain_values(result: capi.ServerOptions, options: Options) -> None:

@@ -42,6 +42,17 @@ class Release:
         """Triton sees no change, ever, in a folder with both `config.pbtxt` and `config`."""
         return sum(map(self.config_path.startswith, {*self.entries, *self.contents})) > 1
 
+    def is_clean(self) -> bool:
+        """Whether Triton could read the folder itself. It copes with any line end in a config."""
+        folder = self.files.folder
+        if set(os.listdir(folder)) - {*self.entries, "__pycache__"}:
+            return False
+        for name, content in self.contents.items():
+            saved = (folder / name).read_bytes() if (folder / name).exists() else b""
+            if content != (saved.replace(b"\r\n", b"\n") if name == self.config_path else saved):
+                return False
+        return True
+
 
 def read_release(
     files: ModelFiles, override: str | None, config_name: str | None, cpu_only: bool
@@ -76,7 +87,7 @@ def removes_instances(old: Release, new: Release) -> bool:
 
 
 def with_stamp(release: Release, stamp: int) -> str | None:
-    """A config to load a release that `hides_changes` with: it differs whenever the stamp does.
+    """A config to load a release with, so that Triton sees a change whenever the stamp has one.
 
     Backends merely look their GPU up in this table, so a further entry does no harm.
     """

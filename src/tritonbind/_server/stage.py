@@ -22,7 +22,7 @@ from typing import NamedTuple
 from .. import _native, capi
 from . import files
 from .files import ModelFiles, is_clutter
-from .release import Release, removes_instances
+from .release import Release, removes_instances, with_stamp
 from .temporary import TemporaryFolder
 
 # Triton reloads every version when a file beside them is newer.
@@ -44,13 +44,7 @@ class Repository:
         return self.path.with_suffix(".staged")
 
     def model_names(self) -> list[str]:
-        if self.source is None:
-            return []
-        with os.scandir(self.source) as entries:
-            folders = [each.name for each in entries if os.path.isdir(each)]
-        # Triton's index is JSON, and has no way to spell a name that is not UTF-8.
-        found = (each for each in folders if not is_clutter(each) and _is_text(each))
-        return [self.names.get(folder, folder) for folder in found]
+        return [self.names.get(folder, folder) for folder in self._folders()]
 
     def place_of(self, name: str) -> Place | None:
         folders = [folder for folder, given in self.names.items() if given == name]
@@ -58,6 +52,24 @@ class Repository:
             return None
         place = Place(self, folders[0] if folders else name)
         return place if self.source is not None and os.path.isdir(place.source) else None
+
+    def mend_links(self, *, adds_missing: bool) -> None:
+        """Remove the links to folders that have gone, which would fail Triton's whole index."""
+        for each in list(self.staged.iterdir()):
+            if not each.exists():
+                _native.remove_model_folder(os.fsencode(each))
+        if adds_missing and self.source is not None:
+            with contextlib.suppress(OSError):
+                for folder in set(self._folders()) - set(os.listdir(self.staged)):
+                    (self.staged / folder).symlink_to(self.source / folder)
+
+    def _folders(self) -> list[str]:
+        if self.source is None:
+            return []
+        with os.scandir(self.source) as entries:
+            folders = [each.name for each in entries if os.path.isdir(each)]
+        # Triton's index is JSON, and has no way to spell a name that is not UTF-8.
+        return [each for each in folders if not is_clutter(each) and _is_text(each)]
 
     def show(self, target: Path) -> None:
         with contextlib.suppress(OSError):
@@ -93,10 +105,13 @@ class Stage:
         self.repositories: list[Repository] = []
         self.releases: dict[str, Releases] = {}
         self._stamps: dict[Place, int] = {}
+        self._forced: dict[Place, int] = {}
         self._numbers = itertools.count()
         self._lock = threading.Lock()
         self._loads = 0
         self.is_exposed = False
+        self.prefers_links = False
+        """Link to each folder that needs no cleaning: NVIDIA's backend lets models write there."""
         self.uploads = self.add_repository(None)
 
     def add_repository(
@@ -122,16 +137,22 @@ class Stage:
             self.folder.renew()
             for repository in self.repositories:
                 repository.staged.mkdir(exist_ok=True)
+                if self.is_exposed or self.prefers_links:
+                    repository.mend_links(adds_missing=self.is_exposed and self._loads > 0)
                 is_exposed = self.is_exposed and not self._loads
                 repository.show((is_exposed and repository.source) or repository.staged)
 
     def expose(self) -> None:
-        """A native frontend's loads pass us by, so between ours Triton sees the user's folders."""
+        """Let Triton see the user's folders, for the loads that pass us by.
+
+        Those are a native frontend's, and those of a model in NVIDIA's Python backend.
+        """
         self.is_exposed = True
         self.renew()
 
     @contextlib.contextmanager
     def loading(self) -> Iterator[None]:
+        """Meanwhile Triton sees what is staged, even if the stage is exposed."""
         with self._lock:
             self._loads += 1
         try:
@@ -189,16 +210,24 @@ class Stage:
         for place in previous.keys() - releases.keys():
             _native.remove_model_folder(os.fsencode(place.staged))
             self._stamps.pop(place, None)
+            self._forced.pop(place, None)
         if releases:
             self.releases[name] = releases
         else:
             self.releases.pop(name, None)
         for place, release in releases.items():
-            self._write(place, release, previous.get(place), must_be_read)
+            with self._lock:
+                if self.prefers_links and not release.steps and release.is_clean():
+                    self._link(place, release, previous.get(place))
+                else:
+                    self._write(place, release, previous.get(place), must_be_read)
+            files.staged[os.path.realpath(place.staged)] = release.files
 
-    def stamp(self, place: Place) -> int:
-        """It grows whenever the model's versions have to be loaded anew."""
-        return (place.staged / _MARKER).stat().st_mtime_ns
+    def config_parameter(self, place: Place, release: Release) -> str | None:
+        """The config to load it with. Where no time would make Triton reload, the config does."""
+        if place in self._forced or release.hides_changes:
+            return with_stamp(release, self._forced.get(place, 0))
+        return release.override
 
     def in_users_terms(self, text: str) -> str:
         """A message of Triton's, with the folders that its reader knows."""
@@ -207,29 +236,47 @@ class Stage:
             text = text.replace(f"{repository.path}/", source)
         return text
 
+    def _link(self, place: Place, new: Release, old: Release | None) -> None:
+        was_linked = place.staged.is_symlink()
+        if not (was_linked and place.staged.readlink() == new.files.folder):
+            _native.remove_model_folder(os.fsencode(place.staged))
+            place.staged.symlink_to(new.files.folder)
+        if old is not None:
+            is_seen = was_linked and old.files.is_plainly_older(new.files) and not new.hides_changes
+            if (
+                _ends_override(old, new)
+                or removes_instances(old, new)
+                or (not is_seen and old.files.differs_from(new.files))
+            ):
+                self._forced[place] = time.time_ns()
+
     def _write(self, place: Place, new: Release, old: Release | None, must_be_read: bool) -> None:
         folder, marker = place.staged, place.staged / _MARKER
-        is_outdated = not old or not marker.exists() or old.files.outdates_versions(new.files)
-        is_outdated = is_outdated or (old is not None and removes_instances(old, new))
+        is_outdated = (
+            old is None
+            or not marker.exists()
+            or old.files.outdates_versions(new.files)
+            or removes_instances(old, new)
+        )
         entries, contents = new.entries, {_MARKER: b"", **new.contents}
         if new.steps:
             # Triton reads an ensemble again whenever a step changes, when its folder may be gone.
             versions = (name for name in entries if files.is_version(name))
             entries, contents = [], contents | {f"{name}/{_MARKER}": b"" for name in versions}
         has_changed = _mirror(new.files.folder, folder, entries, contents)
-        files.staged[str(folder)] = new.files
         # Triton looks only for a time that is later than every one that it has seen.
-        stamp = max(time.time_ns(), new.files.newest + 1, self._stamps.get(place, 0) + 1)
-        self._stamps[place] = stamp
+        seen = (each.files.newest for each in (old, new) if each)
+        stamp = self._stamps[place] = max(time.time_ns(), *seen, self._stamps.get(place, 0)) + 1
         if is_outdated:
             os.utime(marker, ns=(stamp, stamp))
-        if (
-            is_outdated
-            or has_changed
-            or must_be_read
-            or (old and old.override and not new.override)
-        ):
+            if new.hides_changes:
+                self._forced[place] = stamp
+        if is_outdated or has_changed or must_be_read or (old and _ends_override(old, new)):
             os.utime(folder, ns=(stamp, stamp))
+
+
+def _ends_override(old: Release, new: Release) -> bool:
+    return old.override is not None and new.override is None
 
 
 def is_folder_name(name: str) -> bool:
@@ -259,8 +306,11 @@ def _mirror(
         if is_deeper:
             inner.setdefault(top, {})[rest] = content
     links = {name for name in entries if name not in contents and name not in inner}
-    target.mkdir(exist_ok=True)
-    has_changed = False
+    # Through a link, the user's own files would be removed below.
+    if has_changed := target.is_symlink():
+        _native.remove_model_folder(os.fsencode(target))
+    if target.is_symlink() or not target.is_dir():
+        target.mkdir()
     for each in list(target.iterdir()):
         if each.is_symlink():
             is_right = each.name in links and each.readlink() == source / each.name
