@@ -303,6 +303,7 @@ def require_load_allowed(server: Server, /) -> None:
 def note_failed_reload(server: Server, /) -> None:
     """Triton's stop would wait in vain for the model that failed."""
 
+def forget_sequences(server: Server, model: str, /) -> None: ...
 def address_of(server: Server, /) -> int:
     """As `server_at` takes it. Unlike `_ptr`, it keeps nothing alive."""
 

@@ -14,6 +14,7 @@ import tritonbind
 from tests.backend import writing
 from tests.capi import client
 from tests.capi.client import floats
+from tests.guards.test_parallel_steps import X_TO_Y, assert_nothing_is_kept, ensemble, started
 from tests.models import ensemble_config, fixture_config
 from tests.safety.common import REPEATS, TIME_LIMIT, output, repeat_in_threads, start
 from tests.server.test_stopping import ANSWERS, share
@@ -272,3 +273,23 @@ def test_a_models_own_load_takes_its_turn_once_there_is_an_ensemble(tmp_path):
             responses.result(timeout=0.2)
         shared.may_end.set()
         assert responses.result().outputs and server.model("echo").ready()
+
+
+@isolated
+def test_a_sequence_ends_with_the_step_that_a_load_replaces():
+    def add_stateful():
+        idle = {"sequence_batching": {"max_sequence_idle_microseconds": 10**8}}
+        server.add_model("stateful", lambda x: x, config=idle, **X_TO_Y)
+
+    with started() as server:
+        add_stateful()
+        server.add_model("a", lambda x: x, **X_TO_Y)
+        model = ensemble(server, "both", ("stateful", "x"), ("a", "x"))
+        model.infer(inputs={"x": [1]}, correlation_id=1, flags=1).result(20)
+        server.load("both")
+        model.infer(inputs={"x": [1]}, correlation_id=1).result(20)
+        add_stateful()
+        for _ in range(20):
+            with pytest.raises(tritonbind.InvalidArgumentError, match="START"):
+                model.infer(inputs={"x": [1]}, correlation_id=1).result(20)
+        assert_nothing_is_kept(server)

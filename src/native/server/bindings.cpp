@@ -3,6 +3,7 @@
 
 #include "binding/values.h"
 #include "guards/last_steps.h"
+#include "guards/refused_steps.h"
 #include "server/server.h"
 
 namespace tb {
@@ -92,6 +93,9 @@ void bind_server(nb::module_& module) {
   module.def("require_load_allowed", [](const Server& server) { server.require_load_allowed(); });
   module.def("note_failed_reload",
              [](const Server& server) { server.core()->note_failed_reload(); });
+  module.def("forget_sequences", [](const Server& server, const std::string& model) {
+    forget_sequences(server.core().get(), model);
+  });
   module.def("address_of", [](const Server& server) {
     return reinterpret_cast<uintptr_t>(server.core()->get());
   });

@@ -28,6 +28,7 @@ from .options import (
     to_server_options,
 )
 from .parameters import split_parameters
+from .sequences import forgetting_sequences
 from .turns import Turns
 
 # The log does not say which server a record is about.
@@ -141,9 +142,10 @@ class ModelControl:
                 plan = {name: (own := catalog.read(name, uploaded or catalog.find(name), config))}
                 catalog.add_to_plan(plan, own.steps, retries=retries_steps)
                 if plan.keys() <= names:
-                    if own.found:
-                        return self._load(core, name, plan, others, is_upload=bool(uploaded))
-                    return self._load_unstaged(core, name, parameters)
+                    with forgetting_sequences(core, plan if catalog.turns.are_exclusive else ()):
+                        if own.found:
+                            return self._load(core, name, plan, others, is_upload=bool(uploaded))
+                        return self._load_unstaged(core, name, parameters)
             names |= plan.keys()
 
     def register(self, path: StrPath, names: Mapping[str, str]) -> None:
