@@ -246,6 +246,12 @@ def test_grpc_statuses(both, model, array, options):
         ("identity/infer", X.tobytes(), {"Inference-Header-Content-Length": 0}),
         ("batching/infer", X.tobytes(), {"Inference-Header-Content-Length": 0}),
         ("identity/infer", json_request(), {"Accept-Encoding": "deflate;q=0.5, br, gzip;q=0.9"}),
+        pytest.param(
+            "identity/infer",
+            gzip.compress(json.dumps(json_request()).encode()),
+            {"Content-Encoding": "deflate"},
+            id="gzip called deflate",
+        ),
         ("identity/generate", {"INPUT0": [1, 2.5]}, {}),
         ("identity_bytes/generate", {"INPUT0": "héron", "stream": False}, {}),
         ("pair/generate", {"INPUT0": 1, "parameters": {"INPUT1": [1, 2], "top_p": 0.5}}, {}),
@@ -300,6 +306,11 @@ def test_an_error_that_comes_first_is_an_event(both):
         return reply.status == 200, reply.headers["content-type"], reply.events()
 
     assert list(both(events)[2][0]) == ["error"]
+
+
+@pytest.mark.parametrize("path", ["/v2/logging", "/v2/trace/setting"])
+def test_an_empty_change_of_settings(both, path):
+    assert both(lambda target: ask(target, path, {}).status) == 200
 
 
 def test_a_forwarded_header_keeps_its_spelling(both):

@@ -196,6 +196,15 @@ def test_a_model_runs_ahead_of_a_slow_client(endpoints, protocol, name):
         assert sum(1 for _ in responses) == 400
 
 
+def test_what_a_client_never_reads_is_dropped(serving, protocol, name):
+    endpoints = serving(idle_timeout=0.5)
+    buffers = endpoints._run.inference.buffers
+    with long_stream(endpoints, protocol, name, 400) as _unread:
+        ends = ("finished", "cancelled")
+        wait_until(lambda: any(event_count(end, "stream", name) for end in ends), 30)
+        wait_until(lambda: buffers.used < 1 << 20, 30)
+
+
 def test_a_client_that_stops_reading_is_given_up(serving, protocol, name):
     endpoints, received = serving(max_buffer_size=1 << 20, idle_timeout=0.5), []
     with long_stream(endpoints, protocol, name, 10**6) as responses:

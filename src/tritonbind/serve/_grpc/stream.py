@@ -15,7 +15,7 @@ from .._protocol.headers import HeaderRules, Headers
 from .._protocol.limits import MAX_INLINE
 from .._service.buffers import UNCOUNTED, Lease
 from .._service.inference import STOPPING, Inference, Ticket
-from .._service.send_queue import ClientTooSlow, SendQueue
+from .._service.send_queue import SendQueue
 
 _Result = TypeVar("_Result")
 Decoded: TypeAlias = tuple[InferCall, bool] | Exception
@@ -70,7 +70,7 @@ class InferStream:
         headers: Headers,
         requests: AsyncIterator[bytes],
     ) -> None:
-        self.unsent = SendQueue(inference.buffers, inference.limits.idle_timeout)
+        self.unsent = SendQueue(inference.buffers, inference.limits.idle_timeout, self.close)
         self._inference = inference
         self._rules = rules
         self._headers = headers
@@ -169,8 +169,6 @@ class InferStream:
                         ticket.hold(-len(message))
                     else:
                         last = message
-        except ClientTooSlow:
-            raise
         except Exception as error:
             del decoded  # It may be this error, whose traceback holds this frame.
             previous = previous if is_submitted else self._take_turn()

@@ -99,6 +99,7 @@ class _ChangeRequest(msgspec.Struct):
 
 _decode_index = json.Decoder(_IndexRequest)
 _decode_change = json.Decoder(_ChangeRequest)
+_decode_settings = json.Decoder(dict[str, Any])
 
 
 class HttpApp:
@@ -212,10 +213,11 @@ class HttpApp:
             finally:
                 unsent.end()
 
-        unsent = SendQueue(self._inference.buffers, self._limits.idle_timeout)
+        ticket = Ticket(self._inference)
+        unsent = SendQueue(self._inference.buffers, self._limits.idle_timeout, ticket.cancel)
         is_started = False
         try:
-            with unsent, Ticket(self._inference) as ticket:
+            with unsent, ticket:
                 responses = await self._generate(ticket, exchange, name, version)
                 producer, departures = asyncio.create_task(produce()), self._watch(ticket, exchange)
                 try:
@@ -320,14 +322,17 @@ class HttpApp:
         with Lease(self._inference.buffers) as lease:
             return await exchange.body(lease, UNCOUNTED) or b"{}"
 
-    async def log_settings(self, _: HttpExchange) -> object:
+    async def log_settings(self, exchange: HttpExchange) -> object:
+        await self._refuse_settings(exchange)
         return self._control.log_settings()
 
-    async def trace_settings(self, _: HttpExchange) -> object:
+    async def trace_settings(self, exchange: HttpExchange) -> object:
+        await self._refuse_settings(exchange)
         return self._control.trace_settings()
 
-    async def change_settings(self, _: HttpExchange) -> None:
-        raise UnsupportedError(FIXED_SETTINGS)
+    async def _refuse_settings(self, exchange: HttpExchange) -> None:
+        if _decode_settings(await self._short_body(exchange)):
+            raise UnsupportedError(FIXED_SETTINGS)
 
     async def regions(self, _: HttpExchange, region: str) -> object:
         return self._control.shared_memory(region)
@@ -400,9 +405,9 @@ _ROUTES = (
     _Route("POST", f"{_REPOSITORY}/models/([^/]+)/load", "model-repository", HttpApp.load),
     _Route("POST", f"{_REPOSITORY}/models/([^/]+)/unload", "model-repository", HttpApp.unload),
     _Route("GET", "/v2/logging", "logging", HttpApp.log_settings),
-    _Route("POST", "/v2/logging", "logging", HttpApp.change_settings),
+    _Route("POST", "/v2/logging", "logging", HttpApp.log_settings),
     _Route("GET", _TRACE, "trace", HttpApp.trace_settings),
-    _Route("POST", _TRACE, "trace", HttpApp.change_settings),
+    _Route("POST", _TRACE, "trace", HttpApp.trace_settings),
     _Route("GET", f"{_REGION}/status", "shared-memory", HttpApp.regions),
     _Route("POST", f"{_REGION}/register", "shared-memory", HttpApp.register),
     _Route("POST", f"{_REGION}/unregister", "shared-memory", HttpApp.unregister),

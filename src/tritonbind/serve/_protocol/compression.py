@@ -19,7 +19,7 @@ def decompress(chunks: list[bytes], coding: bytes, limit: int) -> bytes:
     if coding not in _WINDOW_BITS:
         problem = f"the Content-Encoding {coding.decode('latin-1')!r} is neither gzip nor deflate"
         raise Refusal(UNKNOWN_ENCODING, problem)
-    inflater = zlib.decompressobj(_WINDOW_BITS[coding])
+    inflater = zlib.decompressobj(32 + zlib.MAX_WBITS)  # Either coding, as in NVIDIA's program.
     try:
         body = inflater.decompress(b"".join(chunks), limit + 1)
     except zlib.error as error:
