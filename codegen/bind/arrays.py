@@ -189,10 +189,24 @@ class Arrays(Parameters):
             self._function.name, f"parameter {parameter.name} may be an array of {item}"
         )
 
+    def _require_extent(self, array: Parameter, rule: ParameterRule) -> None:
+        """Triton may reach every item that the declaration names, whatever a count says."""
+        constant = self._binding.constants.get(str(rule.capacity))
+        if (constant.value if constant else rule.capacity) != array.extent:
+            text = f"parameter {array.name} is declared with {array.extent} items"
+            if not points_at_const(array.type):
+                text += "; if Triton reads them, set its direction too"
+            self._demand_keys(array, text, capacity=array.extent)
+
     def _ask_if_array(self, pointer: Parameter) -> None:
         """Demand a rule for a pointer that no rule explains, if it may reach several items."""
         item = pointee(pointer.type)
+        is_array = pointer.extent is not None
         is_count = is_integer(item) and item not in _SMALL_TYPES and COUNT_NAME.search(pointer.name)
+        # `free_bytes` is one amount, but after `num_gpus` it may be one for each.
+        is_count = (
+            is_count and not is_array and not any(map(_counts_items, self._function.parameters))
+        )
         if not pointer.type.endswith("*") or item in self._binding.classes or is_count:
             return
         if pointer.type == "const char*":
@@ -206,13 +220,17 @@ class Arrays(Parameters):
             self._demand_length(pointer, length)
         is_plural = _ARRAY_NAME.search(pointer.name) and not _AMOUNT_NAME.search(pointer.name)
         holds_values = self.value_annotation(item) or item == "const char*"
-        if item in _SMALL_TYPES or (holds_values and (is_plural or is_read)):
-            one = "out" if pointer.direction == "out" else "in"
+        if item in _SMALL_TYPES or (holds_values and (is_array or is_plural or is_read)):
+            one = self._direction_of_one(pointer)
             demand_decision(
                 self._function.name,
                 f"parameter {pointer.name} may be an array: set parameters.{pointer.name}.capacity"
                 f' to its number of items, or its direction to "{one}" if it is one value',
             )
+
+    def _direction_of_one(self, pointer: Parameter) -> str:
+        is_struct = pointee(pointer.type) in self._binding.structs
+        return "out" if is_struct and not points_at_const(pointer.type) else pointer.direction
 
     def _named_count(self, pointer: Parameter) -> Parameter | None:
         """An integer, or a pointer to one, that is named like a count, wherever it stands."""
@@ -223,8 +241,7 @@ class Arrays(Parameters):
 
     def _demand_length(self, pointer: Parameter, length: Parameter) -> NoReturn:
         item, count = pointee(pointer.type), length.name
-        is_struct_out = item in self._binding.structs and not points_at_const(pointer.type)
-        one = "out" if is_struct_out else pointer.direction
+        one = self._direction_of_one(pointer)
         text = (
             f"parameter {count} may be the length of {pointer.name}; if it is not, set"
             f' parameters.{pointer.name}.direction = "{one}"'
@@ -249,6 +266,12 @@ class Arrays(Parameters):
 
     def _refuse(self, parameter: Parameter, why: str) -> NoReturn:
         raise CodegenError(f"the rule for {self._function.name}: {parameter.name} {why}")
+
+
+def _counts_items(parameter: Parameter) -> bool:
+    return is_integer(parameter.type) and bool(
+        re.search(r"(^|_)(n|num|count)(_|$)", parameter.name)
+    )
 
 
 def _storage(item: str) -> str:

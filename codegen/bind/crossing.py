@@ -65,6 +65,8 @@ class Crossings(Arrays):
 
     def _cross(self, parameter: Parameter) -> Crossing:
         rule, name = self.rule(parameter), variable_of(parameter)
+        if parameter.extent and not rule.address:
+            self._require_extent(parameter, rule)
         if not (_has_dependents(rule) or rule.direction or rule.address or rule.flags or rule.path):
             self._ask_if_array(parameter)
         direction = rule.direction or parameter.direction

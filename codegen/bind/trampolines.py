@@ -107,9 +107,9 @@ class Trampoline(Parameters):
 
     def _call(self) -> list[str]:
         arguments = ["callee.function", *(value.expression for value in self.arguments.values())]
-        call = f"call({', '.join(arguments)})"
         if not self._results:
-            return [f"{call};"]
+            return [f"notify({', '.join(arguments)});"]
+        call = f"call({', '.join(arguments)})"
         is_tuple = len(self._results) > 1
         if is_tuple:
             names = ", ".join(f'"{name}"' for name in self.result_names)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..facts.snapshot import Enum, Snapshot
+from ..facts.snapshot import Enum, Snapshot, Unread
 from ..facts.variant import KINDS, declarations, name_of
 from ..rules.rule_file import Rules
 from .annotate import annotate
@@ -62,6 +62,8 @@ def _unbindable(snapshot: Snapshot, rules: Rules) -> Iterator[Problem]:
     for variant in snapshot.conditionals:
         macros = " and ".join(variant.labels)
         for name, other in declarations(variant.changed).items():
+            if isinstance(other, Unread):
+                continue
             if name not in plain:
                 text = f"it is declared only with {macros} defined"
                 yield leaving_out(name, text, is_safe=True)

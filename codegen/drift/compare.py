@@ -21,12 +21,18 @@ from ..facts.snapshot import (
     Struct,
     StructField,
     Typedef,
+    Unread,
 )
 from ..facts.source import Facts, Source
 from ..facts.variant import KINDS, name_of
 from .change import Change, Drift, Severity, dotted
 
 _Declaration = TypeVar("_Declaration")
+# Unread words that bear on no call and no message: advice, and settings for other languages.
+_HARMLESS = re.compile(
+    r"gnu|nodiscard|warn_unused_result|(maybe_)?unused|noexcept|nothrow|reserved_(name|range)"
+    r"|(cc|csharp|go|java|objc|php|ruby|swift)_\w+|optimize_for"
+)
 
 
 def compare(baseline: Source, header: Source) -> Drift:
@@ -97,7 +103,27 @@ class _Comparison:
     def __init__(self, old: Facts, new: Facts) -> None:
         self._old, self._new = old, new
 
-    def changes(self) -> Iterator[Change]:
+    def changes(self) -> Iterable[Change]:
+        # Both may find the same deprecation.
+        return dict.fromkeys([*self._declarations(), *self._unread()])
+
+    def _unread(self) -> Iterator[Change]:
+        before, after = ({it.subject: it for it in each.unread} for each in (self._old, self._new))
+        had, has = _names(self._old), _names(self._new)
+        # One of these that is new is reported as not read already.
+        has -= {each.name for each in getattr(self._new, "opaque", ())} - had
+        for name in (each for each in before | after if each in has):
+            old, new = before.get(name, Unread(name)), after.get(name, Unread(name))
+            if name in had:
+                yield from _compare_deprecation(name, old, new)
+            if old.digest != new.digest:
+                words = sorted({*old.words} ^ {*new.words}) or new.words
+                is_harmless = name not in had or (words and all(map(_HARMLESS.fullmatch, words)))
+                verb = "differs in" if name in had else "has"
+                description = f"{verb} what is not read: {', '.join(words) or 'a value'}"
+                yield Change("additive" if is_harmless else "breaking", "unread", name, description)
+
+    def _declarations(self) -> Iterator[Change]:
         old, new = self._old, self._new
         if isinstance(old, Schema) and isinstance(new, Schema) and old.package != new.package:
             names = old.package, new.package
@@ -165,6 +191,8 @@ class _Comparison:
                 yield _changed("additive", kind, name, subject, was.type, now.type)
             else:
                 yield from self._compare_types(kind, name, subject, was.type, now.type)
+            if (extents := (was.extent or "any", now.extent or "any"))[0] != extents[1]:
+                yield _changed("breaking", kind, name, f"extent of parameter {now.name}", *extents)
             if was.name != now.name:
                 subject = f"name of parameter {number}"
                 yield _changed("additive", "parameter_renamed", name, subject, was.name, now.name)
@@ -194,7 +222,18 @@ class _Comparison:
 def _by_name(facts: Facts) -> dict[str, tuple[str, Any]]:
     """Each declaration, with the noun for its kind."""
     lists = {kind.removesuffix("s"): getattr(facts, kind, ()) for kind in KINDS}
+    del lists["unread"]
     return {name_of(each): (noun, each) for noun, listed in lists.items() for each in listed}
+
+
+def _names(facts: Facts) -> set[str]:
+    """Those of the file, of its declarations and of their members."""
+    names = {facts.header}
+    for name, (_, declaration) in _by_name(facts).items():
+        members = getattr(declaration, "fields", ()) or getattr(declaration, "methods", ())
+        names |= {name, *(f"{name}.{each.name}" for each in members)}
+        names |= {each.name for each in getattr(declaration, "enumerators", ())}
+    return names
 
 
 def _resolved(type_: str, facts: Facts) -> str:
@@ -279,7 +318,7 @@ def _changed(
 
 def _removed(noun: str, name: str, declaration: object) -> Change:
     if isinstance(declaration, Opaque):
-        return Change("breaking", "unsupported", name, f"no longer {declaration.reason}")
+        return Change("breaking", "declaration_removed", name, f"removed: {declaration.reason}")
     return Change("breaking", f"{noun}_removed", name, f"{noun} removed", old=_content(declaration))
 
 

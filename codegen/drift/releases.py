@@ -72,6 +72,11 @@ def record(facts: Facts, releases: Mapping[str, Facts]) -> Facts:
     return replace(facts, **changes)
 
 
+def _is_addition(change: Change) -> bool:
+    is_unsupported = (change.kind, change.severity) == ("unsupported", "additive")
+    return is_unsupported or change.kind.endswith("_added")
+
+
 class Releases:
     """The binding's snapshots, with every release that they record."""
 
@@ -110,6 +115,8 @@ class Releases:
             elif change in expected and (change.name, change.old, change.new) in _TRANSLATED:
                 description = f"{change.description}, which tritonbind translates"
                 changes.append(replace(change, severity="additive", description=description))
+            elif change in expected and change.kind == "unread":  # The upgrade has judged it.
+                changes.append(replace(change, severity="additive"))
             else:
                 changes.append(change)
         return replace(
@@ -133,7 +140,7 @@ class Releases:
             ]
             changes = [change for drift in drifts for change in drift.changes]
             versions = sum(change.kind == "version_changed" for change in changes)
-            additions = sum(change.kind.endswith("_added") for change in changes)
+            additions = sum(map(_is_addition, changes))
             scores[releases] = versions, additions, len(changes)
         if not scores:
             return ()
@@ -144,7 +151,7 @@ class Releases:
             for each in observe(self.known[max(matches)])
         ]
         # One that has what the binding lacks is newer, unless its version says otherwise.
-        is_newer = any(it.kind.endswith("_added") for each in drifts for it in each.changes)
+        is_newer = any(_is_addition(it) for each in drifts for it in each.changes)
         is_older = any(map(self._is_supported_older, drifts))
         is_foreign = best[0] or (is_newer and best[1])
         return () if is_foreign and not is_older else matches

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from .snapshot import Enum
+from .snapshot import Enum, Unread
 from .variant import Variant
 
 
@@ -93,5 +93,6 @@ class Schema:
     enums: tuple[Enum, ...]
     messages: tuple[Message, ...]
     services: tuple[Service, ...]
+    unread: tuple[Unread, ...] = ()
     releases: tuple[Variant[Schema], ...] = ()
     api_version: None = None

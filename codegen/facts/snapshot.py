@@ -8,6 +8,8 @@ Triton header. A declaration that needs any other type is `Opaque`.
 
 from __future__ import annotations
 
+import hashlib
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -19,12 +21,16 @@ OLDEST_RELEASE = "r23.10"
 
 @dataclass(frozen=True)
 class Parameter:
-    """A parameter. `former_names` are its names in earlier headers, oldest first."""
+    """A parameter. `former_names` are its names in earlier headers, oldest first.
+
+    One that is written as an array has a pointer's `type`, and an `extent`, which is 0 for `[]`.
+    """
 
     name: str
     type: str
     direction: Literal["in", "out"]
     former_names: tuple[str, ...] = ()
+    extent: int | None = None
 
 
 @dataclass(frozen=True)
@@ -119,6 +125,35 @@ class Opaque:
 
 
 @dataclass(frozen=True)
+class Unread:
+    """What the other facts leave out of a declaration, a member or the whole file.
+
+    `words` are the names in it, such as `nonnull`. `digest` changes whenever any of it does.
+    """
+
+    subject: str
+    words: tuple[str, ...] = ()
+    digest: str = ""
+    deprecated: bool = False
+
+    @classmethod
+    def of(cls, subject: str, tokens: Sequence[str], *, deprecated: bool = False) -> Unread:
+        """From the tokens that were left over."""
+        words = tuple(sorted({each for each in tokens if each.isidentifier()}))
+        return cls(subject, words, digest(tokens) if tokens else "", deprecated)
+
+    @property
+    def name(self) -> str:
+        """Not its subject's, since both are listed among a file's declarations."""
+        return f"{self.subject} (unread)"
+
+
+def digest(tokens: Iterable[object]) -> str:
+    """A short stand-in for text that a snapshot does not keep."""
+    return hashlib.sha256(" ".join(map(str, tokens)).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
 class Snapshot:
     """Every declaration of a header, in header order and under its full C name.
 
@@ -137,5 +172,6 @@ class Snapshot:
     typedefs: tuple[Typedef, ...] = ()
     structs: tuple[Struct, ...] = ()
     opaque: tuple[Opaque, ...] = ()
+    unread: tuple[Unread, ...] = ()
     conditionals: tuple[Variant[Snapshot], ...] = ()
     releases: tuple[Variant[Snapshot], ...] = ()

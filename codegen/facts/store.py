@@ -25,6 +25,7 @@ from .snapshot import (
     Struct,
     StructField,
     Typedef,
+    Unread,
 )
 from .source import Facts
 from .variant import Variant
@@ -40,6 +41,7 @@ _ITEMS: dict[tuple[type, str], type] = {
     (Snapshot, "typedefs"): Typedef,
     (Snapshot, "structs"): Struct,
     (Snapshot, "opaque"): Opaque,
+    (Snapshot, "unread"): Unread,
     (Snapshot, "conditionals"): Variant,
     (Snapshot, "releases"): Variant,
     (Enum, "enumerators"): Enumerator,
@@ -48,11 +50,12 @@ _ITEMS: dict[tuple[type, str], type] = {
     (Schema, "enums"): Enum,
     (Schema, "messages"): Message,
     (Schema, "services"): Service,
+    (Schema, "unread"): Unread,
     (Schema, "releases"): Variant,
     (Message, "fields"): Field,
     (Service, "methods"): Method,
 }
-_ON_ONE_LINE = ("api_version", "former_names", "imports", "labels")
+_ON_ONE_LINE = ("api_version", "former_names", "imports", "labels", "words")
 
 
 def load(path: str | Path) -> Facts:

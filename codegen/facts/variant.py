@@ -22,6 +22,7 @@ KINDS = (
     "opaque",
     "messages",
     "services",
+    "unread",
 )
 
 

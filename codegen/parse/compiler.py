@@ -39,6 +39,8 @@ _LANGUAGES = (("-xc++", "-std=c++17"), ("-xc", "-std=c17"))
 _LITERAL = r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
 _COMMENT_OR_LITERAL = re.compile(rf"//(?:\\\r?\n|[^\n])*|/\*.*?\*/|({_LITERAL})", re.DOTALL)
 _TOKEN = re.compile(rf"{_LITERAL}|\w+|[^\s\\]")
+_ATTRIBUTE_KINDS = range(400, 500)  # CXCursorKind
+_ATTRIBUTE = re.compile(r"^[\w:]*\s*(?:\([^()]*\))?")
 
 
 class _RangeList(ctypes.Structure):
@@ -157,6 +159,17 @@ class Unit:
                 found.append((place, error.spelling))
         return found
 
+    def ignored_attributes(self) -> list[str]:
+        """The tokens of those that clang dropped. Another compiler may know them."""
+        found = []
+        for warning in self._unit.diagnostics:
+            if warning.option in ("-Wunknown-attributes", "-Wignored-attributes"):
+                code = self.compiler.code(
+                    self.compiler.place(warning.location).file, warning.location.offset
+                )
+                found += tokens(_ATTRIBUTE.findall(code)[0])
+        return found
+
     def skipped_lines(self) -> set[Place]:
         """The lines that the preprocessor passed over."""
         pointer = ctypes.POINTER(_RangeList)
@@ -174,6 +187,7 @@ def tokens(code: str) -> list[str]:
     return _TOKEN.findall(code)
 
 
+@functools.cache
 def c_function(name: str, returns: Any, *parameters: Any) -> Callable[..., Any]:
     """A function of libclang that its Python binding leaves out."""
     function = conf.lib[f"clang_{name}"]
@@ -181,8 +195,25 @@ def c_function(name: str, returns: Any, *parameters: Any) -> Callable[..., Any]:
     return function  # type: ignore[no-any-return]
 
 
+def children(parent: Cursor) -> Iterator[Cursor]:
+    """Its parts, less attributes. Asking for the kind of some raises in libclang's binding."""
+    return (each for each in parent.get_children() if _kind_number(each) not in _ATTRIBUTE_KINDS)
+
+
+def walk(cursor: Cursor) -> Iterator[Cursor]:
+    """A declaration and all its parts."""
+    yield cursor
+    for each in children(cursor):
+        yield from walk(each)
+
+
+def _kind_number(cursor: Cursor) -> int:
+    number: int = c_function("getCursorKind", ctypes.c_int, Cursor)(cursor)
+    return number
+
+
 def _top_level(parent: Cursor) -> Iterator[Cursor]:
-    for cursor in parent.get_children():
+    for cursor in children(parent):
         if cursor.kind in (CursorKind.LINKAGE_SPEC, CursorKind.UNEXPOSED_DECL):
             yield from _top_level(cursor)
         else:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import ctypes
-import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from clang.cindex import (  # type: ignore[import-untyped]
@@ -30,10 +29,13 @@ from ..facts.snapshot import (
     Struct,
     StructField,
     Typedef,
+    Unread,
+    digest,
 )
 from ..facts.source import Place
-from .compiler import SHIMS, Unit, c_function
+from .compiler import SHIMS, Unit, c_function, children, walk
 from .constants import evaluate
+from .leftovers import leftovers
 from .spelling import (
     FUNCTION_TYPES,
     InexpressibleError,
@@ -48,6 +50,7 @@ _TYPEDEFS = (CursorKind.TYPEDEF_DECL, CursorKind.TYPE_ALIAS_DECL)
 _RECORDS = (CursorKind.STRUCT_DECL, CursorKind.UNION_DECL)
 _TAGGED = (*_RECORDS, CursorKind.ENUM_DECL)
 _HIDDEN = 1  # CXVisibilityKind
+_C_CONVENTION = 1  # CXCallingConv
 _Kind = TypeVar("_Kind")
 
 
@@ -63,11 +66,6 @@ def unrelated(path: object) -> CodegenError:
         f"{path}: not a Triton API header: it defines no version such as"
         " TRITONSERVER_API_VERSION_MAJOR and TRITONSERVER_API_VERSION_MINOR"
     )
-
-
-def digest(tokens: Iterable[object]) -> str:
-    """A short stand-in for text that a snapshot does not keep."""
-    return hashlib.sha256(" ".join(map(str, tokens)).encode()).hexdigest()[:16]
 
 
 def is_decoration(body: Sequence[str]) -> bool:
@@ -121,7 +119,26 @@ class _Collector:
             typedefs=self._all(Typedef),
             structs=self._all(Struct),
             opaque=tuple(self._opaque(name) for name in self._cursors if name in self._reasons),
+            unread=tuple(self._unread()),
         )
+
+    def _unread(self) -> Iterator[Unread]:
+        subjects: dict[str, list[Cursor]] = defaultdict(list)
+        for name, cursors in self._cursors.items():
+            for cursor in (each for each in cursors if not each.kind.is_preprocessing()):
+                subjects[name].append(cursor)
+                for each in children(cursor):
+                    if each.kind == CursorKind.FIELD_DECL:
+                        subjects[f"{name}.{each.spelling}"].append(each)
+                    elif each.kind == CursorKind.ENUM_CONSTANT_DECL:
+                        subjects[each.spelling].append(each)
+        for name, cursors in subjects.items():
+            # Declaring something twice says nothing new.
+            said = dict.fromkeys(tuple(leftovers(each)) for each in cursors)
+            words = [word for each in said for word in each]
+            unread = Unread.of(name, words, deprecated=any(map(_is_deprecated, cursors)))
+            if unread != Unread(name):
+                yield unread
 
     def _all(self, kind: type[_Kind]) -> tuple[_Kind, ...]:
         held = (fact for name, fact in self._facts.items() if name not in self._reasons)
@@ -156,7 +173,7 @@ class _Collector:
             return
         self._cursors[name].append(cursor)
         # In C, a type that is declared inside a struct belongs to the whole file.
-        for inner in cursor.get_children() if kind in _RECORDS else ():
+        for inner in children(cursor) if kind in _RECORDS else ():
             if inner.kind == CursorKind.ENUM_DECL or (
                 inner.kind in _RECORDS and self._is_own(inner.spelling)
             ):
@@ -171,7 +188,7 @@ class _Collector:
 
     def _add_included_types(self, cursor: Cursor) -> None:
         """A type from another library's header is API as far as this one uses it."""
-        for reference in cursor.walk_preorder():
+        for reference in walk(cursor):
             if reference.kind == CursorKind.TYPE_REF:
                 used = reference.referenced.get_definition() or reference.referenced
                 name = self._name_of(used)
@@ -242,20 +259,25 @@ class _Collector:
     ) -> Function:
         if type_.kind == TypeKind.FUNCTIONPROTO and type_.is_function_variadic():
             raise InexpressibleError("a variadic function")
+        if c_function("getFunctionTypeCallingConv", ctypes.c_int, Type)(type_) != _C_CONVENTION:
+            raise InexpressibleError("a function with another calling convention")
         return Function(
             name,
             self._spell(name, type_.get_result()),
-            tuple(
-                Parameter(
-                    member_name(each.spelling, index),
-                    self._spell(name, each.type),
-                    "out" if is_output(each.type.get_canonical()) else "in",
-                )
-                for index, each in enumerate(parameters)
-            ),
+            tuple(self._parameter(name, each, index) for index, each in enumerate(parameters)),
             deprecated=_is_deprecated(cursor),
             cpp_linkage=cursor.kind == CursorKind.FUNCTION_DECL and cursor.mangled_name != name,
         )
+
+    def _parameter(self, function: str, cursor: Cursor, index: int) -> Parameter:
+        type_, extent = cursor.type, None
+        if type_.kind in (TypeKind.CONSTANTARRAY, TypeKind.INCOMPLETEARRAY):
+            target, extent = type_.get_array_element_type(), max(type_.get_array_size(), 0)
+            spelled = self._spell(function, target, top_level=False) + "*"
+        else:
+            target, spelled = type_.get_canonical().get_pointee(), self._spell(function, type_)
+        name, is_out = member_name(cursor.spelling, index), is_output(target.get_canonical())
+        return Parameter(name, spelled, "out" if is_out else "in", extent=extent)
 
     def _enum(self, name: str, cursor: Cursor) -> Enum:
         members = _children(cursor.get_definition() or cursor, CursorKind.ENUM_CONSTANT_DECL)
@@ -354,7 +376,7 @@ def _tagged(typedef: Cursor) -> Cursor | None:
 
 
 def _children(cursor: Cursor, kind: CursorKind) -> list[Cursor]:
-    return [each for each in cursor.get_children() if each.kind == kind]
+    return [each for each in children(cursor) if each.kind == kind]
 
 
 def _is_deprecated(cursor: Cursor) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 from google.protobuf.descriptor_pb2 import (
     DescriptorProto,
@@ -12,10 +13,19 @@ from google.protobuf.descriptor_pb2 import (
     FileDescriptorProto,
     ServiceDescriptorProto,
 )
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from ..facts.schema import Field, Message, Method, Schema, Service, default_json_name
-from ..facts.snapshot import Enum, Enumerator
+from ..facts.snapshot import Enum, Enumerator, Unread
 from .sources import PROTO_NAMES
+
+_DECLARING = ("message_type", "nested_type", "enum_type", "service", "field", "value", "method")
+# The parts of a description that a schema holds, or that say nothing of the interface.
+_READ = frozenset(
+    """name number label type type_name json_name oneof_index proto3_optional input_type output_type
+    client_streaming server_streaming package dependency syntax source_code_info deprecated
+    map_entry""".split()  # noqa: SIM905
+).union(_DECLARING)
 
 
 def schema(file: FileDescriptorProto, name: str) -> Schema:
@@ -25,8 +35,14 @@ def schema(file: FileDescriptorProto, name: str) -> Schema:
     messages = dict(_nested(file.message_type, ""))
     enums = [_enum(each, "") for each in file.enum_type]
     enums += [_enum(each, f"{scope}.") for scope in messages for each in messages[scope].enum_type]
+    header = next((PROTO_NAMES[each] for each in declared if each in PROTO_NAMES), name)
+    parts = [(header, file), *((scoped, part) for scoped, _, part in declarations(file))]
+    unread = (
+        Unread.of(scoped, list(_leftovers(part)), deprecated=part.options.deprecated)
+        for scoped, part in parts
+    )
     return Schema(
-        header=next((PROTO_NAMES[each] for each in declared if each in PROTO_NAMES), name),
+        header=header,
         package=file.package,
         imports=tuple(file.dependency),
         enums=tuple(enums),
@@ -35,7 +51,32 @@ def schema(file: FileDescriptorProto, name: str) -> Schema:
             for scoped, message in messages.items()
         ),
         services=tuple(map(reader.service, file.service)),
+        unread=tuple(each for each in unread if each != Unread(each.subject)),
     )
+
+
+def declarations(
+    parent: Any, scope: str = "", key: tuple[int, ...] = ()
+) -> Iterator[tuple[str, tuple[int, ...], Any]]:
+    """Each declaration's name, its key among the compiler's locations, and its description."""
+    for field, children in parent.ListFields():
+        for index, child in enumerate(children if field.name in _DECLARING else ()):
+            name = child.name if field.name == "value" else scope + child.name
+            yield name, (*key, field.number, index), child
+            yield from declarations(child, f"{name}.", (*key, field.number, index))
+
+
+def _leftovers(part: Any) -> Iterator[str]:
+    """The names and values of whatever else a description has, such as its options."""
+    for field, value in part.ListFields():
+        if field.name in ("options", "oneof_decl"):
+            for each in [value] if field.name == "options" else value:
+                yield from _leftovers(each)
+        elif field.name not in _READ:
+            yield from (field.name, f"={value}")
+    # An option that another file defines has only a number here.
+    for unknown in UnknownFieldSet(part):
+        yield from (f"option_{unknown.field_number}", f"={unknown.data!r}")
 
 
 def _nested(

@@ -10,11 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import CodegenError
-from ..facts.snapshot import Opaque
+from ..facts.snapshot import Opaque, Snapshot, Unread, digest
 from ..facts.source import Place, Source
 from ..facts.variant import Variant, declarations
 from .compiler import SHIMS, STANDARD_HEADERS, Compiler, Unit, tokens
-from .declarations import VERSION_MACRO, collect, digest, is_decoration, unrelated
+from .declarations import VERSION_MACRO, collect, is_decoration, unrelated
 
 _OPENING = ("if", "ifdef", "ifndef")
 _BRANCHES = ("elif", "elifdef", "elifndef", "else")
@@ -41,7 +41,7 @@ def parse(path: str | Path, defines: Sequence[str] = (), includes: Sequence[Path
 def _read(compiler: Compiler, defines: Sequence[str]) -> Source:
     """Compile as asked, then with each macro that the header tests, then with all of them."""
     unit = compiler.compile(defines)
-    snapshot, places = collect(unit)
+    snapshot, places = _collect(unit)
     lines = list(_own_lines(unit, snapshot.prefix))
     given = {each.partition("=")[0] for each in defines}
     macros = sorted(_switches(lines) - given)
@@ -51,7 +51,7 @@ def _read(compiler: Compiler, defines: Sequence[str]) -> Source:
         # If this does not compile, its blocks stay among the unread.
         with contextlib.suppress(CodegenError):
             other = compiler.compile([*defines, *labels])
-            facts, more_places = collect(other)
+            facts, more_places = _collect(other)
             unread &= other.skipped_lines()
             places = more_places | places
             variant = Variant.between(snapshot, facts, labels)
@@ -64,6 +64,23 @@ def _read(compiler: Compiler, defines: Sequence[str]) -> Source:
     reason = "a block that was not entered; -D and -I can open it"
     opaque = (*snapshot.opaque, *(Opaque(name, reason, digest(blocks[name])) for name in blocks))
     return Source(replace(snapshot, opaque=opaque, conditionals=tuple(conditionals)), places)
+
+
+def _collect(unit: Unit) -> tuple[Snapshot, dict[str, Place]]:
+    """The declarations, and what stands outside them: pragmas, and macros that are only flags."""
+    snapshot, places = collect(unit)
+    lines, skipped = list(_own_lines(unit, snapshot.prefix)), unit.skipped_lines()
+    used = {word for _, words in lines for word in words[3 * (_directive(words) == "define") :]}
+    flags, rest = {}, unit.ignored_attributes()
+    for place, words in (each for each in lines if each[0] not in skipped):
+        if _directive(words) == "define" and len(words) == 3 and words[2] not in used:
+            flags[words[2]] = place
+        elif _directive(words) == "pragma" and not {"once", "diagnostic"} & {*words}:
+            rest += words[1:]
+    own = [name for name in flags if name.startswith(f"{snapshot.prefix}_")]
+    opaque = (*snapshot.opaque, *(Opaque(name, "a macro with no value", "") for name in own))
+    unread = (*snapshot.unread, *([Unread.of(snapshot.header, rest)] if rest else []))
+    return replace(snapshot, opaque=opaque, unread=unread), flags | places
 
 
 def _own_lines(unit: Unit, prefix: str) -> Iterator[_Line]:

@@ -5,19 +5,16 @@ from __future__ import annotations
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import grpc_tools  # type: ignore[import-untyped]  # noqa: F401  (a child runs it; fail here if it is missing)
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 
 from ..errors import CodegenError
 from ..facts.source import Place, Source
-from .descriptor import schema
+from .descriptor import declarations, schema
 from .sources import upstream_name
-
-_DECLARING = ("message_type", "nested_type", "enum_type", "service", "field", "value", "method")
 
 
 def parse(path: Path, includes: Sequence[Path] = ()) -> Source:
@@ -26,7 +23,7 @@ def parse(path: Path, includes: Sequence[Path] = ()) -> Source:
     if file.syntax != "proto3" or file.extension:
         raise CodegenError(f"{path}: only proto3 without extensions can be read")
     lines = {tuple(each.path): each.span[0] + 1 for each in file.source_code_info.location}
-    places = {name: Place(path, lines[key]) for name, key in _keys(file, "", ()) if key in lines}
+    places = {name: Place(path, lines[key]) for name, key, _ in declarations(file) if key in lines}
     return Source(schema(file, path.name), places)
 
 
@@ -56,12 +53,3 @@ def _compile(path: Path, includes: Sequence[Path]) -> FileDescriptorProto:
             own = [line for line in lines if line.startswith("input.proto:")]
             raise CodegenError(f"{path}:{(own or lines)[0].removeprefix('input.proto:')}")
         return FileDescriptorSet.FromString(Path(directory, "descriptors").read_bytes()).file[0]
-
-
-def _keys(parent: Any, scope: str, key: tuple[int, ...]) -> Iterator[tuple[str, tuple[int, ...]]]:
-    """Each declaration's name, with its key among the compiler's locations."""
-    for field, children in parent.ListFields():
-        for index, child in enumerate(children if field.name in _DECLARING else ()):
-            name = child.name if field.name == "value" else scope + child.name
-            yield name, (*key, field.number, index)
-            yield from _keys(child, f"{name}.", (*key, field.number, index))

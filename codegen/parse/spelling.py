@@ -64,11 +64,8 @@ def member_name(spelling: str, index: int) -> str:
     return f"{spelling}_" if spelling in _RESERVED_IN_CPP else spelling or f"arg{index}"
 
 
-def is_output(canonical: Type) -> bool:
-    """Tell whether a parameter points at a writable number, enum or pointer."""
-    if canonical.kind != TypeKind.POINTER:
-        return False
-    target = canonical.get_pointee()
+def is_output(target: Type) -> bool:
+    """Tell whether what a parameter points at is a writable number, enum or pointer."""
     if target.is_const_qualified():
         return False
     if target.kind == TypeKind.POINTER:

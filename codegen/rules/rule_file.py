@@ -229,7 +229,26 @@ def parse_table(text: str, file_name: str) -> Table:
     table = tomllib.loads(text)
     if table.get("format") != FORMAT:
         raise CodegenError(f"{file_name}: format must be {FORMAT}, not {table.get('format')!r}")
+    _replace_retired_rules(table)
     return table
+
+
+def _replace_retired_rules(table: Table) -> None:
+    """The rules of 0.1.0 name C++ for `Parameter`, which is now generated from these."""
+    functions = table.get("functions")
+    rule = functions.get("TRITONSERVER_ParameterNew") if isinstance(functions, dict) else None
+    if not isinstance(rule, dict) or rule.get("hand_written") != "construct_parameter":
+        return
+    for key in ("hand_written", "signature", "name", "reason"):
+        rule.pop(key, None)
+    rule |= {"key": "name", "parameters": {"value": {"tag": "type"}}}
+    table["functions"]["TRITONSERVER_ParameterBytesNew"] = {
+        "summary": "Create a parameter of bytes.",
+        "args": {"name": "The parameter's name.", "value": "The bytes."},
+        "parent": "byte_ptr",
+        "parameters": {"byte_ptr": {"length": "size", "name": "value"}},
+    }
+    table["includes"] = [each for each in table.get("includes", ()) if each != "capi/parameter.h"]
 
 
 def build(kind: type[_Rule], table: Table, file_name: str) -> _Rule:

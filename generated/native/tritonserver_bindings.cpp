@@ -9,6 +9,7 @@
 #include "binding/borrowed.h"
 #include "binding/callback.h"
 #include "binding/introspection.h"
+#include "binding/notify.h"
 #include "binding/sharing.h"
 #include "tritonserver_handles.h"
 
@@ -42,7 +43,7 @@ TRITONSERVER_Error* ResponseAllocatorStartFn(
   return run_fallible_callback([&] {
     const Callee callee = ResponseAllocator::find_callee(kName, userp, allocator);
     if (!callee) return;
-    call(callee.function, callee.holder, callee.userp);
+    notify(callee.function, callee.holder, callee.userp);
   });
 }
 
@@ -53,7 +54,7 @@ void InferenceTraceActivityFn(
   run_callback(kName, [&] {
     const Callee callee = InferenceTrace::find_callee(kName, userp, trace);
     if (!callee) return;
-    call(callee.function, callee.holder, activity, timestamp_ns, callee.userp);
+    notify(callee.function, callee.holder, activity, timestamp_ns, callee.userp);
   });
 }
 
@@ -66,7 +67,7 @@ void InferenceTraceTensorActivityFn(
   run_callback(kName, [&] {
     const Callee callee = InferenceTrace::find_callee(kName, userp, trace);
     if (!callee) return;
-    call(callee.function, callee.holder, activity, to_str(name), datatype,
+    notify(callee.function, callee.holder, activity, to_str(name), datatype,
         reinterpret_cast<uintptr_t>(base), base ? byte_size : 0, tuple_of(shape, dim_count),
         memory_type, memory_type_id, callee.userp);
   });

@@ -1,7 +1,10 @@
 """Allocators and traces in Python, exceptions in callbacks, and cycles through them."""
 
+import asyncio
+import contextlib
 import gc
 import queue
+import re
 import weakref
 
 import numpy
@@ -116,13 +119,34 @@ def test_a_failing_start_fn_does_no_harm(server):
     assert values(infer(server, allocator=allocator)) == [1, 2, 3]
 
 
-def test_other_exceptions_go_to_the_unraisable_hook(server, unraisable):
-    def failing(name):
-        def callback(*_):
-            raise ValueError(name)
+def raising(name):
+    def callback(*_):
+        raise ValueError(name)
 
-        return callback
+    return callback
 
+
+def deferring(name):
+    """A plain function that only makes a coroutine or a generator, which nothing would run."""
+
+    async def wait(): ...
+
+    async def stream():
+        yield
+
+    def generate():
+        yield
+
+    work = {"release": stream, "tensor": generate}.get(name, wait)
+    work.__qualname__ = name
+    return lambda *_: work()
+
+
+@pytest.mark.parametrize(
+    ("failing", "message"),
+    [(raising, "(.*)"), (deferring, "the callback returned <.* object (.*) at .*never run.*")],
+)
+def test_other_failures_go_to_the_unraisable_hook(server, unraisable, failing, message):
     request = make_request(server)
     request.set_release_callback(failing("release"))
     allocator = capi.ResponseAllocator(allocate, failing("buffer release"))
@@ -132,8 +156,18 @@ def test_other_exceptions_go_to_the_unraisable_hook(server, unraisable):
         request, capi.InferenceTrace(Level.TIMESTAMPS | Level.TENSORS, 0, *on_trace, None)
     )
     names = {"release", "buffer release", "response", "activity", "tensor", "trace release"}
-    wait_until(lambda: set(unraisable) == names)
+    wait_until(lambda: {re.fullmatch(message, each)[1] for each in unraisable} == names)
     assert values(infer(server)) == [1, 2, 3]
+
+
+def test_a_callback_may_return_a_future_or_an_iterator(server, unraisable):
+    released, request = queue.SimpleQueue(), make_request(server)
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        trace = make_trace(lambda *_: loop.create_future(), lambda *_: released.put(None))
+        allocator = capi.ResponseAllocator(allocate, None, lambda *_: iter([]))
+        assert values(submit(server, request, allocator, trace).one()) == [1, 2, 3]
+        released.get(timeout=TIMEOUT)
+    assert not unraisable
 
 
 @pytest.mark.parametrize("level", [Level.TIMESTAMPS, Level.DISABLED])

@@ -37,6 +37,10 @@ UNDECIDED = {
     "typedef struct { long dims[8]; int dim_count; } T_C7;": 'fields.dims.length = "dim_count"',
     "typedef struct { T_GoFn_t go; } T_C8;": "field go has type T_GoFn_t",
     "typedef enum { T_UP,\n#ifdef WITH_GPU\nT_GPU,\n#endif\nT_DOWN } T_C9;": "WITH_GPU defined",
+    "void T_D1(int32_t value[4]);": "parameters.value.capacity = 4",
+    "void T_D2(double value[]);": "set parameters.value.capacity",
+    "void T_D3(uint32_t num_gpus, uint64_t* free_bytes);": 'free_bytes.capacity = "num_gpus"',
+    "void T_D4(T_Point* stats);": 'its direction to "out"',
 }
 # Those that no rule can bind.
 UNBINDABLE = {
@@ -57,7 +61,7 @@ def test_what_is_asked_about_is_not_guessed_and_blocks_nothing(copy):
 
     fates = copy.fates()
     for declaration, phrase in UNDECIDED.items():
-        name = expand(re.findall(r"T_[A-C]\d\w*", declaration)[-1])
+        name = expand(re.findall(r"T_[A-D]\d\w*", declaration)[-1])
         (block,) = (each for each in blocks if each.startswith(f"{name}:"))
         assert expand(phrase) in " ".join(block.replace("\n# ", " ").split())
         assert fates[name] == "asked about"
@@ -81,6 +85,31 @@ def test_what_cannot_be_bound_is_left_out_by_a_rule(copy):
     fates = copy.fates()
     assert {fates[name] for name in names} == {"left out"}
     assert copy.run("check").status == copy.run("drift", copy.root / "headers").status == 0
+
+
+def test_older_releases_still_pass_after_an_upgrade_that_was_not_all_read(copy):
+    copy.declare("\n".join(UNBINDABLE.values()))
+    copy.declare("bool* __restrict live", instead_of="bool* live")
+    assert (
+        copy.update("--accept", "--release=r39.01", "--waive", expand("T_ServerIsLive")).status == 0
+    )
+
+    result = copy.run("drift", "r24.10", "--fail-on=breaking")
+
+    assert result.status == 0, result.out
+    assert expand("unavailable  T_Either: declaration added in r39.01") in result.out
+
+
+def test_an_array_parameter_has_the_room_that_it_is_declared_with(copy):
+    copy.declare("void T_Mix(const float weights[], size_t n, int32_t sums[4]);")
+    rule = 'parameters.weights.length = "n"\nparameters.sums.capacity = 4'
+    copy.add_rule(f"[functions.T_Mix]\n{rule}")
+    assert copy.update().status == 0
+    assert "mix(weights: Sequence[float]) -> tuple[int, ...]" in copy.stubs()
+
+    copy.declare("sums[8]", instead_of="sums[4]")
+
+    copy.assert_stops("--waive T_Mix", "parameters.sums.capacity = 8")
 
 
 def test_leaving_out_a_type_leaves_out_what_uses_it(copy):
@@ -151,4 +180,9 @@ def test_snapshots_and_rules_of_format_1_keep_opening(copy):
     assert result.status == 0, result.out + result.err
     names = [{re.match(r"[\w.]+", line)[0] for line in each} for each in (before[0], copy.stubs())]
     assert names[0] - {"_AllocatorUserp", "_BufferUserp"} == names[1]
-    assert copy.fates().keys() == before[1].keys()
+    assert copy.fates() == before[1]
+    # They name no C++ that is gone.
+    assert copy.run("check").status == 0
+    bindings = copy.files()["native/tritonserver_bindings.cpp"]
+    for name in re.findall(r'#include "(\w+/.+)"', bindings):
+        assert (copy.root / "src/native" / name).is_file()

@@ -66,6 +66,7 @@ def test_numpy_scalars_are_accepted(server, inputs):
         ({"correlation_id": -1}, InvalidArgumentError, "correlation_id"),
         ({"correlation_id": 1.5}, TypeError, "correlation_id"),
         ({"flags": 4}, InvalidArgumentError, "flags"),
+        ({"flags": tritonbind.capi.ResponseCompleteFlag.FINAL}, TypeError, "RequestFlag"),
         ({"timeout": 0.5}, TypeError, "microseconds"),
         ({"requested_outputs": ["nope"]}, InvalidArgumentError, "nope"),
         ({"requested_outputs": []}, InvalidArgumentError, "empty"),

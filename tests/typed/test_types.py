@@ -13,7 +13,7 @@ import pytest
 import tritonbind
 from tests import support
 from tests.backend.kinds.onnx.graphs import write_onnx
-from tests.models import DATA_TYPES, fixture_config, tensor
+from tests.models import DATA_TYPES, ensemble_config, fixture_config, tensor
 from tests.typing.test_typing import mypy_errors, pyright_errors
 from tritonbind import _cli
 from tritonbind._cli import _embedded
@@ -82,6 +82,9 @@ def repository(tmp_path_factory):
     tensors = [tensor(name) for name in ODD_NAMES]
     config = fixture_config(backend="python", input=tensors, output=tensors)
     support.write_model(folder, "odd", config, {"1/model.py": ECHO})
+    for name, step in ("around", "sequence"), ("nested", "around"):
+        config = ensemble_config((step, "INPUT0", "OUTPUT0")) | {"max_batch_size": 1}
+        support.write_model(folder, name, config)
     for name in ODD_MODELS:
         support.write_model(folder, name, fixture_config())
     return folder
@@ -153,6 +156,11 @@ def test_any_name_is_safe(typed, server):
         assert result.raw_response.outputs[name].as_numpy().tolist() == [number]
     for name, attribute in ODD_MODELS.items():
         assert getattr(models, attribute).model.name == name
+
+
+def test_an_ensemble_with_a_stateful_step_has_sequences(typed, server):
+    chat = typed.Models(server).nested.sequence()
+    assert chat.infer(INPUT0=[[1]]).OUTPUT0.shape == chat.last().infer(INPUT0=[[2]]).OUTPUT0.shape
 
 
 def test_docstrings_give_the_shapes(typed):

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "binding/notify.h"
 #include "capi/response.h"
 #include "request/trace.h"
 
@@ -100,8 +101,8 @@ class CallbackFlight : public Flight {
     run_callback("a Triton request's response_fn", [&] {
       const nb::object complete_flags = to_flags<TRITONSERVER_ResponseCompleteFlag>(flags);
       if (callbacks_.response_fn) {
-        call(callbacks_.response_fn.get(), wrap(owned), complete_flags,
-             callbacks_.response_userp.get());
+        notify(callbacks_.response_fn.get(), wrap(owned), complete_flags,
+               callbacks_.response_userp.get());
         return;
       }
       put(callbacks_.unread_responses.get(), "append", nb::make_tuple(wrap(owned), complete_flags));
@@ -114,8 +115,8 @@ class CallbackFlight : public Flight {
       release_dropped_references();
       const PyRef request = std::move(request_);
       if (!callbacks_.release_fn) return;
-      call(callbacks_.release_fn.get(), request.get(),
-           to_flags<TRITONSERVER_RequestReleaseFlag>(flags), callbacks_.release_userp.get());
+      notify(callbacks_.release_fn.get(), request.get(),
+             to_flags<TRITONSERVER_RequestReleaseFlag>(flags), callbacks_.release_userp.get());
     });
   }
 

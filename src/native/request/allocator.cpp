@@ -1,5 +1,6 @@
 #include "request/allocator.h"
 
+#include "binding/notify.h"
 #include "request/buffer_attributes.h"
 #include "request/flight.h"
 #include "tensor/tensor_import.h"
@@ -68,7 +69,7 @@ struct Allocation {
     const PyRef function = std::move(release_fn);
     if (!function) return;
     run_callback("a Triton allocator's release_fn",
-                 [&] { call_with_tuple(function.get(), arguments); });
+                 [&] { require_no_work_left(call_with_tuple(function.get(), arguments)); });
   }
   nb::handle buffer_userp() const { return PyTuple_GetItem(arguments.ptr(), 2); }
   void traverse(Visitor& visit) const {
@@ -147,8 +148,8 @@ TRITONSERVER_Error* python_buffer_attributes(Allocator*, const char* name,
     if (!callee) return;
     // Python may keep its object, so it gets a copy. Triton keeps only the IPC handle of it.
     const auto copy = new_buffer_attributes(slot->memory, nullptr);
-    call(callee.function, callee.holder, to_str(name), BufferAttributes(copy), callee.userp,
-         buffer_userp_of(slot->memory));
+    notify(callee.function, callee.holder, to_str(name), BufferAttributes(copy), callee.userp,
+           buffer_userp_of(slot->memory));
     copy_ipc_handle(copy.get(), attributes);
   });
   // After this error Triton forgets the buffer.

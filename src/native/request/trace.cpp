@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "binding/notify.h"
 #include "tritonserver_handles.h"
 
 namespace tb {
@@ -62,7 +63,7 @@ void InferenceTrace::on_release(CTrace* trace, void* key) noexcept {
       self->held_for_triton_ = {};
     }
     if (callee)
-      run_callback("release_fn", [&] { call(callee.function, callee.holder, callee.userp); });
+      run_callback("release_fn", [&] { notify(callee.function, callee.holder, callee.userp); });
     self->free_if_done();
   });
 }

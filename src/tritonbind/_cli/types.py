@@ -81,10 +81,19 @@ def _interface(server: Server, name: str) -> _typed_module.Interface:
     return {
         "max_batch_size": model["max_batch_size"],
         "streams": model["streams"],
-        "stateful": model["stateful"],
+        "stateful": _is_stateful(server, name),
         "inputs": tensors(model["inputs"]),
         "outputs": tensors(model["outputs"]),
     }
+
+
+def _is_stateful(server: Server, name: str, version: int = -1) -> bool:
+    """An ensemble hands its sequence on to its steps."""
+    config = server.model(name, version).config()
+    steps = config["ensemble_scheduling"]["step"] if "ensemble_scheduling" in config else []
+    return "sequence_batching" in config or any(
+        _is_stateful(server, each["model_name"], int(each["model_version"])) for each in steps
+    )
 
 
 def _write(path: Path, source: str) -> None:

@@ -91,6 +91,18 @@ def drift(codegen, tmp_path):
             "#ifdef _WIN32",
         ),
         ("T_Box;", "T_Box { int a; };", "breaking", "kind_changed", "T_Box"),
+        ("struct T_Box", "struct [[deprecated]] T_Box", "additive", "deprecated", "T_Box"),
+        ("T_Kind", 'T_Kind [[deprecated("a = b")]]', "additive", "deprecated", "T_Kind"),
+        ("int x", "int x [[deprecated]]", "additive", "deprecated", "T_Point.x"),
+        ("int T_Resize", "[[nodiscard]] int T_Resize", "additive", "unread", "T_Resize"),
+        ("total)", "total) __attribute__((nonnull))", "breaking", "unread", "T_Sum"),
+        ("int* total", "int* __restrict total", "breaking", "unread", "T_Sum"),
+        ("enum {", "enum __attribute__((flag_enum)) {", "breaking", "unread", "T_Kind"),
+        ("enum {", "enum : int {", "breaking", "unread", "T_Kind"),
+        ("total)", "total) __attribute__((novel(1)))", "breaking", "unread", "tritonserver.h"),
+        ("", "#pragma weak T_Sum", "breaking", "unread", "tritonserver.h"),
+        ("int* total", "int total[2]", "breaking", "parameter_type_changed", "T_Sum"),
+        ("union", "// ", "breaking", "declaration_removed", "T_Any"),
     ],
 )
 def test_each_change_is_named_and_classed(drift, old, new, severity, kind, name):
@@ -125,6 +137,22 @@ def test_spelling_is_not_drift(drift, old, new):
 def found(result):
     changes = json.loads(result.out)["changes"]
     return [(each["severity"], each["name"], each["description"]) for each in changes]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("void T_F(int* a, int* b) T_API(1);", "void T_F(int* a, int* b) T_API(2);"),
+        ("void T_F(int* __restrict a, int* b);", "void T_F(int* a, int* __restrict b);"),
+        ("void T_F(int* a, int* b, ...) T_API(1);", "void T_F(int* a, int* b, ...) T_API(2);"),
+    ],
+)
+def test_what_is_not_read_is_compared_all_the_same(codegen, tmp_path, old, new):
+    macro = "#define T_API(n) __attribute__((nonnull(n)))\n"
+    old, new = (write_header(tmp_path / name, macro + it) for name, it in (("a", old), ("b", new)))
+    assert codegen("drift", old, "--against", old).status == 0
+    changes = found(codegen("drift", new, "--against", old, "--format=json"))
+    assert {each[:2] for each in changes} == {("breaking", expand("T_F"))}
 
 
 def test_swapped_fields_are_breaking(drift):

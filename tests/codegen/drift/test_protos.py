@@ -45,6 +45,11 @@ def test_each_change_is_named_and_classed(drift):
         "oneof choice { Kind kind = 3; }": "Kind kind = 3;",
         "string note = 5;": 'string note = 5 [json_name = "memo", deprecated = true];',
         "returns (": "returns (stream ",
+        "enum Kind {": "enum Kind { option deprecated = true;",
+        "message Part {": "message Part { reserved 7;",
+        "package inference;": 'package inference; option go_package = "x";',
+        "service Shop {": "service Shop { option deprecated = true;",
+        "(stream ModelConfig);": "(stream ModelConfig) { option idempotency_level = IDEMPOTENT; }",
     }.items():
         text = text.replace(old, new)
     result = drift(text, "--format", "json")
@@ -64,6 +69,11 @@ def test_each_change_is_named_and_classed(drift):
         ("breaking", "field_json_name_changed", "ModelConfig.note"),
         ("additive", "deprecated", "ModelConfig.note"),
         ("breaking", "method_changed", "Shop.Ask"),
+        ("additive", "deprecated", "Kind"),
+        ("additive", "deprecated", "Shop"),
+        ("additive", "unread", "ModelConfig.Part"),
+        ("additive", "unread", "model_config.proto"),
+        ("breaking", "unread", "Shop.Ask"),
     }
 
 

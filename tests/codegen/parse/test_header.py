@@ -162,7 +162,9 @@ def test_declarations_moved_to_an_included_file_are_kept(tmp_path):
         ("typedef enum : uint8_t { T_A } T_Small;", "T_Small", "size of an int"),
         ("typedef enum {} T_Empty;", "T_Empty", "without enumerators"),
         ("void T_Each(void (*visit)(int));", "T_Each", "function pointer without a typedef"),
-        ("void T_Fill(int values[4]);", "T_Fill", "'int[4]'"),
+        ("void T_Fill(int values[4][2]);", "T_Fill", "'int[2]'"),
+        ("void T_Far(void) __attribute__((ms_abi));", "T_Far", "calling convention"),
+        ("#define T_HAS_GPUS", "T_HAS_GPUS", "no value"),
         ("void T_Ref(int& value);", "T_Ref", "'int &'"),
         ("void T_Poll(volatile int* flag);", "T_Poll", "volatile"),
         ("static inline int T_One(void) { return 1; }", "T_One", "does not export"),
@@ -183,7 +185,7 @@ def test_what_a_snapshot_cannot_hold_is_named(tmp_path, body, name, reason):
     (found,) = header.snapshot.opaque
     assert (found.name, header.places[found.name].line) == (expand(name), FIRST_BODY_LINE)
     assert reason in found.reason
-    assert replace(header.snapshot, opaque=()) == parse_body(tmp_path, "").snapshot
+    assert replace(header.snapshot, opaque=(), unread=()) == parse_body(tmp_path, "").snapshot
 
 
 DATA = """
