@@ -49,6 +49,12 @@ void Backlog::serve() noexcept {
   for (;;) {
     changed_.wait(lock, [this] { return !waiting_.empty() || is_closed_; });
     if (waiting_.empty()) return;
+    if (waiting_.size() == 1) {
+      // This thread may have taken the CPU from Triton's, which has more to hand over.
+      lock.unlock();
+      std::this_thread::yield();
+      lock.lock();
+    }
     auto gathered = std::exchange(waiting_, {});
     is_running_ = true;
     changed_.notify_all();

@@ -10,6 +10,8 @@ class Overlay(ModuleType):
     """All other reads and writes go to the real module."""
 
     def __init__(self, module: ModuleType, **own: object) -> None:
+        super().__init__(module.__name__)  # On CPython 3.10, it has no dictionary until then.
+        vars(self).clear()
         vars(self).update(own, __wrapped__=module, __name__=module.__name__)
 
     def __getattr__(self, name: str) -> Any:
