@@ -98,6 +98,8 @@ class _Worker:
 
     def execute(self, batches: list[list[Any]]) -> Answers:
         """The answers of the last batch. The others' leave at once, so that no crash takes them."""
+        if len(batches) == 1:
+            return self._execute(batches[0])
         # The host has just looked for cancellations, and to ask costs more than a quick batch.
         stale_at = time.monotonic() + SECONDS_OF_A_QUICK_REQUEST * len(batches)
         answers = self._execute(batches[0])
@@ -120,7 +122,9 @@ class _Worker:
 
     def _execute(self, requests: list[Any], *, checks: bool = False) -> Answers:
         answers: Answers = []
-        batch = [RemoteServed(self._host, answers, *request) for request in requests]
+        batch = []
+        for key, inputs, details in requests:
+            batch.append(RemoteServed(self._host, answers, key, inputs, details))
         if not (checks and drop_if_cancelled(batch)):
             self._runner.execute(batch)
         for served in batch:

@@ -8,13 +8,13 @@ import time
 from typing import TypeAlias
 
 from ..._api.errors import code_of, describe
-from ..._port import NamedData, Served
+from ..._port import Served
 from ..._runner import fail
 from .line import Gone, Line
 from .services import Services
-from .wire import Answers, Peer
+from .wire import Answers, Packed, Peer
 
-Batch: TypeAlias = list[tuple[Served, NamedData]]
+Batch: TypeAlias = list[tuple[Served, Packed]]
 
 # So long may an answer wait for those of the batches behind it.
 _MILLISECONDS_TO_HOLD = 2
@@ -40,47 +40,48 @@ class Dispatcher:
 
     def run(self, batches: collections.deque[Batch]) -> None:
         """Take batches off as the worker begins them. After `Gone`, the rest can run elsewhere."""
-        requests, keys, pack = self._services.requests, self._services.keys, self._peer.pack
-        sent = [
-            [(next(keys), pack(inputs), served.details()) for served, inputs in batch]
-            for batch in batches
-        ]
-        for batch, fields in zip(batches, sent, strict=True):
-            for (served, _), (key, _, _) in zip(batch, fields, strict=True):
+        # Plain loops, here and below: before CPython 3.12 a comprehension costs a call.
+        peer, requests, keys = self._peer, self._services.requests, self._services.keys
+        sent = []
+        for batch in batches:
+            fields = []
+            for served, inputs in batch:
+                key = next(keys)
                 requests[key] = served
+                fields.append((key, peer.place(inputs), served.details()))
+            sent.append(fields)
         try:
-            self._peer.begin_call(self._main, "execute", sent)
-            self._note_begun(batches)
-            self._collect(batches)
+            peer.write(self._main, ("execute", (sent,)))
+            self.executing_since = time.monotonic()
+            batches.popleft()
+            self._deliver(self._collect(batches) if batches else peer.end_call(self._main), False)
         finally:
             self.executing_since = None
-            for fields in sent[len(sent) - len(batches) :]:
-                for key, _, _ in fields:
-                    requests.pop(key, None)
+            if batches:
+                for fields in sent[-len(batches) :]:
+                    for key, _, _ in fields:
+                        requests.pop(key, None)
 
-    def _collect(self, batches: collections.deque[Batch]) -> None:
-        if batches and not self._main_only.poll(_MILLISECONDS_TO_HOLD):
+    def _collect(self, batches: collections.deque[Batch]) -> Answers:
+        """Deliver the answers of all batches but the last, and return those."""
+        if not self._main_only.poll(_MILLISECONDS_TO_HOLD):
             while batches and self._main.socket.fileno() not in dict(self._either.poll()):
                 self._take_early(batches, at_once=True)
         try:
-            last = self._peer.end_call(self._main)
+            last: Answers = self._peer.end_call(self._main)
         except Gone:
             self._take_early(batches, at_once=True)
             raise
-        if batches:
-            self._take_early(batches, at_once=False)
-        self._deliver(last, at_once=False)
-
-    def _note_begun(self, batches: collections.deque[Batch]) -> None:
-        self.executing_since = time.monotonic()
-        batches.popleft()
+        self._take_early(batches, at_once=False)
+        return last
 
     def _take_early(self, batches: collections.deque[Batch], *, at_once: bool) -> None:
         for answers in self._peer.arrived(self._early):
-            self._note_begun(batches)
-            self._deliver(answers, at_once=at_once)
+            self.executing_since = time.monotonic()
+            batches.popleft()
+            self._deliver(answers, at_once)
 
-    def _deliver(self, answers: Answers, *, at_once: bool) -> None:
+    def _deliver(self, answers: Answers, at_once: bool) -> None:
         self.batches_done += 1
         for key, packed in answers:
             reply = self._peer.borrow(packed)

@@ -56,35 +56,34 @@ class Line:
         except ConnectionError:
             raise Gone from None
 
-    def receive(self) -> bytearray:
+    def receive(self) -> bytes | bytearray:
         """Wait for the next message."""
-        while (body := self._take()) is None:
+        while not self._unread or (body := self._take()) is None:
             try:
-                self._read(0)
+                data = self.socket.recv(_READ_SIZE)
             except BlockingIOError:  # It has woken only to run Python.
                 continue
+            except ConnectionError:
+                raise Gone from None
+            if not data:
+                raise Gone
+            # Most come whole and alone.
+            if not self._unread and len(data) - _HEADER == int.from_bytes(data[:_HEADER], "little"):
+                return data[_HEADER:]
+            self._unread += data
         return body
 
     def arrived(self) -> Iterator[bytearray]:
         """The messages that have come in full. It neither waits nor raises."""
-        with contextlib.suppress(BlockingIOError, Gone):
-            while True:
-                self._read(socket.MSG_DONTWAIT)
+        with contextlib.suppress(BlockingIOError, ConnectionError):
+            while data := self.socket.recv(_READ_SIZE, socket.MSG_DONTWAIT):
+                self._unread += data
         return iter(self._take, None)
 
     def interrupt(self) -> None:
         """Have the thread that uses it get `Gone`."""
         with contextlib.suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)
-
-    def _read(self, flags: int) -> None:
-        try:
-            data = self.socket.recv(_READ_SIZE, flags)
-        except ConnectionError:
-            raise Gone from None
-        if not data:
-            raise Gone
-        self._unread += data
 
     def _take(self) -> bytearray | None:
         if not (unread := self._unread):

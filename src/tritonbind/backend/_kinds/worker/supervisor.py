@@ -13,7 +13,7 @@ import threading
 import time
 import warnings
 from collections.abc import Iterable, Sequence
-from typing import Any, cast
+from typing import Any
 
 from .... import capi
 from ..._api.errors import code_of
@@ -217,12 +217,13 @@ class WorkerInstance(Instance):
         process.end(capi.UnavailableError, "was ended, as the exit timeout of the stop ran out")
         process.wait()
 
-    def _run(self, given: list[Sequence[Served]]) -> bool:
+    def _run(self, given: list[Sequence[Any]]) -> bool:
         start = time.monotonic()
-        batches = collections.deque(
-            [(served, cast(Any, served).take_raw_inputs(LARGEST_INLINE)) for served in batch]
-            for batch in given
-        )
+        batches: collections.deque[Batch] = collections.deque()
+        for requests in given:
+            batches.append(batch := [])
+            for served in requests:
+                batch.append((served, served.take_raw_inputs(LARGEST_INLINE)))
         while batches:
             try:
                 if (life := self._life) is None:
@@ -230,7 +231,7 @@ class WorkerInstance(Instance):
                     if not self.has_sequences and not _without_cancelled(batches):
                         break
             except capi.TritonError as error:
-                left = [served for batch in batches for served, _ in batch]
+                left = [served for each in batches for served, _ in each]
                 fail(left, code_of(error), str(error))
                 break
             if life.sequences is not None:
@@ -246,8 +247,8 @@ class WorkerInstance(Instance):
         self._lone_requests = 0 if count > 1 else self._lone_requests + 1
         # Only gathering shows whether there is a crowd, so it is tried now and then.
         is_worth_it = self._lone_requests % _REQUESTS_BETWEEN_TRIALS < _REQUESTS_IN_A_TRIAL
-        is_quick = seconds < count * SECONDS_OF_A_QUICK_REQUEST
-        return is_worth_it and is_quick and self._is_plain and len(self._model.instances) == 1
+        is_quick = is_worth_it and seconds < count * SECONDS_OF_A_QUICK_REQUEST
+        return is_quick and self._is_plain and len(self._model.instances) == 1
 
     def _start(self, process: Process, sequences: dict[int | str, None] | None) -> None:
         try:

@@ -38,7 +38,7 @@ SECONDS_BETWEEN_TRIMS = 1.0
 
 # Up to here, bytes are cheaper inside the message than in a block of their own.
 LARGEST_INLINE = 4096
-_FORMAT = 4
+_FORMAT = 2  # Later ones look for repeated objects, which costs more than it saves here.
 _IDLE_LINES = 8
 
 
@@ -87,11 +87,13 @@ class Peer:
         self.write(line, (method, arguments))
 
     def end_call(self, line: Line) -> Any:
-        return self._result(*self._decode(line.receive()))
+        error_name, value = self._decode(line.receive())
+        return value if error_name is None else self._result(error_name, value)
 
     def write(self, line: Line, message: Any) -> None:
         """Each message also tells which of the other's blocks are free again."""
-        line.send(marshal.dumps((message, _required(self._inbox).take_released()), _FORMAT))
+        released = None if (inbox := self._inbox) is None else inbox.take_released()
+        line.send(marshal.dumps((message, released), _FORMAT))
 
     def arrived(self, line: Line) -> Iterator[Any]:
         """What the other has written to a line that carries no calls."""
@@ -170,6 +172,13 @@ class Peer:
             packed.append((name if type(name) is str else plain(name), (data_type, shape, memory)))
         return packed
 
+    def place(self, tensors: Packed) -> Packed:
+        """`pack`, for what the native backend has packed but for its large tensors."""
+        for _, (_, _, memory) in tensors:
+            if type(memory) is not bytes:
+                return self.pack(tensors)
+        return tensors
+
     def unpack(self, packed: Packed) -> list[tuple[str, Data]]:
         tensors: list[tuple[str, Data]] = []
         for name, (data_type, shape, memory) in packed:
@@ -182,10 +191,10 @@ class Peer:
         return tensors
 
     def borrow(self, reply: PackedReply) -> Reply:
-        """A reply for the native backend, which needs no arrays."""
-        for position, (name, (data_type, shape, memory)) in enumerate(outputs := reply[0]):
+        """`unpack_reply`, for the native backend, which reads small tensors as they are."""
+        for _, (_, _, memory) in reply[0]:
             if type(memory) is not bytes:
-                outputs[position] = name, (data_type, shape, _required(self._inbox).borrow(memory))
+                return self.unpack_reply(reply)
         return reply
 
     def pack_reply(self, reply: Reply) -> PackedReply:
@@ -229,7 +238,7 @@ class Peer:
         except RuntimeError:  # CPython 3.12 starts no threads at exit.
             self._hang_up(line)
 
-    def _decode(self, body: bytearray) -> Any:
+    def _decode(self, body: bytes | bytearray) -> Any:
         message, released = marshal.loads(body)
         if released:
             _required(self._outbox).reuse(released)
