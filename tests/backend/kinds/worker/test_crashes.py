@@ -3,6 +3,8 @@
 import os
 import re
 import signal
+import time
+from pathlib import Path
 
 import pytest
 
@@ -188,3 +190,14 @@ def test_a_late_import_never_runs_a_newer_file(load, repository):
     assert run(model, "import same; result = same.X") == 1
     with pytest.raises(tritonbind.InternalError, match=r"edited\.py has changed since"):
         run(model, "import edited")
+
+
+def test_a_request_that_a_dying_worker_never_read_goes_to_the_next(load):
+    model = load(OBEYS, top=IMPORTS)
+    for length in 1, 1000:  # The second is more than the pipe holds.
+        os.kill(first := pid_of(model), signal.SIGSTOP)
+        wait_until(lambda pid=first: ") T " in Path(f"/proc/{pid}/stat").read_text())
+        responses = submit(model, "result = os.getpid() #" + "#" * 100 * length)
+        time.sleep(0.05)
+        os.kill(first, signal.SIGKILL)
+        assert int(responses.result(60).parameters["result"]) != first

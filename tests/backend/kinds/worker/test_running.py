@@ -90,7 +90,9 @@ def test_a_program_that_the_model_starts_inherits_nothing(load):
     code = (
         "result = subprocess.check_output(['ls', '-l', '/proc/self/fd'], close_fds=False).decode()"
     )
-    assert not any("memfd" in line or "socket" in line for line in run(model, code).split("\n")[4:])
+    assert not any(
+        re.search("memfd|socket|pipe", line) for line in run(model, code).split("\n")[4:]
+    )
 
 
 def test_any_thread_and_any_library_can_call_models(load):

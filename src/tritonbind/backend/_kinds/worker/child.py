@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import contextlib
 import functools
+import io
 import os
 import pickle
 import signal
@@ -24,7 +25,7 @@ from ..._runner import Runner, drop_if_cancelled
 from .. import Kind, ModelSpec
 from ..source.model import SourceModel, UncachedLoader, module_name, run_module
 from . import remote_platform
-from .line import Gone, Line
+from .line import Gone, Line, PipeLine
 from .main_loop import main_loop
 from .remote import RemoteHost, RemoteServed
 from .wire import SECONDS_BETWEEN_TRIMS, SECONDS_OF_A_QUICK_REQUEST, Answers, Peer
@@ -36,19 +37,20 @@ _UNPICKLED = (
 
 
 def serve(
-    own_path: list[str], control: int, main: int, early: int, outbox: int, inbox: int
+    own_path: list[str], calls: int, answers: int, early: int, control: int, outbox: int, inbox: int
 ) -> None:
     """Answer the host until it has had the model finalised. `own_path` is the interpreter's."""
     peer = Peer(socket.socket(fileno=control), outbox, inbox, remote_platform)
-    line = Line(socket.socket(fileno=main))
+    line = PipeLine(io.FileIO(calls), io.FileIO(answers, "w"), is_host=False)
     host = remote_platform.host = RemoteHost(peer)
-    worker = peer.handler = _Worker(host, Line(socket.socket(fileno=early)), own_path)
+    early_line = PipeLine(None, io.FileIO(early, "w"), is_host=False)
+    worker = peer.handler = _Worker(host, early_line, own_path)
     threading.Thread(target=_listen, args=[peer], name="tritonbind-control", daemon=True).start()
     # This leaves a line open for `finalize`, when a host that exits may start no more threads.
     host.is_stopping()
     try:
         while not worker.is_finalized:
-            main_loop.run_until_readable(line.socket)
+            main_loop.run_until_readable(calls)
             peer.answer(line)
     except Gone:
         _die()

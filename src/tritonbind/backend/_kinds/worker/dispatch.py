@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import io
 import select
 import time
 from typing import TypeAlias
@@ -10,7 +11,7 @@ from typing import TypeAlias
 from ..._api.errors import code_of, describe
 from ..._port import Served
 from ..._runner import fail
-from .line import Gone, Line
+from .line import Gone, PipeLine
 from .services import Services
 from .wire import Answers, Packed, Peer
 
@@ -27,16 +28,19 @@ class Dispatcher:
     """
 
     def __init__(
-        self, model_name: str, peer: Peer, services: Services, main: Line, early: Line
+        self,
+        model_name: str,
+        peer: Peer,
+        services: Services,
+        main: PipeLine,
+        early: PipeLine,
+        far_end: io.FileIO,
     ) -> None:
         self.executing_since: float | None = None
         self.batches_done = 0
         self._model_name = model_name
+        self._far_end = far_end
         self._peer, self._services, self._main, self._early = peer, services, main, early
-        self._main_only, self._either = select.poll(), select.poll()
-        self._main_only.register(main.socket, select.POLLIN)
-        for line in (main, early):
-            self._either.register(line.socket, select.POLLIN)
 
     def run(self, batches: collections.deque[Batch]) -> None:
         """Take batches off as the worker begins them. After `Gone`, the rest can run elsewhere."""
@@ -50,11 +54,16 @@ class Dispatcher:
                 requests[key] = served
                 fields.append((key, peer.place(inputs), served.details()))
             sent.append(fields)
+        first = batches[0]
         try:
             peer.write(self._main, ("execute", (sent,)))
             self.executing_since = time.monotonic()
             batches.popleft()
             self._deliver(self._collect(batches) if batches else peer.end_call(self._main), False)
+        except Gone:
+            if self.executing_since and self._is_unread():
+                batches.appendleft(first)
+            raise
         finally:
             self.executing_since = None
             if batches:
@@ -62,10 +71,15 @@ class Dispatcher:
                     for key, _, _ in fields:
                         requests.pop(key, None)
 
+    def _is_unread(self) -> bool:
+        unread = select.poll()
+        unread.register(self._far_end, select.POLLIN)
+        return bool(unread.poll(0))
+
     def _collect(self, batches: collections.deque[Batch]) -> Answers:
         """Deliver the answers of all batches but the last, and return those."""
-        if not self._main_only.poll(_MILLISECONDS_TO_HOLD):
-            while batches and self._main.socket.fileno() not in dict(self._either.poll()):
+        if not self._main.wait(milliseconds=_MILLISECONDS_TO_HOLD):
+            while batches and not self._main.wait(self._early):
                 self._take_early(batches, at_once=True)
         try:
             last: Answers = self._peer.end_call(self._main)

@@ -1,10 +1,12 @@
-"""Messages over a socket, between one thread at each end."""
+"""Messages over a socket or pipes, between one thread at each end."""
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import io
 import os
+import select
 import socket
 import struct
 import weakref
@@ -15,6 +17,7 @@ from ..waking import IS_FREE_THREADED, SECONDS_BETWEEN_WAKES
 
 _HEADER = 8
 _READ_SIZE = 2**16
+_MILLISECONDS_BETWEEN_WAKES = SECONDS_BETWEEN_WAKES * 1000
 
 _End = TypeVar("_End", socket.socket, io.FileIO)
 _ends: weakref.WeakSet[socket.socket | io.FileIO] = weakref.WeakSet()
@@ -39,20 +42,15 @@ class Gone(Exception):
     """The other process has ended."""
 
 
-class Line:
+class Line(abc.ABC):
     """Its methods raise `Gone`."""
 
-    def __init__(self, end: socket.socket) -> None:
-        end.setblocking(True)  # Whatever `socket.setdefaulttimeout` says.
-        if IS_FREE_THREADED:
-            interval = struct.pack("ll", *divmod(int(SECONDS_BETWEEN_WAKES * 10**6), 10**6))
-            end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, interval)
-        self.socket = keep_from_children(end)
+    def __init__(self) -> None:
         self._unread = bytearray()
 
     def send(self, body: bytes) -> None:
         try:
-            self.socket.sendall(len(body).to_bytes(_HEADER, "little") + body, socket.MSG_NOSIGNAL)
+            self._write(len(body).to_bytes(_HEADER, "little") + body)
         except ConnectionError:
             raise Gone from None
 
@@ -60,7 +58,7 @@ class Line:
         """Wait for the next message."""
         while not self._unread or (body := self._take()) is None:
             try:
-                data = self.socket.recv(_READ_SIZE)
+                data = self._read()
             except BlockingIOError:  # It has woken only to run Python.
                 continue
             except ConnectionError:
@@ -73,26 +71,99 @@ class Line:
             self._unread += data
         return body
 
-    def arrived(self) -> Iterator[bytearray]:
-        """The messages that have come in full. It neither waits nor raises."""
-        with contextlib.suppress(BlockingIOError, ConnectionError):
-            while data := self.socket.recv(_READ_SIZE, socket.MSG_DONTWAIT):
-                self._unread += data
-        return iter(self._take, None)
+    @abc.abstractmethod
+    def _write(self, data: bytes) -> None: ...
+    @abc.abstractmethod
+    def _read(self) -> bytes: ...
+
+    def _take(self) -> bytearray | None:
+        unread = self._unread
+        if len(unread) < (end := _HEADER + int.from_bytes(unread[:_HEADER], "little")):
+            return None
+        body = unread[_HEADER:end]
+        del unread[:end]
+        return body
+
+
+class SocketLine(Line):
+    """One that either side may open at any time."""
+
+    def __init__(self, end: socket.socket) -> None:
+        super().__init__()
+        end.setblocking(True)  # Whatever `socket.setdefaulttimeout` says.
+        if IS_FREE_THREADED:
+            interval = struct.pack("ll", *divmod(int(SECONDS_BETWEEN_WAKES * 10**6), 10**6))
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, interval)
+        self.socket = keep_from_children(end)
 
     def interrupt(self) -> None:
         """Have the thread that uses it get `Gone`."""
         with contextlib.suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)
 
-    def _take(self) -> bytearray | None:
-        if not (unread := self._unread):
-            return None
-        if len(unread) < (end := _HEADER + int.from_bytes(unread[:_HEADER], "little")):
-            return None
-        body = unread[_HEADER:end]
-        del unread[:end]
-        return body
+    def _write(self, data: bytes) -> None:
+        self.socket.sendall(data, socket.MSG_NOSIGNAL)
+
+    def _read(self) -> bytes:
+        return self.socket.recv(_READ_SIZE)
+
+
+class PipeLine(Line):
+    """One for requests, since a pipe's round trip takes little more than half of a socket's."""
+
+    def __init__(
+        self, reader: io.FileIO | None, writer: io.FileIO | None, *, is_host: bool
+    ) -> None:
+        super().__init__()
+        self._reader, self._writer = reader, writer
+        # A process that the model has started may hold the worker's ends open after its death.
+        self._wakes = is_host or IS_FREE_THREADED
+        self._is_interrupted = False
+        self._readable, self._writable = select.poll(), select.poll()
+        if reader:
+            self._readable.register(keep_from_children(reader), select.POLLIN)
+        if writer:
+            os.set_blocking(writer.fileno(), False)
+            self._writable.register(keep_from_children(writer), select.POLLOUT)
+
+    def fileno(self) -> int:
+        assert self._reader
+        return self._reader.fileno()
+
+    def wait(self, *others: PipeLine, milliseconds: float | None = None) -> bool:
+        """Until it or one of the others may be read. Tells whether this one may."""
+        either = select.poll()
+        for line in (self, *others):
+            either.register(line, select.POLLIN)
+        ready = dict(either.poll(milliseconds or _MILLISECONDS_BETWEEN_WAKES))
+        return self.fileno() in ready or self._is_interrupted
+
+    def arrived(self) -> Iterator[bytearray]:
+        """The messages that have come in full. It neither waits nor raises."""
+        while self._readable.poll(0) and (data := os.read(self.fileno(), _READ_SIZE)):
+            self._unread += data
+        return iter(self._take, None)
+
+    def interrupt(self) -> None:
+        """Have the thread that uses it get `Gone`, once it has read all that came."""
+        self._is_interrupted = True
+
+    def _write(self, data: bytes) -> None:
+        assert self._writer
+        rest: bytes | memoryview = data
+        while not self._is_interrupted:
+            if (count := self._writer.write(rest) or 0) == len(rest):
+                return
+            rest = memoryview(rest)[count:]
+            self._writable.poll(_MILLISECONDS_BETWEEN_WAKES)
+        raise Gone
+
+    def _read(self) -> bytes:
+        assert self._reader
+        while self._wakes and not self._readable.poll(_MILLISECONDS_BETWEEN_WAKES):
+            if self._is_interrupted:
+                raise Gone
+        return self._reader.read(_READ_SIZE)
 
 
 class Doze:

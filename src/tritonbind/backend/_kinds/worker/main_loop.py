@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import socket
 import threading
 import warnings
 from collections.abc import Awaitable, Coroutine
@@ -45,7 +44,7 @@ class MainLoop:
             return asyncio.run_coroutine_threadsafe(result(), self._loop).result()
         return asyncio.run(result())
 
-    def run_until_readable(self, line: socket.socket) -> None:
+    def run_until_readable(self, line: int) -> None:
         """Let the tasks go on until the host calls. With no loop, return at once."""
         if (loop := self._loop) is None or loop.is_closed():
             return

@@ -25,7 +25,7 @@ from ..._port import Host, Served
 from ..._runner import fail
 from .dispatch import Batch, Dispatcher
 from .environment import Environment
-from .line import Gone, Line, keep_from_children
+from .line import Gone, PipeLine, keep_from_children
 from .services import Services
 from .wire import Peer
 
@@ -54,7 +54,9 @@ class Process:
         self._ended = threading.Event()
         self._spawn(environment)
         self._services = self._peer.handler = Services(self._peer, host)
-        self._dispatcher = Dispatcher(model_name, self._peer, self._services, *self._lines)
+        self._dispatcher = Dispatcher(
+            model_name, self._peer, self._services, *self._lines, self._far_calls
+        )
         threading.Thread(target=self._watch, name="tritonbind-worker", daemon=True).start()
 
     @property
@@ -145,24 +147,30 @@ class Process:
             def opened(stack: contextlib.ExitStack, descriptor: int, mode: str) -> io.FileIO:
                 return stack.enter_context(io.FileIO(descriptor, mode))
 
-            def pair(kind: socket.SocketKind) -> tuple[socket.socket, socket.socket]:
-                near, far = socket.socketpair(type=kind)
-                near.setblocking(True)
-                return ours.enter_context(near), theirs.enter_context(far)
+            def pipe(to: contextlib.ExitStack, source: contextlib.ExitStack) -> list[io.FileIO]:
+                reader, writer = os.pipe()
+                return [opened(to, reader, "r"), opened(source, writer, "w")]
 
             self._last_words = opened(ours, memory_file("tritonbind-traceback"), "r+")
-            reader, writer = os.pipe()
-            lifeline, self._lifeline = opened(theirs, reader, "r"), opened(ours, writer, "w")
+            lifeline, self._lifeline = pipe(theirs, ours)
             keep_from_children(self._lifeline)
-            control, far_control = pair(socket.SOCK_SEQPACKET)
-            main, far_main = pair(socket.SOCK_STREAM)
-            early, far_early = pair(socket.SOCK_STREAM)
+            control, far_control = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            ours.enter_context(control).setblocking(True)
+            theirs.enter_context(far_control)
+            # We keep the worker's end too: a write then raises no SIGPIPE, and can be found unread.
+            self._far_calls, calls = pipe(ours, ours)
+            keep_from_children(self._far_calls)
+            (answers, far_answers), (early, far_early) = pipe(ours, theirs), pipe(ours, theirs)
+            self._pipes = self._far_calls, calls, answers, early
             inbox, outbox = (opened(theirs, memory_file("tritonbind"), "r+") for _ in range(2))
-            shared = self._last_words, lifeline, far_control, far_main, far_early, inbox, outbox
-            descriptors = [each.fileno() for each in shared]
+            shared = [self._last_words, lifeline, self._far_calls, far_answers, far_early]
+            descriptors = [each.fileno() for each in (*shared, far_control, inbox, outbox)]
             search_path = os.pathsep.join(environment.search_path)
             self._peer = Peer(control, os.dup(outbox.fileno()), os.dup(inbox.fileno()), capi)
-            self._lines = Line(main), Line(early)
+            self._lines = (
+                PipeLine(answers, calls, is_host=True),
+                PipeLine(early, None, is_host=True),
+            )
             # In a session of its own, a terminal's Ctrl-C does not reach it.
             self._process = subprocess.Popen(
                 [*environment.command, "-u", _BOOT, search_path, *map(str, descriptors)],
@@ -208,8 +216,8 @@ class Process:
         # By its turn, whoever was calling has taken the answers that came, and the unbegun batches.
         with self._turn:
             self._peer.close()
-            for line in self._lines:
-                line.socket.close()
+            for end in self._pipes:
+                end.close()
         try:
             self.on_end(self)
             if still_open := [served for served in self.requests() if served.is_open]:

@@ -1,4 +1,4 @@
-"""Calls between the host and a worker, over socket pairs that only they hold.
+"""Calls between the host and a worker, over pipes and sockets that only they hold.
 
 A call has a line to itself until it is answered, and the other side serves each line on a thread.
 So a call that blocks holds up no other, and messages need no ids. New lines, and notes that want no
@@ -25,7 +25,7 @@ from ..._data import DATA_TYPES, DTYPES, Data, Raw
 from ..._platform import InternalError
 from ..._port import Reply
 from .arena import Inbox, Outbox
-from .line import Doze, Gone, Line, keep_from_children
+from .line import Doze, Gone, Line, PipeLine, SocketLine, keep_from_children
 
 # Each name, with the data type, the shape, and the bytes or where they lie.
 Packed: TypeAlias = list[tuple[str, tuple[int, tuple[int, ...], Any]]]
@@ -55,8 +55,8 @@ class Peer:
         """Keeps `listen` to its timeout for a while. Without it, that waits for the other alone."""
         self._outbox: Outbox | None = Outbox(outbox)
         self._inbox: Inbox | None = Inbox(inbox, self.stir)
-        self._lines: set[Line] = set()
-        self._idle: list[Line] = []
+        self._lines: set[SocketLine] = set()
+        self._idle: list[SocketLine] = []
         self._trimmed_at = time.monotonic()
         self._poll = select.poll()
         for end in control, self._doze.bell:
@@ -95,7 +95,7 @@ class Peer:
         released = None if (inbox := self._inbox) is None else inbox.take_released()
         line.send(marshal.dumps((message, released), _FORMAT))
 
-    def arrived(self, line: Line) -> Iterator[Any]:
+    def arrived(self, line: PipeLine) -> Iterator[Any]:
         """What the other has written to a line that carries no calls."""
         return map(self._decode, line.arrived())
 
@@ -206,15 +206,15 @@ class Peer:
     def unpack_reply(self, packed: PackedReply) -> Reply:
         return self.unpack(packed[0]), packed[1], packed[2]
 
-    def _adopt(self, end: socket.socket) -> Line:
-        self._lines.add(line := Line(end))
+    def _adopt(self, end: socket.socket) -> SocketLine:
+        self._lines.add(line := SocketLine(end))
         return line
 
-    def _hang_up(self, line: Line) -> None:
+    def _hang_up(self, line: SocketLine) -> None:
         self._lines.discard(line)
         line.socket.close()
 
-    def _open_line(self) -> Line:
+    def _open_line(self) -> SocketLine:
         ours, theirs = socket.socketpair()
         with theirs:
             try:
@@ -224,7 +224,7 @@ class Peer:
                 raise Gone from None
         return self._adopt(ours)
 
-    def _serve_on_thread(self, line: Line) -> None:
+    def _serve_on_thread(self, line: SocketLine) -> None:
         def serve() -> None:
             try:
                 with contextlib.suppress(Gone):
