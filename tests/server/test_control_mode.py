@@ -1,6 +1,7 @@
 """In mode "none", nobody loads or unloads: not the program, a model or a frontend's client."""
 
 import ctypes
+import shutil
 import sys
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import tritonbind
 import tritonbind.compat
 from tests.backend.writing import ask, write_python_model
+from tests.server.test_rollouts import point, write
 from tests.server.test_stopping import share
 from tests.support.isolation import isolated
 from tritonbind import _runtime
@@ -69,3 +71,39 @@ def test_a_frontend_gets_a_core_that_is_really_in_that_mode(tmp_path, package, l
         address = server._ptr()
         assert not frontend_may_change_models(address)
         assert (ask(model), server._ptr(), shared.loads) == ([2], address, loads)
+
+
+@isolated
+def test_a_frontend_in_explicit_mode_loads_the_folders_as_they_are(tmp_path):
+    (tmp_path / ".git").mkdir()
+    options = {"model_repository": tmp_path, "python_backend": "in_process"}
+    with tritonbind.Server(**options, model_control_mode="explicit") as server:
+        load = ctypes.CDLL("", handle=_runtime.open_library()).TRITONSERVER_ServerLoadModel
+        load.restype, address = ctypes.c_void_p, ctypes.c_void_p(server._ptr())
+        for value, is_ours in enumerate([False, True, False, True]):
+            write(tmp_path, value)
+            assert server.load("m") if is_ours else load(address, b"m") is None
+            assert ask(server.model("m")) == [value]
+        assert server.ready() and list(server.models()) == [("m", 1)]
+
+
+@isolated
+def test_a_frontend_in_poll_mode_gets_the_same_rollouts(tmp_path):
+    old, new = write(tmp_path / "old", 1), write(tmp_path / "new", 2)
+    (models := tmp_path / "models").mkdir()
+    (models / ".git").mkdir()
+    options = {"model_repository": models, "python_backend": "in_process"}
+    with tritonbind.Server(**options, model_control_mode="poll") as server:
+        assert not frontend_may_change_models(server._ptr())
+        for release, value in [(new, 2), (old, 1)]:
+            point(models / "m", release)
+            server.poll_model_repository(raise_on_error=True)
+            assert ask(server.model("m")) == [value]
+        write(models, "(", "broken")
+        with pytest.raises(tritonbind.TritonError, match="SyntaxError"):
+            server.poll_model_repository(raise_on_error=True)
+        assert not server.ready()
+        shutil.rmtree(models / "broken")
+        (models / "m").unlink()
+        server.poll_model_repository(raise_on_error=True)
+        assert server.ready() and not server.model("m").ready()

@@ -1,13 +1,14 @@
 """Repositories as people keep them."""
 
 import os
+import shutil
 
 import numpy
 import pytest
 
-from tests.models import fixture_config
+from tests.models import ensemble_config, fixture_config
 from tests.server.test_models import INPUTS, LABELLED
-from tests.support import write_model
+from tests.support import run_python, write_model
 from tritonbind import TritonError
 from tritonbind._tensor import cuda
 from tritonbind.config._forms import to_pbtxt
@@ -109,6 +110,26 @@ def test_a_version_past_int64_fails_only_its_model(make_server, tmp_path):
         assert server.load("largest").ready()
 
 
+def test_a_model_whose_name_is_not_utf_8_is_named(make_server, tmp_path):
+    write_model(tmp_path, os.fsdecode(b"caf\xe9"), fixture_config())
+    with pytest.raises(TritonError, match=r"caf.*xe9.*not UTF-8"):
+        make_server("*", model_repository=tmp_path).start()
+
+
+@pytest.mark.parametrize("mode", ["none", "poll"])
+def test_one_name_in_two_namespaces(make_server, tmp_path, mode):
+    for each in "ab":
+        write_model(tmp_path / each, "step", fixture_config())
+        write_model(tmp_path / each, each, ensemble_config(("step", "INPUT0", "OUTPUT0")))
+    options = {"model_control_mode": mode, "model_namespacing": True, "exit_timeout": 3600}
+    with make_server(model_repository=[tmp_path / "a", tmp_path / "b"], **options) as server:
+        if mode == "poll":
+            shutil.rmtree(tmp_path / "b/step")
+            server.poll_model_repository(raise_on_error=True)
+            assert server.model("step").ready()
+        assert server.ready() and server.model("b").infer(inputs=INPUTS).result().outputs
+
+
 @pytest.mark.parametrize(("given", "meant"), [("onnx", "onnxruntime"), ("Python", "python")])
 def test_a_misspelt_backend_is_corrected(server, repository, given, meant):
     write_model(repository, "m", fixture_config(backend=given))
@@ -140,3 +161,9 @@ def test_the_error_for_a_missing_gpu_names_the_remedy(server, repository):
     write_model(repository, "m", to_pbtxt(fixture_config() | ON_GPU))
     with pytest.raises(TritonError, match="--cpu-only"):
         server.load("m")
+
+
+def test_the_models_command_takes_cpu_only(tmp_path, backend_directory):
+    write_model(tmp_path, "m", to_pbtxt(fixture_config() | ON_GPU))
+    flags = ["--cpu-only", f"--backend-directory={backend_directory}"]
+    assert run_python("-m", "tritonbind", "models", tmp_path, *flags).stdout.startswith("m: READY")

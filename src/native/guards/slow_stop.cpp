@@ -11,10 +11,13 @@ namespace tb {
 
 bool begin_to_unload(TRITONSERVER_Server* server, ModelIndex& index,
                      const std::vector<IndexRow>& rows) {
+  std::set<std::string> told;
   // Ensembles go first, or Triton would log that each has lost a step.
   for (const bool ensembles : {true, false}) {
     for (const IndexRow& row : rows) {
-      if (index.is_ensemble(row.name) != ensembles || !is_loaded(server, {row.name})) continue;
+      // Triton cannot be asked about a name that is in two namespaces, but unloads both.
+      if (index.is_ensemble(row.name) != ensembles || row.state != "READY") continue;
+      if (!told.insert(row.name).second) continue;
       if (TRITONSERVER_Error* error = c::ServerUnloadModel(server, row.name.c_str())) {
         return ignore(error), false;
       }

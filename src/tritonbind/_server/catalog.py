@@ -13,7 +13,7 @@ from ..config import ModelIndexEntry
 from . import diagnosis
 from .files import ModelFiles, Outputs, is_clutter
 from .release import read_release
-from .stage import Place, Releases, Stage
+from .stage import Place, Releases, Stage, is_folder_name
 from .turns import Turns
 
 Found = dict[Place, ModelFiles]
@@ -58,6 +58,8 @@ class Catalog:
 
     def read(self, name: str, found: Found, config: str | None = None) -> Attempt:
         try:
+            if not all(is_folder_name(place.folder) for place in found):
+                raise capi.InvalidArgumentError("its folder's name is not UTF-8: rename it")
             releases = {
                 k: read_release(files, config, *self._settings) for k, files in found.items()
             }

@@ -84,7 +84,11 @@ class ModelControl:
         with naming_option("model_repository"):
             paths = [os.fsdecode(path) for path in repository_paths(options)]
         remote = [path for path in paths if _is_remote(path)]
-        keeps_mode = for_frontend or (self.mode == ModelControlMode.POLL and remote)
+        # Only Triton's own poll sees remote changes, and can unload in one namespace alone.
+        needs_own_poll = self.mode == ModelControlMode.POLL and (
+            remote or options.model_namespacing
+        )
+        keeps_mode = for_frontend or needs_own_poll
         self.core_mode = self.mode if keeps_mode else ModelControlMode.EXPLICIT
         self.load_thread_count = options.model_load_thread_count
         self.one_poll = threading.Lock()

@@ -44,10 +44,13 @@ class Repository:
         return self.path.with_suffix(".staged")
 
     def model_names(self) -> list[str]:
-        return [self.names.get(folder, folder) for folder in self._folders()]
+        return [self.names.get(folder, _spelt(folder)) for folder in self._folders()]
 
     def place_of(self, name: str) -> Place | None:
         folders = [folder for folder, given in self.names.items() if given == name]
+        if not folders and "\\x" in name:
+            with contextlib.suppress(OSError):
+                folders = [folder for folder in self._folders() if _spelt(folder) == name]
         if not folders and (name in self.names or not is_folder_name(name)):
             return None
         place = Place(self, folders[0] if folders else name)
@@ -60,16 +63,18 @@ class Repository:
                 _native.remove_model_folder(os.fsencode(each))
         if adds_missing and self.source is not None:
             with contextlib.suppress(OSError):
-                for folder in set(self._folders()) - set(os.listdir(self.staged)):
+                for folder in set(filter(is_folder_name, self._folders())) - set(
+                    os.listdir(self.staged)
+                ):
                     (self.staged / folder).symlink_to(self.source / folder)
 
     def _folders(self) -> list[str]:
         if self.source is None:
             return []
         with os.scandir(self.source) as entries:
-            folders = [each.name for each in entries if os.path.isdir(each)]
-        # Triton's index is JSON, and has no way to spell a name that is not UTF-8.
-        return [each for each in folders if not is_clutter(each) and _is_text(each)]
+            return [
+                each.name for each in entries if not is_clutter(each.name) and os.path.isdir(each)
+            ]
 
     def show(self, target: Path) -> None:
         with contextlib.suppress(OSError):
@@ -197,8 +202,12 @@ class Stage:
             for relative, content in contents.items():
                 (path := Path(parent, name, relative)).parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(content)
-        except OSError:
+        except OSError as error:
             shutil.rmtree(parent, ignore_errors=True)
+            if isinstance(error, FileExistsError | IsADirectoryError | NotADirectoryError):
+                raise capi.InvalidArgumentError(
+                    f"the file {relative!r} and another disagree on what is a folder"
+                ) from None
             raise
         written = ModelFiles(Path(parent, name))
         weakref.finalize(written, _remove_upload, parent, os.getpid()).atexit = False
@@ -286,6 +295,11 @@ def is_folder_name(name: str) -> bool:
 
 def _is_text(name: str) -> bool:
     return name.encode(errors="replace").decode() == name
+
+
+def _spelt(folder: str) -> str:
+    """A name that is not UTF-8 can be no model's, but has to be shown in its error."""
+    return os.fsencode(folder).decode(errors="backslashreplace") if not _is_text(folder) else folder
 
 
 def _remove_upload(folder: str, owner: int) -> None:
