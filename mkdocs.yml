@@ -28,6 +28,7 @@ plugins:
           paths: [src]
           options:
             allow_inspection: false
+            preload_modules: [_tritonbind_model]
             extensions: [unpack_typeddict]
             docstring_style: null
             inherited_members: true

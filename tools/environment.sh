@@ -62,9 +62,9 @@ free_threaded=$(python -c 'import sys; print("yes" * ("t" in sys.abiflags))')
 # An editable install sees edits to Python files, but not new files.
 step build "$(
   contents_key pyproject.toml CMakeLists.txt src/native generated tools/tsan
-  find src/tritonbind codegen -name __pycache__ -prune -o -print | sort | sha256sum
+  find src/tritonbind src/_tritonbind_model codegen -name __pycache__ -prune -o -print | sort | sha256sum
 )" build
 # Where PYTHONDONTWRITEBYTECODE is set, each subprocess of the tests would compile these anew.
-python -m compileall -q src/tritonbind tests/support >&2
+python -m compileall -q src/tritonbind src/_tritonbind_model tests/support >&2
 [[ -z ${preload:-} ]] || export LD_PRELOAD=$preload
 python -m tritonbind doctor >/dev/null || python -m tritonbind runtime install >/dev/null

@@ -17,7 +17,6 @@ LISTING = ROOT / "public-api.txt"
 MODULES = [
     "capi",
     "backend",
-    "backend.pb_utils",
     "backend.pytest_plugin",
     "compat",
     "config",
@@ -32,19 +31,21 @@ _INCIDENTAL = {"__module__", "__slots__", "__post_init__", "__repr__"}
 
 
 def python_api(source):
-    package = griffe.load(
-        "tritonbind",
+    loader = griffe.GriffeLoader(
         search_paths=[source],
         allow_inspection=False,
         extensions=griffe.load_extensions("unpack_typeddict"),
     )
-    for module in (package, *(package[name] for name in MODULES)):
+    pb_utils = loader.load("_tritonbind_model.pb_utils")
+    package = loader.load("tritonbind")
+    modules = {module.path: module for module in (package, *(package[name] for name in MODULES))}
+    for path, module in (modules | {"tritonbind.backend.pb_utils": pb_utils}).items():
         exports = module.exports or [
             name for name, member in module.members.items() if not member.is_alias
         ]
         for name in map(str, exports):
             if not name.startswith("_"):
-                yield from describe(f"{module.path}.{name}", module[name])
+                yield from describe(f"{path}.{name}", module[name])
     # Merging a stub into its module loses the methods that exist only as overloads.
     stub = source / "tritonbind" / "capi.pyi"
     for owner in griffe.visit("capi", stub, stub.read_text(encoding="utf-8")).members.values():

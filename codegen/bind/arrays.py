@@ -202,10 +202,10 @@ class Arrays(Parameters):
         """Demand a rule for a pointer that no rule explains, if it may reach several items."""
         item = pointee(pointer.type)
         is_array = pointer.extent is not None
-        is_count = is_integer(item) and item not in _SMALL_TYPES and COUNT_NAME.search(pointer.name)
+        is_size = is_integer(item) and item not in _SMALL_TYPES and COUNT_NAME.search(pointer.name)
         # `free_bytes` is one amount, but after `num_gpus` it may be one for each.
         is_count = (
-            is_count and not is_array and not any(map(_counts_items, self._function.parameters))
+            is_size and not is_array and not any(map(_counts_items, self._function.parameters))
         )
         if not pointer.type.endswith("*") or item in self._binding.classes or is_count:
             return

@@ -45,6 +45,7 @@ def render(project: Project) -> dict[str, str]:
                 f"native/{stem}_handles.h": "handles.h.j2",
                 f"native/{stem}_bindings.cpp": "bindings.cpp.j2",
                 "capi.pyi": "capi.pyi.j2",
+                "enums.py": "enums.py.j2",
             }
         for path, template in templates.items():
             add(path, template, api.snapshot.header, stem=stem, **vars(api))

@@ -75,7 +75,8 @@ def _leftovers(part: Any) -> Iterator[str]:
         elif field.name not in _READ:
             yield from (field.name, f"={value}")
     # An option that another file defines has only a number here.
-    for unknown in UnknownFieldSet(part):
+    unknowns: Any = UnknownFieldSet(part)
+    for unknown in unknowns:
         yield from (f"option_{unknown.field_number}", f"={unknown.data!r}")
 
 

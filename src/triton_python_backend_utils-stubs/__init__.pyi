@@ -1,2 +1,2 @@
 # Only a stub: a real module of this name would shadow the one that NVIDIA's worker brings.
-from tritonbind.backend.pb_utils import *  # noqa: F403
+from _tritonbind_model.pb_utils import *  # noqa: F403

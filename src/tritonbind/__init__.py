@@ -1,6 +1,8 @@
 """NVIDIA Triton Inference Server inside your Python process."""
 
-from . import _exit, _hooks, _public  # noqa: F401 (the first two register themselves)
+from _tritonbind_model.public import adopt_classes as _adopt_classes
+
+from . import _exit, _hooks  # noqa: F401 (they register themselves)
 from ._logging.router import log
 from ._model.model import Model
 from ._model.request import InferenceRequest, RequestOptions
@@ -96,4 +98,4 @@ __all__ = [
     "to_numpy_dtype",
 ]
 
-_public.adopt_classes(__name__, "tritonbind._response")
+_adopt_classes(__name__, "tritonbind._response")

@@ -3,7 +3,6 @@
 import faulthandler
 
 from . import _native, _runtime
-from ._server import server as _server
 from ._tensor import cuda, exchange
 
 
@@ -11,10 +10,8 @@ def _host_model(
     config: str, version: int, directory: bytes, backend_directory: bytes, backend: str, server: int
 ) -> object:
     # Only a program that serves a model of ours pays for importing the backend.
-    from .backend._api.place import in_serving_model
     from .backend._host import open_model
 
-    _server.in_model_code = in_serving_model
     if not faulthandler.is_enabled():
         # A crash in a model's native code would otherwise end the process without a word.
         faulthandler.enable(file=2)

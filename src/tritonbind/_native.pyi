@@ -20,7 +20,6 @@ from tritonbind.capi import (
 capi: ModuleType
 
 _Response = TypeVar("_Response")
-_Slotted = TypeVar("_Slotted")
 _View = TypeVar("_View", bound=TensorView)
 
 @type_check_only
@@ -269,9 +268,6 @@ def submit_with(
 
     A request that has no trace is left for the `burst` to submit.
     """
-
-def blank(type: type[_Slotted], /) -> _Slotted:
-    """A quicker `object.__new__`, for a Python class that has no native base."""
 
 def array_over(view: TensorView, /) -> numpy.typing.NDArray[Any] | None:
     """An array that shares the memory. None for BYTES, BF16 and GPU memory."""

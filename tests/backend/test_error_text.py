@@ -2,7 +2,7 @@
 
 import pytest
 
-from tritonbind._error_text import split_error, with_details
+from _tritonbind_model.error_text import split_error, with_details
 
 FRAMES = 'Traceback (most recent call last):\n  File "/srv/m.py", line 1\n    secret\n\nmore\n'
 

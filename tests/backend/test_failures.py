@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import tritonbind
+from _tritonbind_model.error_text import split_error
 from tests.backend.writing import DECOUPLED, all_responses, ask, on_both_backends
 from tests.support import wait_until
 from tritonbind import capi
-from tritonbind._error_text import split_error
 
 STRICT = {"parameters": {"strict_outputs": {"string_value": "true"}}}
 MISBEHAVIOUR = {

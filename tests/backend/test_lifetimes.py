@@ -90,16 +90,16 @@ def test_an_unload_waits_for_an_open_stream(server, load, shared):
     assert next(responses).final
 
 
-def test_a_removed_instance_ends_its_open_streams(load, shared):
+def test_an_open_stream_outlives_the_removal_of_its_instance(load, shared):
     def group(name, kind):
         return DECOUPLED | {"instance_group": [{"name": name, "kind": kind}]}
 
     model = load(KEEPS_SENDER, group("old", "KIND_CPU"))
     responses = model.infer(inputs={"IN": [1]}, raise_on_error=False)
     next(responses)
-    # Only the configuration is written again, so Triton keeps the model and swaps the instance.
     load("", group("new", "KIND_MODEL"), name=model.name, versions=())
-    assert "finalized before it finished" in str(next(responses).error)
+    shared.kept[0].send(flags=1)
+    assert [(each.final, each.error) for each in responses] == [(True, None)]
 
 
 def test_stop_and_exit(tmp_path):

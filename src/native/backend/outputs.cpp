@@ -19,8 +19,9 @@ std::vector<OutputSpec> read_specs(nb::handle specs) {
   std::vector<OutputSpec> result;
   for (nb::handle spec : specs) {
     auto [name, type, shapes, is_reshaped] =
-        nb::cast<std::tuple<std::string, TRITONSERVER_DataType, std::vector<Shape>, bool>>(spec);
-    result.push_back({std::move(name), type, std::move(shapes), is_reshaped});
+        nb::cast<std::tuple<std::string, int, std::vector<Shape>, bool>>(spec);
+    result.push_back(
+        {std::move(name), TRITONSERVER_DataType(type), std::move(shapes), is_reshaped});
   }
   return result;
 }

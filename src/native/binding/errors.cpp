@@ -8,6 +8,9 @@
 namespace tb {
 namespace {
 
+// Any exception that has it stands for an error of Triton's.
+constexpr const char* kCodeAttribute = "__triton_error_code__";
+
 thread_local const Failure* in_transit = nullptr;
 
 nb::handle base_class;
@@ -65,11 +68,11 @@ Failure current_failure() {
   } catch (const Failure& failure) {
     return failure;
   } catch (const nb::python_error& error) {
-    for (const auto& [code, type] : class_by_code) {
-      if (!error.matches(type)) continue;
+    if (int code; nb::try_cast(nb::getattr(error.value(), kCodeAttribute, nb::none()), code)) {
       nb::object text = nb::steal(PyObject_Str(error.value().ptr()));
       std::string message;
-      if (text && nb::try_cast(text, message)) return Failure(code, message);
+      if (text && nb::try_cast(text, message))
+        return Failure(TRITONSERVER_Error_Code(code), message);
       PyErr_Clear();
     }
     return Failure(TRITONSERVER_ERROR_INTERNAL, error.what());
@@ -98,6 +101,7 @@ void report_unraisable(const char* context) noexcept {
 void bind_error_base(nb::module_& module) {
   base_class = add_class(module, "TritonError", PyExc_Exception, "Base of all Triton errors.");
   base_class.attr("row") = nb::none();
+  base_class.attr(kCodeAttribute) = static_cast<int>(TRITONSERVER_ERROR_INTERNAL);
   nb::register_exception_translator([](const std::exception_ptr& exception, void*) {
     try {
       std::rethrow_exception(exception);
@@ -110,6 +114,7 @@ void bind_error_base(nb::module_& module) {
 void bind_error(nb::module_& module, const char* name, TRITONSERVER_Error_Code code,
                 const char* doc) {
   class_by_code[code] = add_class(module, name, base_class, doc);
+  class_by_code[code].attr(kCodeAttribute) = static_cast<int>(code);
 }
 
 }  // namespace tb

@@ -232,11 +232,6 @@ void bind_tensor_view(nb::module_& module) {
            "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack_device__", dlpack_device);
 
-  module.def("blank", [](nb::type_object type) {
-    PyObject* instance = PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(type.ptr()), 0);
-    if (!instance) throw nb::python_error();
-    return nb::steal(instance);
-  });
   module.def("array_over", array_over);
   module.def(
       "lend_array",

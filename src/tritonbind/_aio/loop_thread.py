@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-_Argument = TypeVar("_Argument")
+from _tritonbind_model.waking import keep_waking
+
 _Result = TypeVar("_Result")
 
 _SECONDS_TO_WIND_UP = 0.5
@@ -28,10 +29,6 @@ class LoopThread:
         future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
         self._pending.add(future)
         future.add_done_callback(self._pending.discard)
-
-    def call_soon(self, function: Callable[[_Argument], object], argument: _Argument) -> None:
-        """Call a function on the loop's thread."""
-        self._loop.call_soon_threadsafe(function, argument)
 
     def run(self, awaitable: Awaitable[_Result]) -> _Result:
         """Wait for a result, on another thread than the loop's."""
@@ -57,6 +54,7 @@ class LoopThread:
 
     def _serve(self) -> None:
         loop = self._loop
+        keep_waking(loop)
         while True:
             # A task that calls sys.exit() would end the loop.
             with contextlib.suppress(SystemExit, KeyboardInterrupt):

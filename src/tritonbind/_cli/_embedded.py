@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
+from _tritonbind_model.error_text import split_error
+
 from .. import Model, Server, TritonError
-from .._error_text import split_error
 from . import CommandError
 
 FORMAT_VERSION = 1

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import functools
 import os
 import queue
 import threading
@@ -54,7 +53,8 @@ def feeder(target: ResponseQueue, model: Model) -> Callable[[Stream], object]:
         task.add_done_callback(_tasks.discard)
 
     if not isinstance(target, asyncio.Queue):
-        return functools.partial(_shared_loop().call_soon, start)
+        loop = _shared_loop()
+        return lambda stream: loop.start(fill(stream))
     try:
         asyncio.get_running_loop()
     except RuntimeError:

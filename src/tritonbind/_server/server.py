@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from typing_extensions import Self
 
+from _tritonbind_model.place import in_serving_model
+
 from .. import _native, capi
 from .._aio.threads import in_thread, interruptibly
 from .._arguments import items_of, to_enum
@@ -39,10 +41,6 @@ from .parameters import LoadParameters, ModelFiles, load_parameters
 if TYPE_CHECKING:
     from ..backend._kinds.function.config import TensorSpecs
     from ..backend._kinds.function.repository import FunctionRepository
-
-
-in_model_code: Callable[[], bool] = bool
-"""Whether the calling code is a model's. It is replaced when the first model is hosted."""
 
 
 class _Unset:
@@ -201,14 +199,14 @@ class Server:
         # Before the interpreter finalises, `_exit` has stopped every server.
         if (run := self._run) is None or sys.is_finalizing():
             return
-        if in_model_code():
+        if in_serving_model():
             _native.call_as_callback(lambda: self._stop(run, cancel))
         else:
             interruptibly(lambda: self._stop(run, cancel))
 
     async def async_stop(self, *, cancel: bool = False) -> None:
         """`stop`, without blocking the event loop. The server stops even if this is cancelled."""
-        if in_model_code():
+        if in_serving_model():
             return self.stop(cancel=cancel)
         await in_thread(lambda: self.stop(cancel=cancel))
 

@@ -7,6 +7,8 @@ from typing import Any, Literal, TypeAlias
 
 import numpy
 
+from _tritonbind_model import enums
+
 from ..capi import DataType, InvalidArgumentError
 
 # fmt: off
@@ -56,6 +58,8 @@ def to_data_type(data_type: DataTypeLike) -> DataType:
         return data_type
     if isinstance(data_type, str) and data_type in _BY_NAME:
         return _BY_NAME[data_type]
+    if isinstance(data_type, enums.DataType):  # Of a `pb_utils.Tensor`.
+        return DataType[data_type.name]
     if isinstance(data_type, enum.Enum):
         raise TypeError(f"a data type must be a DataType, not {type(data_type).__name__}")
     try:

@@ -1,75 +1,39 @@
-"""All that `_api` and `Runner` take from the rest of tritonbind.
-
-A worker may have nothing but NumPy, so there `_kinds/worker/remote_platform.py` takes this module's
-place. A name that is added here has to be added there.
-"""
+"""The `Platform` of the process that has Triton."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
-from .._native import blank
+from _tritonbind_model.data import Raw
+
+from .. import capi
+from .._aio import wakeup
+from .._aio.loop_thread import LoopThread
 from .._telemetry.metrics import Metric
 from .._tensor.tensor import Tensor
-from ..capi import (
-    DataType,
-    ErrorCode,
-    InternalError,
-    InvalidArgumentError,
-    LogLevel,
-    MemoryType,
-    MetricFamily,
-    MetricKind,
-    NotFoundError,
-    UnavailableError,
-    UnsupportedError,
-    log_message,
-)
-from ..capi import TritonError as Failure
-
-if TYPE_CHECKING:
-    from .._aio.loop_thread import LoopThread
-
-__all__ = [
-    "DataType",
-    "ErrorCode",
-    "Failure",
-    "InternalError",
-    "InvalidArgumentError",
-    "LogLevel",
-    "MemoryType",
-    "Metric",
-    "MetricFamily",
-    "MetricKind",
-    "NotFoundError",
-    "UnavailableError",
-    "UnsupportedError",
-    "blank",
-    "from_gpu",
-    "log_message",
-    "open_loop",
-    "send_paced",
-]
 
 
-def from_gpu(source: Any) -> tuple[int, tuple[int, ...], object]:
-    """The type and shape of a DLPack object or capsule, and what holds its memory."""
-    tensor = Tensor.from_dlpack(source)
-    return tensor.data_type, tensor.shape, tensor
+class LocalPlatform:
+    def log(self, level: int, file: str, line: int, message: str) -> None:
+        capi.log_message(capi.LogLevel(int(level)), file, line, message)
 
+    def metric_family(self, kind: int, name: str, description: str) -> capi.MetricFamily:
+        return capi.MetricFamily(capi.MetricKind(int(kind)), name, description)
 
-def open_loop(name: str) -> LoopThread:
-    """The event loop for the async methods of one instance."""
-    # Models block inside `async def` all the time, so on a shared loop one would stall the others,
-    # and deadlock when it called one of them.
-    from .._aio.loop_thread import LoopThread
+    def metric(
+        self, family: Any, labels: Mapping[str, str] | None, buckets: Iterable[float] | None
+    ) -> Metric:
+        return Metric(family, labels, buckets=buckets)
 
-    return LoopThread(name)
+    def from_gpu(self, source: Any) -> Raw:
+        tensor = Tensor.from_dlpack(source)
+        return Raw(tensor.data_type, tensor.shape, tensor, is_on_gpu=True)
 
+    def open_loop(self, name: str) -> LoopThread:
+        # Models block inside `async def` all the time, so on a shared loop one would stall the
+        # others, and deadlock when it called one of them.
+        return LoopThread(name)
 
-async def send_paced(send: Callable[[], object]) -> None:
-    """Call what sends one response. If its stream is at `max_buffered`, only this task waits."""
-    from .._aio import wakeup
-
-    await wakeup.send_paced(send)
+    async def send_paced(self, send: Callable[[], object]) -> None:
+        await wakeup.send_paced(send)

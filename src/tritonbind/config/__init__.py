@@ -1,6 +1,7 @@
 """Types for a model's configuration, metadata and statistics. The values are plain dicts."""
 
-from .._public import adopt_classes as _adopt_classes
+from _tritonbind_model.public import adopt_classes as _adopt_classes
+
 from ._types import *  # noqa: F403
 from ._types import __all__ as __all__
 

@@ -1,7 +1,8 @@
 """KServe v2 over HTTP and gRPC, for a `Server` in your own program. Needs `tritonbind[serve]`."""
 
+from _tritonbind_model.public import adopt_classes
+
 from .._extras import missing
-from .._public import adopt_classes
 
 try:
     from ._endpoints import Endpoints

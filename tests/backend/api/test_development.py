@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import tritonbind
+from _tritonbind_model.api import tensor as _tensor
+from _tritonbind_model.data import Raw
 from tests import support
 from tests.backend.writing import write_python_model
 from tritonbind.backend import pb_utils
-from tritonbind.backend._api import tensor as _tensor
-from tritonbind.backend._data import Raw
 
 STREAMS = """
     def execute(self, requests):

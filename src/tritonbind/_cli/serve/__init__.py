@@ -11,8 +11,9 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TextIO
 
+from _tritonbind_model.error_text import split_error
+
 from ... import Server, TritonError, log
-from ..._error_text import split_error
 from .. import CommandError
 from .flags import Flags, UsageError
 from .tracing import exporting

@@ -4,13 +4,16 @@ import json
 import os
 from pathlib import Path
 
+from _tritonbind_model.aliases import install
+from _tritonbind_model.spec import Kind, ModelSpec
+
 from ... import capi
 from ..._runtime.backends import python_backend_of
 from ..._server.files import files_at
-from .. import install
-from .._kinds import Kind, ModelSpec
 from .._kinds.function import repository
 from .._kinds.function.model import FunctionKind
+from .._kinds.in_process.model import InProcessModel
+from .._kinds.worker.supervisor import WorkerModel
 from .server import ServerHost
 
 _ONNX = "onnxruntime"
@@ -36,13 +39,9 @@ def open_model(
     install()
     function = repository.find(spec.config)
     if _runs_in_workers(spec, Path(settings["backend-directory"]), function is not None):
-        from .._kinds.worker.supervisor import WorkerModel
-
         return WorkerModel(spec, host, function)
     if function:
         return FunctionKind(spec, function)
-    from .._kinds.source.in_process import InProcessModel
-
     return InProcessModel(spec)
 
 

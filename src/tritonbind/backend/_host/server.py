@@ -6,7 +6,12 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, cast
 
+from _tritonbind_model.data import Data, Raw
+from _tritonbind_model.failure import code_of
+from _tritonbind_model.port import Call, NamedData, Reply, Served
+
 from ... import _native, capi
+from ..._aio.wakeup import readable
 from ..._model.model import Model
 from ..._model.request import InferenceRequest
 from ..._model.signature import Signature
@@ -16,9 +21,6 @@ from ..._server.parameters import load_parameters
 from ..._tensor import cuda
 from ..._tensor.memory import bytes_of
 from ..._tensor.tensor import Tensor
-from .._api.errors import code_of
-from .._data import Data, Raw
-from .._port import Call, NamedData, Reply, Served
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +28,7 @@ class ServerHost:
     """Knows its server by address, since a model must not keep its server alive."""
 
     _address: int
-    _model_name: str
+    _model_name: str = dataclasses.field(compare=False)
     _signatures: dict[tuple[str, int], Signature] = dataclasses.field(
         default_factory=dict, compare=False
     )
@@ -110,8 +112,6 @@ class _Replies:
         return (outputs, error, response.parameters), response.final
 
     async def wait(self) -> None:
-        from ..._aio.wakeup import readable
-
         await readable(self._responses._stream)
 
     def cancel(self) -> None:

@@ -3,6 +3,8 @@
 import logging
 from typing import NamedTuple
 
+from _tritonbind_model.error_text import split_error
+
 from ... import (
     AlreadyExistsError,
     CancelledError,
@@ -13,7 +15,6 @@ from ... import (
     UnavailableError,
     UnsupportedError,
 )
-from ..._error_text import split_error
 
 logger = logging.getLogger("tritonbind.serve")
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from _tritonbind_model.error_text import split_error
+
 from ... import (
     InvalidArgumentError,
     LogFormat,
@@ -16,7 +18,6 @@ from ... import (
     UnavailableError,
     UnsupportedError,
 )
-from ..._error_text import split_error
 from .._protocol.calls import parameter
 from .._protocol.errors import FORBIDDEN, Refusal
 from .inference import model_of

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 import tritonbind
+from _tritonbind_model.error_text import split_error
 from tests.backend.kinds.worker.watching import IMPORTS, OBEYS, is_running, pid_of, run, submit
 from tests.backend.writing import DECOUPLED, ask, settings, write_python_model
 from tests.support import wait_for_event, wait_until
-from tritonbind._error_text import split_error
 
 START, END = 1, 2
 PATIENT = {"max_sequence_idle_microseconds": 10**8}

@@ -11,21 +11,31 @@ import numpy as np
 import pytest
 
 import tritonbind
+from _tritonbind_model import enums
 from tests import support
 from tests.backend.kinds.worker.watching import IMPORTS, OBEYS, pid_of, run, submit
 from tests.backend.writing import DECOUPLED, all_responses, ask, settings, write_python_model
-from tritonbind.backend import _platform
-from tritonbind.backend._kinds.worker import remote_platform
 
 
-def test_the_two_platforms_have_the_same_names_and_numbers():
-    assert set(_platform.__all__) <= set(dir(remote_platform))
-    for name in ("DataType", "ErrorCode", "LogLevel", "MemoryType", "MetricKind"):
-        ours, theirs = (getattr(each, name) for each in (remote_platform, _platform))
-        assert ours.__members__ == theirs.__members__
-        assert [f"{each} {each!s} {each!r}" for each in ours] == [
-            f"{each} {each!s} {each!r}" for each in theirs
-        ]
+@pytest.mark.parametrize("name", ["DataType", "ErrorCode", "LogLevel", "MemoryType", "MetricKind"])
+def test_a_models_enums_read_as_the_extensions_do(name):
+    ours, theirs = (
+        [f"{each:d} {each} {each!s} {each!r}" for each in getattr(module, name)]
+        for module in (enums, tritonbind.capi)
+    )
+    assert ours == theirs
+
+
+def test_a_worker_imports_tritonbind_only_if_its_model_does(load):
+    model = load(OBEYS, top=IMPORTS)
+    assert not run(model, "result = 'tritonbind' in sys.modules")
+    code = """if True:
+        import tritonbind.backend.pb_utils
+        pb_utils.Logger.log_verbose("the host still gets it")
+        data_type = tritonbind.to_data_type(request.inputs()[0].triton_dtype())
+        result = tritonbind.backend.pb_utils is pb_utils, data_type.name
+    """
+    assert run(model, code) == [True, "FP32"]
 
 
 @pytest.mark.parametrize("prefix", ["", "async "])

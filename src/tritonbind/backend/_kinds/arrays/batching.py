@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
+from _tritonbind_model.api.errors import TritonModelException
+
 from ...._tensor.tensor import Tensor
-from ..._api.errors import TritonModelException
 from . import ragged
 from .config import output_dims
 from .model import Arrays, Outputs, Request, to_tensor

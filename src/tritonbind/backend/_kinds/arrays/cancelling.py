@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from ..._platform import ErrorCode, Failure
+from _tritonbind_model.enums import ErrorCode
+
 from .model import Request
-
-if TYPE_CHECKING:
-    import asyncio
 
 # Triton tells a backend of a cancellation only when it asks.
 _SECONDS_BETWEEN_CHECKS = 0.05
@@ -18,7 +16,7 @@ _SECONDS_BETWEEN_CHECKS = 0.05
 
 def tell_cancelled(request: Request) -> None:
     """End a request, unless it has ended."""
-    with contextlib.suppress(Failure):
+    with contextlib.suppress(Exception):
         request.served.send(
             ((), (int(ErrorCode.CANCELLED), "the request was cancelled"), None), True
         )
@@ -27,8 +25,6 @@ def tell_cancelled(request: Request) -> None:
 @contextlib.contextmanager
 def cancelled_with(requests: list[Request]) -> Iterator[None]:
     """Cancel what the block awaits once all the requests are cancelled, and go on after it."""
-    import asyncio
-
     task = asyncio.current_task()
     assert task is not None
     watch = _Watch(requests, task)

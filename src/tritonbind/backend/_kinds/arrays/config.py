@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ..._outputs import states
+from _tritonbind_model.outputs import states
 
 
 def model_dims(tensor: dict[str, Any]) -> list[int]:

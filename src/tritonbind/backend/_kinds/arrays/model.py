@@ -6,11 +6,12 @@ import abc
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from _tritonbind_model.data import Raw
+from _tritonbind_model.port import Served
+
 from .... import _native
 from ...._tensor.tensor import Tensor
 from ....capi import DataType
-from ..._data import Raw
-from ..._port import Served
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy
 
+from _tritonbind_model.api.errors import TritonModelException
+
 from ...._tensor.dtypes import to_numpy_dtype
-from ..._api.errors import TritonModelException
 from .model import Arrays, Request
 
 if TYPE_CHECKING:

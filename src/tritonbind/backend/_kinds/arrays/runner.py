@@ -8,10 +8,10 @@ import inspect
 from collections.abc import AsyncGenerator, Awaitable, Generator, Hashable, Sequence
 from typing import Any
 
-from ..._api.place import Place
-from ..._platform import Failure, send_paced
-from ..._port import Served
-from ..._runner import Runner
+from _tritonbind_model.place import Place
+from _tritonbind_model.port import Served, platform
+from _tritonbind_model.runner import Runner
+
 from .batching import Batching
 from .cancelling import cancelled_with, tell_cancelled
 from .model import ArrayModel, Outputs, Request
@@ -95,7 +95,7 @@ class ArrayRunner(Runner):
             async with contextlib.aclosing(results):
                 async for result in results:
                     for share in zip(requests, self._shares(requests, result), strict=True):
-                        await send_paced(functools.partial(_send, listeners, *share))
+                        await platform().send_paced(functools.partial(_send, listeners, *share))
                     if not listeners:
                         break
             _finish(listeners)
@@ -109,11 +109,11 @@ def _send(listeners: set[Request], request: Request, share: Outputs) -> None:
         return
     try:
         request.served.send((share.items(), None, None), False)
-    except Failure:  # The request has ended, and has been told why.
+    except Exception:  # The request has ended, and has been told why.
         listeners.discard(request)
 
 
 def _finish(requests: set[Request]) -> None:
     for request in requests:
-        with contextlib.suppress(Failure):
+        with contextlib.suppress(Exception):
             request.served.send(None, True)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
+from _tritonbind_model.outputs import IDEMPOTENT_PARAMETER, STRICT_PARAMETER
+
 from .... import capi
 from ...._arguments import to_integer, to_switch
 from ...._tensor.dtypes import DataTypeLike, to_config_type, to_data_type
 from ....config._forms import as_dict
-from ..._outputs import IDEMPOTENT_PARAMETER, STRICT_PARAMETER
 
 TensorSpecs: TypeAlias = "Mapping[str, DataTypeLike | tuple[DataTypeLike, Sequence[int]]]"
 

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy
 
+from _tritonbind_model.api.errors import TritonModelException
+from _tritonbind_model.outputs import states
+from _tritonbind_model.spec import ModelSpec
+
 from ...._tensor.dtypes import to_data_type
 from ...._tensor.tensor import Tensor, has_own_type
 from ....capi import InvalidArgumentError
-from ..._api.errors import TritonModelException
-from ..._outputs import states
-from .. import ModelSpec
 from ..arrays.config import added_inputs
 from ..arrays.model import ArrayModel, Arrays, Outputs, Request, to_tensor
 from ..arrays.runner import ArrayRunner

@@ -7,9 +7,10 @@ from __future__ import annotations
 
 from typing import Any, TypeAlias
 
+from _tritonbind_model.api.monitoring import Logger
+from _tritonbind_model.outputs import states
+
 from ....capi import InvalidArgumentError, UnsupportedError
-from ..._api.monitoring import Logger
-from ..._outputs import states
 from ..arrays.config import added_inputs, controls, model_dims
 from .graph import Graph, Port
 

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from _tritonbind_model.spec import ModelSpec
+
 from .... import capi
-from .. import ModelSpec
 from . import config as configs
 from .graph import Graph
 from .resources import return_free_memory

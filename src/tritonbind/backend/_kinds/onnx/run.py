@@ -6,9 +6,10 @@ import functools
 from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any
 
+from _tritonbind_model.outputs import states
+from _tritonbind_model.place import Place
+
 from ....capi import CancelledError, InternalError, InvalidArgumentError
-from ..._api.place import Place
-from ..._outputs import states
 from ..arrays.config import output_dims
 from ..arrays.model import ArrayModel, Arrays, Outputs, Request, to_tensor
 from ..arrays.runner import ArrayRunner

@@ -8,12 +8,14 @@ import select
 import time
 from typing import TypeAlias
 
-from ..._api.errors import code_of, describe
-from ..._port import Served
-from ..._runner import fail
-from .line import Gone, PipeLine
+from _tritonbind_model.api.errors import describe
+from _tritonbind_model.failure import code_of
+from _tritonbind_model.port import Served
+from _tritonbind_model.runner import fail
+from _tritonbind_model.wire.line import Gone, PipeLine
+from _tritonbind_model.wire.peer import Answers, Packed, Peer
+
 from .services import Services
-from .wire import Answers, Packed, Peer
 
 Batch: TypeAlias = list[tuple[Served, Packed]]
 

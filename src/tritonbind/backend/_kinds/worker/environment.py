@@ -12,9 +12,10 @@ import threading
 import weakref
 from pathlib import Path
 
+from _tritonbind_model.spec import ModelSpec
+from _tritonbind_model.wire.line import keep_from_children
+
 from .... import capi
-from .. import ModelSpec
-from .line import keep_from_children
 
 PARAMETER = "EXECUTION_ENV_PATH"
 

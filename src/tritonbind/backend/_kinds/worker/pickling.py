@@ -11,6 +11,7 @@ import cloudpickle  # type: ignore[import-untyped]
 from .... import capi
 from ...._model.model import Model
 from ...._server.server import Server
+from ..function.model import FunctionKind
 
 _CACHED = type(functools.cache(len))
 
@@ -38,7 +39,7 @@ def _cached(function: Any, maxsize: int | None, typed: bool) -> object:
 def pickled(model_name: str, function: object) -> bytes:
     file = io.BytesIO()
     try:
-        _Pickler(file).dump(function)
+        _Pickler(file).dump((FunctionKind, function))
     except Exception as error:
         raise capi.InvalidArgumentError(
             f"the function of model {model_name!r} cannot be sent to a worker: {error}"

@@ -17,19 +17,26 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from _tritonbind_model import child
+from _tritonbind_model.error_text import with_details
+from _tritonbind_model.failure import code_of
+from _tritonbind_model.port import Host, Served
+from _tritonbind_model.runner import fail
+from _tritonbind_model.wire.line import Gone, PipeLine, keep_from_children
+from _tritonbind_model.wire.peer import Peer
+
 from .... import capi
-from ...._error_text import with_details
 from ...._memory_file import memory_file
-from ..._api.errors import code_of
-from ..._port import Host, Served
-from ..._runner import fail
 from .dispatch import Batch, Dispatcher
 from .environment import Environment
-from .line import Gone, PipeLine, keep_from_children
 from .services import Services
-from .wire import Peer
 
-_BOOT = Path(__file__).with_name("boot.py")
+_BOOT = Path(child.__file__).with_name("boot.py")
+_ERRORS = {
+    int(code_of(kind)): kind
+    for kind in capi.TritonError.__subclasses__()
+    if kind.__module__ == capi.__name__
+}
 _SECONDS_BETWEEN_CHECKS = 0.1
 _SECONDS_TO_EXIT = 1.0
 _LONGEST_LAST_WORDS = 2**14
@@ -163,10 +170,11 @@ class Process:
             (answers, far_answers), (early, far_early) = pipe(ours, theirs), pipe(ours, theirs)
             self._pipes = self._far_calls, calls, answers, early
             inbox, outbox = (opened(theirs, memory_file("tritonbind"), "r+") for _ in range(2))
-            shared = [self._last_words, lifeline, self._far_calls, far_answers, far_early]
-            descriptors = [each.fileno() for each in (*shared, far_control, inbox, outbox)]
+            pipes = [self._last_words, lifeline, self._far_calls, far_answers, far_early]
+            descriptors = [each.fileno() for each in (*pipes, inbox, outbox)]
+            descriptors.append(far_control.fileno())
             search_path = os.pathsep.join(environment.search_path)
-            self._peer = Peer(control, os.dup(outbox.fileno()), os.dup(inbox.fileno()), capi)
+            self._peer = Peer(control, os.dup(outbox.fileno()), os.dup(inbox.fileno()), _failure)
             self._lines = (
                 PipeLine(answers, calls, is_host=True),
                 PipeLine(early, None, is_host=True),
@@ -230,6 +238,10 @@ class Process:
             self._ended.set()
 
 
+def _failure(message: str, code: int) -> capi.TritonError:
+    return _ERRORS[code](message)
+
+
 def _fate(status: int) -> str:
     if status >= 0:
         return f"exited with status {status}"
@@ -239,6 +251,6 @@ def _fate(status: int) -> str:
 
 def _trimmed(last_words: bytes) -> str:
     """Leave out the threads that only wait for the host, and the list of extension modules."""
-    noise = re.compile(r'Thread .*\n.*/wire\.py", line \d+ in (listen|_receive)|Extension modules')
+    noise = re.compile(r'Thread .*\n.*/peer\.py", line \d+ in (listen|_receive)|Extension modules')
     blocks = last_words.decode(errors="backslashreplace").split("\n\n")
     return "\n\n".join(block for block in blocks if not noise.match(block))

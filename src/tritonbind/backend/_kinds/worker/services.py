@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from _tritonbind_model.data import Raw
+from _tritonbind_model.port import Call, Host, Replies, Served, platform
+from _tritonbind_model.wire.peer import CLOSED, Packed, PackedReply, Peer
 
 from .... import _native, capi
-from ..._data import Raw
-from ..._platform import Metric, open_loop
-from ..._port import Call, Host, Replies, Served
-from .remote import CLOSED
-from .wire import Packed, PackedReply, Peer
-
-if TYPE_CHECKING:
-    from ...._aio.loop_thread import LoopThread
+from ...._aio.loop_thread import LoopThread
+from ...._aio.wakeup import readable
 
 
 class _FullStream:
@@ -22,8 +20,6 @@ class _FullStream:
         self._stream = stream
 
     async def wait(self) -> None:
-        from ...._aio.wakeup import readable
-
         await readable(self._stream)
 
 
@@ -38,6 +34,7 @@ class Services:
         self._peer = peer
         self._host = host
         self._loop: LoopThread | None = None
+        self.log = platform().log
         self.load, self.unload = host.load, host.unload
         self.is_ready, self.is_stopping = host.is_ready, host.is_stopping
 
@@ -100,21 +97,18 @@ class Services:
                 await replies.wait()
             self._peer.tell("wake", token)
 
-        self._loop = self._loop or open_loop("tritonbind-calls")
+        self._loop = self._loop or LoopThread("tritonbind-calls")
         self._loop.start(wake_when_ready(self._objects.get(key)))
 
     def cancel(self, key: int) -> None:
         with contextlib.suppress(KeyError):
             self._objects[key].cancel()
 
-    def log(self, level: int, file: str, line: int, message: str) -> None:
-        capi.log_message(capi.LogLevel(level), file, line, message)
-
     def metric_family(self, kind: int, name: str, description: str) -> int:
-        return self._hold(capi.MetricFamily(capi.MetricKind(kind), name, description))
+        return self._hold(platform().metric_family(kind, name, description))
 
     def metric(self, family: int, labels: dict[str, str], buckets: list[float] | None) -> int:
-        return self._hold(Metric(self._objects[family], labels, buckets=buckets))
+        return self._hold(platform().metric(self._objects[family], labels, buckets))
 
     def metric_value(self, key: int) -> float:
         return float(self._objects[key].value)

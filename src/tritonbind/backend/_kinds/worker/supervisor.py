@@ -15,17 +15,19 @@ import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from _tritonbind_model.api.monitoring import Logger
+from _tritonbind_model.failure import code_of
+from _tritonbind_model.port import Served
+from _tritonbind_model.runner import Instance, drop_if_cancelled, fail
+from _tritonbind_model.spec import ModelSpec
+from _tritonbind_model.wire.peer import LARGEST_INLINE, SECONDS_OF_A_QUICK_REQUEST
+
 from .... import capi
-from ..._api.errors import code_of
-from ..._api.monitoring import Logger
-from ..._port import Served
-from ..._runner import Instance, drop_if_cancelled, fail
-from .. import ModelSpec
 from .dispatch import Batch
 from .environment import Environment
+from .pickling import pickled
 from .process import Process
 from .watchdog import Limits, ServerState, Watchdog
-from .wire import LARGEST_INLINE, SECONDS_OF_A_QUICK_REQUEST
 
 STARTS_PARAMETER = "max_parallel_starts"
 
@@ -56,11 +58,7 @@ class WorkerModel:
         self._sources = {} if function else _source_states(spec)
         # Its repository holds a function only for as long as a model does.
         self._original = function
-        self._function = None
-        if function is not None:
-            from .pickling import pickled
-
-            self._function = pickled(spec.name, function)
+        self._function = None if function is None else pickled(spec.name, function)
         self._environment: Environment | None = Environment(spec)
         # What auto-completion started. The first instance takes it, to import only once.
         self._spares: list[Process] = []
@@ -139,7 +137,7 @@ class WorkerModel:
 
 
 @dataclasses.dataclass
-class _Life:
+class _LiveWorker:
     """A worker that serves."""
 
     process: Process
@@ -170,7 +168,7 @@ class WorkerInstance(Instance):
         self._lone_requests = _REQUESTS_IN_A_TRIAL
         self._changed = threading.Condition()
         self._process = process
-        self._life: _Life | None = None
+        self._live: _LiveWorker | None = None
         self._is_closing = False
         self._crashes = 0
         self._last_failure = ""
@@ -184,20 +182,20 @@ class WorkerInstance(Instance):
         return self._run([[served] for served in requests])
 
     def require_ready(self) -> None:
-        if (life := self._life) is None:
-            is_served = any(each._life for each in self._model.instances)
+        if (live := self._live) is None:
+            is_served = any(each._live for each in self._model.instances)
             if not (is_served or self._model.limits.is_retired()):
                 raise self._no_worker()
-        elif "is_ready" in (life.process.abilities or ()):
-            life.process.ask_aside("require_ready", _SECONDS_FOR_IS_READY)
+        elif "is_ready" in (live.process.abilities or ()):
+            live.process.ask_aside("require_ready", _SECONDS_FOR_IS_READY)
 
     def finalize(self) -> None:
         with self._changed:
             self._is_closing = True
-            life, process = self._life, self._process
+            live, process = self._live, self._process
             self._changed.notify_all()
         self._model.instances.remove(self)
-        if life is None:
+        if live is None:
             return process.kill()
         try:
             has_own = "finalize" in (process.abilities or ())
@@ -226,20 +224,20 @@ class WorkerInstance(Instance):
                 batch.append((served, served.take_raw_inputs(LARGEST_INLINE)))
         while batches:
             try:
-                if (life := self._life) is None:
-                    life = self._stand_in(batches)
+                if (live := self._live) is None:
+                    live = self._stand_in(batches)
                     if not self.has_sequences and not _without_cancelled(batches):
                         break
             except capi.TritonError as error:
                 left = [served for each in batches for served, _ in each]
                 fail(left, code_of(error), str(error))
                 break
-            if life.sequences is not None:
-                batches[0] = self._without_lost_sequences(batches[0], life.sequences)
+            if live.sequences is not None:
+                batches[0] = self._without_lost_sequences(batches[0], live.sequences)
                 if not batches[0]:
                     break
-            if life.process.execute(batches):
-                life.has_served = True
+            if live.process.execute(batches):
+                live.has_served = True
         return self._should_gather(len(given), time.monotonic() - start)
 
     def _should_gather(self, count: int, seconds: float) -> bool:
@@ -260,18 +258,18 @@ class WorkerInstance(Instance):
             process.kill()
             raise
         with self._changed:
-            self._life, process.on_end = _Life(process, sequences), self._on_end
+            self._live, process.on_end = _LiveWorker(process, sequences), self._on_end
             self._changed.notify_all()
         if process.failure is not None:
             self._on_end(process)
 
     def _on_end(self, process: Process) -> None:
         with self._changed:
-            life = self._life
-            if life is None or life.process is not process:
+            live = self._live
+            if live is None or live.process is not process:
                 return
-            self._life = None
-        if life.has_served or time.monotonic() - life.started_at > _SECONDS_TO_PROVE_ITSELF:
+            self._live = None
+        if live.has_served or time.monotonic() - live.started_at > _SECONDS_TO_PROVE_ITSELF:
             self._crashes = 0
         if not self._is_closing:
             self._note_crash(str(process.failure))
@@ -308,13 +306,13 @@ class WorkerInstance(Instance):
                 if not self._is_closing:
                     self._note_crash(str(error))
 
-    def _stand_in(self, batches: Iterable[Batch]) -> _Life:
+    def _stand_in(self, batches: Iterable[Batch]) -> _LiveWorker:
         """With no worker of its own: another instance's, or else the next one to start."""
         with self._changed:
             while True:
                 candidates = [self] if self.has_sequences else [self, *self._model.instances]
-                if life := next(filter(None, (each._life for each in candidates)), None):
-                    return life
+                if live := next(filter(None, (each._live for each in candidates)), None):
+                    return live
                 if all(served.is_cancelled() for batch in batches for served, _ in batch):
                     raise capi.CancelledError("the request was cancelled")
                 if self._crashes >= _CRASHES_IN_A_LOOP or self._model.limits.has_given_up:

@@ -8,8 +8,9 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
+from _tritonbind_model.spec import ModelSpec
+
 from .... import capi
-from .. import ModelSpec
 from .process import Process
 
 TIME_LIMIT_PARAMETER = "execute_timeout_seconds"

@@ -1,0 +1,1 @@
+../../generated/enums.py

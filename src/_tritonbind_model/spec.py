@@ -1,0 +1,64 @@
+"""A model that is being loaded, and the kinds that can run one."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from .place import Place
+from .port import Host
+from .runner import Instance
+
+
+class Files(Protocol):
+    """A model's files as they were when its load was asked for."""
+
+    @property
+    def states(self) -> Mapping[str, Any]: ...
+    def changes(self, version: int, /) -> Sequence[str]: ...
+    def model_writes(self) -> contextlib.AbstractContextManager[None]: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelSpec:
+    """One version of a model that is being loaded."""
+
+    config_text: str
+    config: dict[str, Any]
+    version: int
+    directory: str
+    backend_directory: str
+    host: Host
+    files: Files | None = None
+    """None in a worker."""
+
+    @property
+    def name(self) -> str:
+        return str(self.config["name"])
+
+    def parameter(self, key: str) -> str | None:
+        """An entry of the configuration's `parameters`."""
+        value: str | None = self.config["parameters"].get(key, {}).get("string_value")
+        return value
+
+    def model_writes(self) -> contextlib.AbstractContextManager[None]:
+        """What a model writes into its folder in this block is no reason to load it again."""
+        return contextlib.nullcontext() if self.files is None else self.files.model_writes()
+
+    def new_place(self) -> Place:
+        folder = os.path.join(self.directory, str(self.version))
+        return Place(self.host, self.name, self.version, folder)
+
+
+class Kind(Protocol):
+    """Makes the instances of one model: in turn, unless it has an attribute `starts_together`."""
+
+    def complete_config(self) -> str | None:
+        """The completed configuration, as JSON; None if there is nothing to add."""
+
+    def start_instance(self, config: str, name: str, kind: str, device: int) -> Instance: ...
+    def close(self) -> None:
+        """Called once every instance has been finalised."""

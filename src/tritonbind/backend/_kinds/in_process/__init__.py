@@ -1,0 +1,1 @@
+"""A `model.py` that shares the process with the program and with other models."""
