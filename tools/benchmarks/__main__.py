@@ -1,48 +1,84 @@
-"""Measures tritonbind beside NVIDIA's binding and the plain C API, and prints Markdown."""
+"""Measures tritonbind beside its peers, and prints Markdown. Times are in µs: wall (CPU)."""
 
 import argparse
+import fnmatch
+import json
 import os
+import platform
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 
-from tools.benchmarks import scaling
-from tools.benchmarks.chart import bar_chart
-from tools.benchmarks.comparison import CASES, compare, import_times
+from tools.benchmarks import report
+from tools.benchmarks.measure import measure
+from tools.benchmarks.models import FILES_VARIABLE
+from tools.benchmarks.rows import ROWS, Aim
+from tools.benchmarks.stacks import OTHER
+
+
+def _parser():
+    parser = argparse.ArgumentParser(prog="tools/benchmark", description=__doc__)
+    add = parser.add_argument
+    add(
+        "rows", nargs="*", metavar="ROW", help="whole parts of a row's name, in which * is any text"
+    )
+    add(
+        "--list", action="store_true", help="print the rows' names: table/model/door/size/in flight"
+    )
+    add("--rounds", type=int, help="in place of each row's own number")
+    add("--seconds", type=float, help="of one side's turn, in place of each row's own")
+    add("--against", metavar="PYTHON", help="take another checkout's interpreter for the only peer")
+    add("--json", type=Path, metavar="FILE", help="write every round to this file")
+    add("--read", type=Path, metavar="FILE", help="start from the results in this file")
+    add("--page", type=Path, metavar="FILE", help="refresh this page's tables, and its chart")
+    return parser
+
+
+def _chosen(arguments):
+    patterns = [f"*/{each.strip('/')}/*" for each in arguments.rows or ["*"] * (not arguments.read)]
+    for row in ROWS:
+        if any(fnmatch.fnmatch(f"/{row.key}/", each) for each in patterns):
+            rounds, seconds = arguments.rounds or row.rounds, arguments.seconds or row.seconds
+            row = row._replace(rounds=rounds, seconds=seconds)
+            if arguments.against:
+                other = row.own._replace(stack=OTHER)
+                row = row._replace(peers=[other], aim=Aim("speed", 0.9, None, "cpu"))
+            yield row
 
 
 def main():
-    everything = [*(case.key for case in CASES), "import", "scaling"]
-    parser = argparse.ArgumentParser(prog="tools/benchmark", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=everything, default=everything)
-    parser.add_argument("--rounds", type=int, default=9, help="measured rounds, at least 2")
-    parser.add_argument("--requests", type=int, default=10**6, help="for the memory figure")
-    parser.add_argument("--chart", type=Path, help="write the speed-ups to this SVG file")
+    parser = _parser()
     arguments = parser.parse_args()
-    if sys.version_info[:2] != (3, 12):
-        parser.error("NVIDIA's wheel needs CPython 3.12: set PYTHON to such an interpreter")
-    if arguments.rounds < 2:
-        parser.error("--rounds must be at least 2")
-    sys.stdout.reconfigure(line_buffering=True)
-
-    print(f"{os.cpu_count()} cores. Median µs, ± half the interquartile range (CPU µs).\n")
-    print("| Work | tritonbind | Baseline | Speed-up | C API | Against C |")
-    print("|---|--:|--:|--:|--:|--:|")
-    ratios = {}
-    cases = [case for case in CASES if case.key in arguments.only]
-    for case, figures in compare(cases, arguments.rounds):
-        own, baseline, c = figures["own"], figures["baseline"], figures.get("c")
-        ratios[case.title] = ratio = baseline.median / own.median
-        against_c = f"{c} | {own.median / c.median:.2f}x" if c else " | "
-        print(f"| {case.title} | {own} | {baseline} | {ratio:.1f}x | {against_c} |")
-    print()
-    if arguments.chart and ratios:
-        arguments.chart.write_text(bar_chart(ratios))
-    if "import" in arguments.only:
-        for package, milliseconds in import_times(arguments.rounds).items():
-            print(f"- Importing {package} after NumPy: {milliseconds:.0f} ms")
-    if "scaling" in arguments.only:
-        for line in scaling.report(arguments.rounds, arguments.requests):
-            print(f"- {line}")
+    rows = list(_chosen(arguments))
+    if arguments.rows and not rows:
+        parser.error("no row has such a name: see --list")
+    if arguments.list:
+        return print(*(row.key for row in rows), sep="\n")
+    if rows and shutil.which("h2load") is None:
+        parser.error("h2load is not on PATH: on Debian, install nghttp2-client")
+    machine = f"{os.cpu_count()} cores, {platform.machine()}, CPython {platform.python_version()}"
+    run = {"format_version": 1, "machine": machine, "rows": {}}
+    if arguments.read:
+        run = json.loads(arguments.read.read_text())
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ[FILES_VARIABLE] = folder
+        for record in measure(rows, arguments.against):
+            run["rows"][record["key"]] = record
+            problem = record.get("failed") or record.get("skipped")
+            print(
+                f"{record['key']}: {problem}" if problem else report.Result(record), file=sys.stderr
+            )
+            if arguments.json:
+                arguments.json.write_text(json.dumps(run))
+    results = report.measured(run["rows"].values())
+    parts = {"machine": f"Measured on {run['machine']}."} | report.tables(results)
+    print(*(f"\n<!-- {name} -->\n\n{text}" for name, text in parts.items()), sep="\n")
+    if arguments.page:
+        arguments.page.write_text(report.refreshed(arguments.page.read_text(), parts))
+        arguments.page.with_suffix(".svg").write_text(report.chart(results))
+    if failed := [key for key, record in run["rows"].items() if "failed" in record]:
+        sys.exit(f"These rows failed: {' '.join(failed)}")
 
 
 main()

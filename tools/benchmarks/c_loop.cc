@@ -60,15 +60,13 @@ TRITONSERVER_ResponseAllocator* new_allocator() {
   return allocator;
 }
 
-void submit(TRITONSERVER_Server* server, const char* model, const float* data, int64_t length,
-            int64_t stream_length) {
+void submit(TRITONSERVER_Server* server, const char* model, const float* data, int64_t length) {
   static TRITONSERVER_ResponseAllocator* const allocator = new_allocator();
   TRITONSERVER_InferenceRequest* request;
   CALL(InferenceRequestNew, &request, server, model, -1);
   CALL(InferenceRequestAddInput, request, "INPUT0", TRITONSERVER_TYPE_FP32, &length, 1);
   CALL(InferenceRequestAppendInputData, request, "INPUT0", data, length * sizeof(float),
        TRITONSERVER_MEMORY_CPU, 0);
-  if (stream_length) CALL(InferenceRequestSetIntParameter, request, "responses", stream_length);
   CALL(
       InferenceRequestSetReleaseCallback, request,
       [](TRITONSERVER_InferenceRequest* done, uint32_t, void*) {
@@ -102,21 +100,19 @@ float last_value(TRITONSERVER_InferenceResponse* response) {
 
 }  // namespace
 
-// Returns the number of responses that held the right value.
-extern "C" int64_t Run(void* triton, TRITONSERVER_Server* server, const char* model,
-                       const float* data, int64_t length, int64_t requests, int64_t in_flight,
-                       int64_t stream_length) {
+// Writes the last value of each response to `answers`.
+extern "C" void Run(void* triton, TRITONSERVER_Server* server, const char* model, const float* data,
+                    float* answers, int64_t length, int64_t requests, int64_t in_flight) {
   library = triton;
-  int64_t submitted = 0, finished = 0, right = 0;
+  int64_t submitted = 0, finished = 0;
   while (finished < requests) {
     for (; submitted < requests && submitted - finished < in_flight; ++submitted) {
-      submit(server, model, data, length, stream_length);
+      submit(server, model, data, length);
     }
     const auto [response, flags] = queue.pop();
     finished += flags & TRITONSERVER_RESPONSE_COMPLETE_FINAL;
     if (!response) continue;
-    right += last_value(response) == data[length - 1];
+    *answers++ = last_value(response);
     CALL(InferenceResponseDelete, response);
   }
-  return right;
 }

@@ -1,31 +1,155 @@
-"""Sets up the stacks that are compared, all on one core library and one model repository."""
+"""The table of stacks: tritonbind and its peers. Each runs one model, in processes of its own."""
 
+import contextlib
+import functools
 import json
 import os
+import select
 import shutil
+import socket
 import subprocess
 import sys
+import tempfile
+import time
 import zipfile
 from pathlib import Path
 
-from tests.support import nvidia_backend_env, write_model, write_repository
+import psutil
+
+from tests.support import fixture_library, nvidia_backend_env, wait_until
 from tests.support.paths import ROOT, built_once
+from tests.support.scripts import child_environment
+from tests.support.serving import nvidia_program
+from tools.benchmarks.models import MODELS, files
+from tools.benchmarks.repository import repository, tensors
 from tritonbind import _runtime
 
-OFFICIAL = "tritonserver==2.71.0"
-_HERE = Path(__file__).parent
+OWN, OTHER = "tritonbind", "the other checkout"
+PATIENCE = 120  # Seconds, for a start or a round.
+_PACKAGE = "tritonserver==2.71.0"
 
 
-def official_env():
-    """The environment in which NVIDIA's wheel imports and finds our core."""
+class Unavailable(Exception):
+    """A peer cannot run on this machine."""
+
+
+class Process:
+    def __init__(self, popen, **ports):
+        self.popen, self.ports = popen, ports
+
+    def cpu_seconds(self):
+        """Of the whole tree of processes, with those that have ended."""
+        root, seconds = psutil.Process(self.popen.pid), 0
+        for process in root, *root.children(recursive=True):
+            with contextlib.suppress(OSError, psutil.Error):
+                # psutil counts in ticks of 10 ms. This is the clock of `clock_getcpuclockid`.
+                seconds += time.clock_gettime(~process.pid << 3 | 2)
+                seconds += sum(process.cpu_times()[2:4])
+        return seconds
+
+    def ask(self, **request):
+        self.popen.stdin.write(json.dumps(request).encode() + b"\n")
+        self.popen.stdin.flush()
+        is_ready = select.select([self.popen.stdout], [], [], PATIENCE)[0]
+        if not is_ready or not (line := self.popen.stdout.readline()):
+            raise RuntimeError(f"no reply: {self.log()}")
+        return json.loads(line)
+
+
+@contextlib.contextmanager
+def started(command, env=None, stdin=subprocess.PIPE, stdout=subprocess.PIPE):
+    with tempfile.NamedTemporaryFile(dir=files()) as log:
+        env = child_environment({"TMPDIR": files(), **(env or {})})
+        pipes = {"stdin": stdin, "stdout": stdout or log, "stderr": log}
+        process = Process(subprocess.Popen(list(map(str, command)), env=env, cwd=ROOT, **pipes))
+        process.log = lambda: Path(log.name).read_text(errors="replace")[-2000:]
+        try:
+            yield process
+        finally:
+            _end(process.popen)
+
+
+def _end(popen):
+    if popen.poll() is None:
+        root = psutil.Process(popen.pid)
+        tree = [root, *root.children(recursive=True)]
+        # A host ends with its input, and stops its server. NVIDIA's leaves shared memory otherwise.
+        popen.stdin.close() if popen.stdin else popen.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            popen.wait(5)
+        for process in tree:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+    popen.wait()
+
+
+@functools.cache
+def fixture_backends():
+    (folder := files() / "backends").mkdir()
+    (folder / "fixture").symlink_to(fixture_library().parent)
+    return str(folder)
+
+
+@functools.cache
+def _nvidia_backends():
+    if sys.version_info >= (3, 13):
+        raise Unavailable(
+            "NVIDIA's Python backend needs NumPy 1.26, and so CPython 3.12 or earlier"
+        )
+    source = "import tests.support as support; print(support.backend_directory('subprocess'))"
+    env = child_environment(nvidia_backend_env())
+    return subprocess.check_output([sys.executable, "-c", source], env=env, text=True).strip()
+
+
+def _c_loop():
+    source = Path(__file__).with_name("c_loop.cc")
+
+    def build(folder):
+        flags = ["-std=c++17", "-O2", "-fPIC", "-shared", "-I", ROOT / "generated" / "include"]
+        subprocess.run(["c++", *flags, source, "-o", folder / "c_loop.so", "-ldl"], check=True)
+
+    return str(built_once("c_loop", [source.read_bytes()], build) / "c_loop.so")
+
+
+@contextlib.contextmanager
+def _host(name, package, python=sys.executable, env=None, serves=False, **options):
+    settings = {"package": package, "serves": serves, "tensors": tensors(name), "c_loop": _c_loop()}
+    settings["options"] = {"gpu_metrics": False, "pinned_memory_pool_size": 0, **options}
+    with started([python, "-m", "tools.benchmarks.host", name], env) as process:
+        process.ports = process.ask(**settings)
+        yield process
+
+
+def _tritonbind(name, python=sys.executable):
+    options = {"model_repository": str(repository(name)), "backend_directory": fixture_backends()}
+    return _host(name, "tritonbind", python, serves=True, **options, **_loadable(name))
+
+
+def _loadable(name):
+    models = [] if MODELS[name].kind == "function" else [name]
+    return {"model_control_mode": "explicit", "startup_models": models}
+
+
+def _nvidia_backend(name):
+    options = {"backend_directory": _nvidia_backends(), **_loadable(name)}
+    options["model_repository"] = str(repository(name, for_nvidia=True))
+    return _host(name, "tritonbind", env=nvidia_backend_env(), **options)
+
+
+def _nvidia_package(name):
+    python = sys.executable if sys.version_info[:2] == (3, 12) else shutil.which("python3.12")
+    if not python or subprocess.run([python, "-V"], capture_output=True).returncode:
+        raise Unavailable("NVIDIA's package needs python3.12 on PATH")
     core = _runtime.current().library
 
     def build(folder):
-        platform = f"manylinux_2_39_{os.uname().machine}"
-        download = ["download", "-q", "--no-deps", "--only-binary=:all:", "--platform", platform]
-        subprocess.run([sys.executable, "-m", "pip", *download, "-d", folder, OFFICIAL], check=True)
-        with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
-            wheel.extractall(folder / "site")
+        download = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", folder]
+        download += ["--only-binary=:all:", "--python-version=3.12"]
+        download += [f"--platform=manylinux_2_{n}_{os.uname().machine}" for n in (17, 39)]
+        subprocess.run([*download, _PACKAGE, "numpy==1.26.4"], check=True)
+        for path in folder.glob("*.whl"):
+            with zipfile.ZipFile(path) as wheel:
+                wheel.extractall(folder / "site")
         (folder / "lib").mkdir()
         (folder / "lib" / "libtritonserver.so").symlink_to(core)
         # The wheel needs the libstdc++ of GCC 13. Without micromamba the system's has to do.
@@ -34,90 +158,52 @@ def official_env():
             subprocess.run([*create, "-p", folder / "conda"], check=True)
             shutil.copy(folder / "conda" / "lib" / "libstdc++.so.6", folder / "lib")
 
-    folder = built_once("official", [OFFICIAL, str(core)], build)
-    path = os.pathsep.join([str(folder / "site"), nvidia_backend_env()["PYTHONPATH"]])
-    return {"PYTHONPATH": path, "LD_LIBRARY_PATH": f"{folder / 'lib'}:{core.parent}"}
+    folder = built_once("nvidia-package", [_PACKAGE, str(core)], build)
+    env = {"PYTHONPATH": folder / "site", "LD_LIBRARY_PATH": f"{folder / 'lib'}:{core.parent}"}
+    options = {"model_repository": str(repository(name)), "backend_directory": fixture_backends()}
+    return _host(name, "tritonserver", python, env, **options)
 
 
-def own_env():
-    """The same NumPy as the official binding has."""
-    return {"PYTHONPATH": nvidia_backend_env()["PYTHONPATH"]}
+@contextlib.contextmanager
+def _nvidia_program(name):
+    flag = f"--model-repository={repository(name, for_nvidia=True)}"
+    with nvidia_program(flag, backends=_nvidia_backends(), env=nvidia_backend_env()) as program:
+        try:
+            yield Process(program.process, http=program.http_port, grpc=program.grpc_port)
+        finally:
+            _end(program.process)
 
 
-def _c_loop():
-    source = _HERE / "c_loop.cc"
+@contextlib.contextmanager
+def _web_peer(peer, name, batches=False):
+    tensors(name)  # Writes the model's file.
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", "tools.benchmarks.web_peers", peer, name, port]
+    with started(command + ["batches"] * batches, stdin=subprocess.DEVNULL, stdout=None) as process:
 
-    def build(folder):
-        flags = ["-std=c++17", "-O2", "-fPIC", "-shared", "-I", ROOT / "generated" / "include"]
-        subprocess.run(["c++", *flags, source, "-o", folder / "c_loop.so", "-ldl"], check=True)
+        def listens():
+            assert process.popen.poll() is None, process.log()
+            with socket.socket() as client:
+                return client.connect_ex(("127.0.0.1", port)) == 0
 
-    return built_once("c_loop", [source.read_bytes()], build) / "c_loop.so"
+        wait_until(listens, PATIENCE)
+        process.ports = {"http": port}
+        yield process
 
 
-def python_config(instances=1):
-    tensor = {"data_type": "TYPE_FP32", "dims": [-1]}
+def stacks(other_python):
+    """Each gives a context manager of a `Process`, for a model's name."""
     return {
-        "backend": "python",
-        "input": [{"name": "INPUT0", **tensor}],
-        "output": [{"name": "OUTPUT0", **tensor}],
-        "instance_group": [{"kind": "KIND_CPU", "count": instances}],
+        OWN: _tritonbind,
+        OTHER: functools.partial(_tritonbind, python=other_python),
+        "NVIDIA's package": _nvidia_package,
+        "NVIDIA's backend": _nvidia_backend,
+        "NVIDIA's program": _nvidia_program,
+        "the bare library": functools.partial(_host, package=None),
+        "FastAPI": functools.partial(_web_peer, "fastapi"),
+        "LitServe": functools.partial(_web_peer, "litserve"),
+        "LitServe, batching": functools.partial(_web_peer, "litserve", batches=True),
+        "mosec": functools.partial(_web_peer, "mosec"),
+        "mosec, batching": functools.partial(_web_peer, "mosec", batches=True),
     }
-
-
-def write_models(folder, with_minilm):
-    write_repository(folder, "identity", "stream")
-    source = (_HERE / "identity_model.py").read_text()
-    write_model(folder, "python_identity", python_config(), files={"1/model.py": source})
-    if with_minilm:
-        example, ignored = ROOT / "docs/examples/minilm/models", shutil.ignore_patterns("*.onnx")
-        shutil.copytree(example, folder, ignore=ignored, dirs_exist_ok=True)
-        (folder / "encoder/1").mkdir(exist_ok=True)
-        shutil.copy(ROOT / "tools/benchmarks/encoder_model.py", folder / "encoder/1/model.py")
-
-
-def _backends(python_backend):
-    # Asked in the workers' environment: NVIDIA's backend is refused under this one's NumPy 2.
-    source = f"import tests.support as s; print(s.backend_directory({python_backend!r}))"
-    command = [sys.executable, "-c", source]
-    return subprocess.check_output(command, env=os.environ | own_env(), text=True).strip()
-
-
-class Stack:
-    """A worker process, started when it is first needed."""
-
-    def __init__(self, package, python_backend, repository, **options):
-        self._arguments = package, python_backend, repository, options
-        self._process = None
-
-    def measure(self, client, workload, count, arguments):
-        self._process = self._process or self._start(*self._arguments)
-        print(
-            json.dumps([client, workload, count, arguments]), file=self._process.stdin, flush=True
-        )
-        answer = self._process.stdout.readline()
-        if not answer:
-            sys.exit(f"the {self._arguments[0]} worker failed on {workload}")
-        return json.loads(answer)
-
-    def close(self):
-        if self._process:
-            self._process.communicate(timeout=60)
-
-    @staticmethod
-    def _start(package, python_backend, repository, more_options):
-        options = {
-            "model_repository": str(repository),
-            "backend_directory": _backends(python_backend),
-            "gpu_metrics": False,
-            "pinned_memory_pool_size": 0,
-            "log_error": False,
-            **more_options,
-        }
-        settings = {"package": package, "options": options, "c_loop": str(_c_loop())}
-        return subprocess.Popen(
-            [sys.executable, "-m", "tools.benchmarks.worker", json.dumps(settings)],
-            env=os.environ | (own_env() if package == "tritonbind" else official_env()),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )

@@ -1,0 +1,159 @@
+"""The table of models. Each has a plain function, which the peers serve and which checks answers.
+
+Peers import this without tritonbind, and only the model at hand imports its library.
+"""
+
+import json
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy
+
+SMALL, LARGE_AS_TEXT, LARGE = 16, 4096, 1 << 20  # In floats.
+FILES_VARIABLE = "BENCHMARK_FILES"
+_MINILM = "Xenova/all-MiniLM-L6-v2"
+_TOKENS = 16
+
+
+def files():
+    """The temporary folder of this run."""
+    return Path(os.environ[FILES_VARIABLE])
+
+
+def vector(floats):
+    return {"INPUT0": numpy.random.default_rng(0).random(floats, numpy.float32)}
+
+
+def table(floats):
+    return {"input__0": vector(floats)["INPUT0"].reshape(-1, SMALL)}
+
+
+def many_vectors(floats):
+    return {f"INPUT{number}": row for number, row in enumerate(table(floats)["input__0"])}
+
+
+def tokens(floats):
+    ids = numpy.random.default_rng(0).integers(1000, 20000, (floats // _TOKENS, _TOKENS))
+    return {"input_ids": ids, "attention_mask": 0 * ids + 1, "token_type_ids": 0 * ids}
+
+
+def texts(floats):
+    text = "A request that waits in a queue can share a batch with others."
+    return {"text": numpy.full((floats // SMALL, 1), text, object)}
+
+
+def strings(floats):
+    return {"INPUT0": numpy.array([b"%020d" % number for number in range(floats)], object)}
+
+
+def echo(INPUT0):
+    return INPUT0
+
+
+def echo_all(**inputs):
+    return {name.replace("IN", "OUT"): array for name, array in inputs.items()}
+
+
+def holding_the_gil(input__0):
+    end = time.thread_time() + 0.002
+    while time.thread_time() < end:
+        pass
+    return input__0
+
+
+def tiny_onnx_file():
+    import onnx.parser
+
+    text = """<ir_version: 9, opset_import: ["" : 18]>
+    tiny (float[n] INPUT0) => (float[n] OUTPUT0) { OUTPUT0 = Neg(INPUT0) }"""
+    return onnx.parser.parse_model(text).SerializeToString()
+
+
+def minilm_file(name="onnx/model.onnx"):
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download(_MINILM, name)).read_bytes()
+
+
+def run_onnx(path):
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path)
+    return lambda **inputs: session.run(None, inputs)[0]
+
+
+def embedder(path):
+    from tokenizers import Tokenizer
+
+    settings = json.loads(minilm_file("tokenizer.json"))
+    settings["padding"]["strategy"] = "BatchLongest"
+    tokenizer, encoder = Tokenizer.from_str(json.dumps(settings)), run_onnx(path)
+    # From tokenizers 1.0 only a compiled tokenizer encodes.
+    tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+
+    def embed(text):
+        rows = [each if isinstance(each, str) else each.decode() for each in text.flat]
+        ids = numpy.array([each.ids for each in tokenizer.encode_batch(rows)], numpy.int64)
+        mask = (ids != 0).astype(numpy.int64)
+        states = encoder(input_ids=ids, attention_mask=mask, token_type_ids=0 * ids)
+        total = states.sum(axis=1, where=mask[..., None] == 1)
+        return total / numpy.linalg.norm(total, axis=1, keepdims=True)
+
+    return embed
+
+
+class Model(NamedTuple):
+    kind: str  # A backend's name, "ensemble", or "function" for `add_model`.
+    make_function: Callable = lambda path: echo
+    inputs: Callable = vector  # From a number of floats.
+    output: str = "OUTPUT0"
+    file: tuple[str, Callable] | None = None  # Its name, and what gives its bytes.
+    max_batch_size: int = 0
+    responses: int = 1
+    largest: int = LARGE
+    sample: int = SMALL  # The size of the request from which its tensors are declared.
+    config: str = ""
+
+
+def path_of(name):
+    file = MODELS[name].file
+    return file and files() / f"{name}-{file[0]}"
+
+
+def function_of(name):
+    return MODELS[name].make_function(path_of(name))
+
+
+def named(result, output):
+    return result if isinstance(result, dict) else {output: result}
+
+
+def _parameters(**values):
+    form = 'parameters {{ key: "{}" value {{ string_value: "{}" }} }}'
+    return "".join(form.format(*each) for each in values.items())
+
+
+_BUSY = {"make_function": lambda path: holding_the_gil, "inputs": table}
+_MINILM_FILE = {"file": ("model.onnx", minilm_file), "max_batch_size": 32}
+MODELS = {
+    "native": Model("fixture"),
+    "function": Model("function"),
+    "worker": Model("python"),
+    "in-process": Model("python", config=_parameters(python_backend="in_process")),
+    "onnx": Model("onnxruntime", run_onnx, file=("model.onnx", tiny_onnx_file)),
+    "ensemble": Model("ensemble"),
+    "stream": Model("python", responses=16, largest=LARGE_AS_TEXT),
+    "native-stream": Model("fixture", responses=2000, config=_parameters(responses=2000)),
+    "long-stream": Model("fixture", responses=20_000, config=_parameters(responses=20_000)),
+    "text": Model("fixture", inputs=strings),
+    "minilm": Model("function", embedder, texts, "vector", **_MINILM_FILE),
+    "minilm-onnx": Model("onnxruntime", run_onnx, tokens, "last_hidden_state", **_MINILM_FILE),
+    "busy-function": Model("function", **_BUSY, max_batch_size=256),
+    "busy": Model("python", **_BUSY),
+    "busy-twice": Model("python", **_BUSY, config="instance_group { kind: KIND_CPU count: 2 }"),
+    "100-tensors": Model("function", lambda path: echo_all, many_vectors, sample=100 * SMALL),
+    "1000-tensors": Model("function", lambda path: echo_all, many_vectors, sample=1000 * SMALL),
+}
