@@ -306,7 +306,6 @@ def address_of(server: Server, /) -> int:
 def remove_model_folder(path: bytes, /) -> None:
     """Remove a file, link or tree, at a moment when Triton is not listing its repositories."""
 
-def swap_servers(one: Server, other: Server, /) -> None: ...
 def model_index(server: Server, /) -> list[Any]:
     """Triton's index, with the models that have no folder."""
 

@@ -49,10 +49,9 @@ def test_a_load_does_not_wait_for_a_models_busy_thread(tmp_path):
     shared = share(done=False)
     write_python_model(tmp_path, "m", STARTS_BUSY_THREAD, top="import hashlib")
     with start(repository=tmp_path) as server:
-        before = _native.guard_timeouts()["new_threads"]
         server.load("m")
         shared.done = True
-        assert _native.guard_timeouts()["new_threads"] == before
+        assert _native.guard_timeouts()["last_steps"] == 0
 
 
 @isolated(timeout=TIME_LIMIT)
@@ -78,6 +77,7 @@ def test_readiness_against_a_change_of_the_instance_count(tmp_path):
         finally:
             done.set()
         assert [asker.result() for asker in askers] == [{True}] * 3
+    assert _native.guard_timeouts()["readiness_gate"] == 0
 
 
 @isolated
@@ -122,6 +122,7 @@ def test_a_model_goes_as_its_last_request_ends(tmp_path, end, is_in_flight):
             else:
                 server.stop()
             assert [output(response) for response in responses or last] == [[1]]
+    assert _native.guard_timeouts()["last_steps"] == 0
 
 
 @isolated(env=poisoning_freed_memory, timeout=TIME_LIMIT)
@@ -146,3 +147,4 @@ def test_a_step_goes_as_its_ensembles_last_request_ends(tmp_path, end):
             else:
                 server.load("m", config=config | {"instance_group": [{"kind": "KIND_MODEL"}]})
             assert [output(response) for response in last] == [[1]]
+    assert _native.guard_timeouts()["last_steps"] == 0

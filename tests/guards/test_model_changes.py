@@ -17,7 +17,7 @@ from tests.capi.client import floats
 from tests.guards.test_parallel_steps import X_TO_Y, assert_nothing_is_kept, ensemble, started
 from tests.models import ensemble_config, fixture_config
 from tests.safety.common import REPEATS, TIME_LIMIT, output, repeat_in_threads, start
-from tests.server.test_stopping import ANSWERS, share
+from tests.server.test_stopping import ANSWERS, NOTES_FINALIZE, share
 from tests.support import Gate, event_count, wait_until, write_model, write_repository
 from tests.support.isolation import isolated
 from tritonbind import _native, capi
@@ -128,6 +128,17 @@ def test_a_server_is_freed_against_the_end_of_its_unloads(tmp_path):
         reader.join()
     with start(*names, repository=tmp_path) as server:
         assert len(server.models(exclude_not_ready=True)) == len(names)
+
+
+@isolated(timeout=TIME_LIMIT)
+def test_a_load_begins_once_an_unload_has_ended(tmp_path):
+    shared = share(finalized=0, seen=[])
+    notes = "def initialize(self, args): shared.seen.append(shared.finalized)"
+    writing.write_python_model(tmp_path, "m", NOTES_FINALIZE + notes)
+    with start("m", repository=tmp_path) as server:
+        server.unload("m")
+        server.load("m")
+        assert (shared.seen, _native.guard_timeouts()["adopted_metrics"]) == ([0, 1], 0)
 
 
 @isolated(timeout=TIME_LIMIT)

@@ -15,7 +15,7 @@ from tests.serve.clients import infer
 
 def start():
     models, backends = support.model_repository(), support.backend_directory()
-    return tritonbind.Server(model_repository=models, backend_directory=backends).start()
+    return tritonbind.compat.Server(model_repository=models, backend_directory=backends).start()
 
 {order}
 

@@ -2,7 +2,6 @@
 
 import ctypes
 import shutil
-import sys
 
 import pytest
 
@@ -57,20 +56,18 @@ def test_only_functions_come_and_go(tmp_path, with_alias):
                 change("m")
         assert ask(server.model("m")) == [2]
         assert server.model("m").ready() and not server.model("double").ready()
-        with pytest.raises(tritonbind.UnsupportedError, match="tritonfrontend"):
+        with pytest.raises(tritonbind.UnsupportedError, match=r"tritonbind\.compat\.Server"):
             server._ptr()
 
 
 @isolated
-@pytest.mark.parametrize(("package", "loads"), [("tritonserver", 1), ("tritonbind", 2)])
-def test_a_frontend_gets_a_core_that_is_really_in_that_mode(tmp_path, package, loads):
+def test_a_frontend_gets_a_core_that_is_really_in_that_mode(tmp_path):
     shared = share(loads=0)
-    tritonbind.compat.install()
-    with sys.modules[package].Server(**options_of(tmp_path)) as server:
+    with tritonbind.compat.Server(**options_of(tmp_path)) as server:
         model = server.model("m")
         address = server._ptr()
         assert not frontend_may_change_models(address)
-        assert (ask(model), server._ptr(), shared.loads) == ([2], address, loads)
+        assert (ask(model), server._ptr(), shared.loads) == ([2], address, 1)
 
 
 @isolated
@@ -93,7 +90,7 @@ def test_a_frontend_in_poll_mode_gets_the_same_rollouts(tmp_path):
     (models := tmp_path / "models").mkdir()
     (models / ".git").mkdir()
     options = {"model_repository": models, "python_backend": "in_process"}
-    with tritonbind.Server(**options, model_control_mode="poll") as server:
+    with tritonbind.compat.Server(**options, model_control_mode="poll") as server:
         assert not frontend_may_change_models(server._ptr())
         for release, value in [(new, 2), (old, 1)]:
             point(models / "m", release)

@@ -77,9 +77,13 @@ def test_models_are_finalised_when_stop_returns(tmp_path, mode):
 
 
 @isolated
-@pytest.mark.parametrize("mode", ["explicit", "poll"])
-@pytest.mark.parametrize("is_ready", [True, False])
-def test_a_stop_after_a_failed_reload_is_prompt(tmp_path, mode, is_ready):
+@pytest.mark.parametrize(
+    ("mode", "is_ready", "has_namespaces"),
+    [("explicit", False, False), ("poll", True, False), ("poll", False, True)],
+)
+def test_a_stop_after_a_failed_reload_is_prompt(tmp_path, mode, is_ready, has_namespaces):
+    """With namespaces the poll is Triton's own, and only its stop can unload."""
+
     def reload(body):
         write_python_model(tmp_path, "m", body)
         try:
@@ -91,7 +95,8 @@ def test_a_stop_after_a_failed_reload_is_prompt(tmp_path, mode, is_ready):
     good = f"{NOTES_FINALIZE}def is_ready(self): return {is_ready}"
     write_python_model(tmp_path, "m", good)
     models = ["m"] * (mode == "explicit")
-    server = start(*models, repository=tmp_path, model_control_mode=mode, exit_timeout=FOR_EVER)
+    options = {"model_control_mode": mode, "model_namespacing": has_namespaces}
+    server = start(*models, repository=tmp_path, exit_timeout=FOR_EVER, **options)
     reload("def execute(")
     assert ask(server.model("m")) == [1]
     reload(good)

@@ -4,7 +4,7 @@
 #include "backend/backend.h"
 #include "backend/instance.h"
 #include "binding/entry_point.h"
-#include "guards/new_threads.h"
+#include "guards/last_steps.h"
 #include "python/hooks.h"
 #include "tritonserver_handles.h"
 
@@ -94,7 +94,7 @@ TB_ENTRY_POINT TRITONBACKEND_GetBackendAttribute(TRITONBACKEND_Backend* backend,
 }
 
 TB_ENTRY_POINT TRITONBACKEND_ModelInitialize(TRITONBACKEND_Model* model) {
-  const ThreadName inherited(NewThreads::kOfModel);
+  const ThreadName inherited(ThreadName::kOfModel);
   return run_fallible_callback([model] {
     const char *name, *directory, *backend_directory;
     uint64_t version;
@@ -134,7 +134,7 @@ TB_ENTRY_POINT TRITONBACKEND_ModelFinalize(TRITONBACKEND_Model* model) {
 }
 
 TB_ENTRY_POINT TRITONBACKEND_ModelInstanceInitialize(TRITONBACKEND_ModelInstance* handle) {
-  const ThreadName inherited(NewThreads::kOfModel);
+  const ThreadName inherited(ThreadName::kOfModel);
   return run_fallible_callback([handle] {
     TRITONBACKEND_Model* model;
     const char* name;

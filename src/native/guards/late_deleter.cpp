@@ -81,9 +81,4 @@ void LateDeleter::begin_change(bool has_unseen_requests) noexcept {
   has_had_request_ = false;
 }
 
-bool has_late_deletions() {
-  std::lock_guard lock(due.mutex);
-  return due.has_thread;
-}
-
 }  // namespace tb

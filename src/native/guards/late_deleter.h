@@ -32,6 +32,4 @@ class LateDeleter {
   std::atomic<bool> has_had_request_{false};  // Since the last change.
 };
 
-bool has_late_deletions();
-
 }  // namespace tb

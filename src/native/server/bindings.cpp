@@ -53,7 +53,6 @@ nb::dict guard_timeouts() {
   nb::dict counts;
   counts["adopted_metrics"] = PendingUnloads::patience.times_run_out.load();
   counts["last_steps"] = LastSteps::patience.times_run_out.load();
-  counts["new_threads"] = NewThreads::patience.times_run_out.load();
   counts["readiness_gate"] = ReadinessGate::patience.times_run_out.load();
   return counts;
 }
@@ -100,7 +99,6 @@ void bind_server(nb::module_& module) {
     return reinterpret_cast<uintptr_t>(server.core()->get());
   });
   module.def("remove_model_folder", remove_model_folder);
-  module.def("swap_servers", [](Server& one, Server& other) { std::swap(one, other); }, kInTurn);
   module.def("model_index", model_index);
   module.def("flights_in_progress", flights_in_progress);
   module.def("guard_timeouts", guard_timeouts);

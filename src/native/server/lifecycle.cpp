@@ -2,7 +2,6 @@
 #include <cstdio>
 
 #include "guards/last_steps.h"
-#include "guards/new_threads.h"
 #include "guards/shared_pools.h"
 #include "server/server_core.h"
 
@@ -60,8 +59,6 @@ void ServerCore::refuse_after_fork() {
 ServerRef ServerCore::start(TRITONSERVER_ServerOptions* options, ServerSettings settings) {
   if (servers.are_inherited()) refuse_after_fork();
   WithoutGil released;
-  // An earlier server holds on to the response cache until it is deleted.
-  for (const auto& other : servers.list()) other->await_verdict();
   std::lock_guard lifecycle(servers.lifecycle);
   if (servers.is_exiting) {
     throw Failure(TRITONSERVER_ERROR_UNAVAILABLE, "the interpreter is exiting");
@@ -75,12 +72,9 @@ ServerRef ServerCore::start(TRITONSERVER_ServerOptions* options, ServerSettings 
   try {
     const MetricsTurn turn(core.get(), MetricsTurn::load);
     await_unloads_of_all();
-    const NewThreads new_threads;
-    {
-      const ThreadName inherited(NewThreads::kTritonsOwn);
-      check(c::ServerNew(&core->server_, options));
-    }
-    new_threads.wait_until_idle();
+    const ThreadName inherited(ThreadName::kTritonsOwn);
+    check(c::ServerNew(&core->server_, options));
+    LastSteps::wait();
   } catch (const Failure&) {
     servers.set_starting(nullptr);
     restore_memory_pools();
@@ -162,7 +156,6 @@ bool ServerCore::stop_all() {
     std::thread([core, unfinished] {
       try {
         core->stop_and_wait(true);
-        core->await_verdict();
       } catch (const std::exception& error) {
         std::fprintf(stderr, "tritonbind: a server did not stop at exit: %s\n", error.what());
         servers.has_failed_at_exit = true;

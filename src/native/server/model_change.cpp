@@ -22,7 +22,6 @@ ModelChange::ModelChange(ServerRef server, Change change, ChangeOrder::Name mode
       server_->unloads_.expect();
     }
     if (change != Change::repositories) steps_.emplace(server_->server_, server_->index_);
-    new_threads_.emplace();
   } catch (...) {
     server_->changes_.end(model_);
     throw;
@@ -58,6 +57,7 @@ void ModelChange::prepare_load() {
   turn_.emplace(&core, MetricsTurn::load);
   ServerCore::await_unloads_of_all();
   closed_gate_.emplace(core.readiness_);
+  earlier_threads_ = LastSteps::threads();
   // A poll may replace every model, and only with an ensemble must all the old ones be kept.
   if (!model_ && !core.index_.has_had_ensemble()) return;
   const uint64_t generation = core.generation();
@@ -102,7 +102,7 @@ ModelChange::~ModelChange() {
   serving_.clear();
   if (steps_) server_->let_go_after_requests(*steps_);
   server_->late_deleter.end_change();
-  new_threads_->wait_until_idle();
+  if (change_ == Change::load) LastSteps::wait(earlier_threads_);
   if (escapes_ != Symbol::escapes()) server_->has_locked_models_ = true;
   note_outcome();
   turn_.reset();

@@ -1,7 +1,7 @@
 // Brackets one call that loads or unloads models. Every such call of ours passes here.
 #pragma once
 
-#include "guards/new_threads.h"
+#include "guards/last_steps.h"
 #include "server/server_core.h"
 
 namespace tb {
@@ -38,7 +38,7 @@ class ModelChange {
   const unsigned escapes_ = Symbol::escapes();
   mutable bool has_succeeded_ = false;
   std::optional<MetricsTurn> turn_;
-  std::optional<NewThreads> new_threads_;
+  LastSteps::Threads earlier_threads_;  // A load leaves only its new ones with steps to take.
   std::optional<ReadinessGate::Closed> closed_gate_;
   std::list<Pin> serving_;
   std::optional<HeldSteps> steps_;

@@ -6,20 +6,20 @@ namespace tb {
 
 Pin::Pin(ServerRef server, std::shared_ptr<void> object, ModelId model)
     : server_(std::move(server)), model_(std::move(model)) {
-  std::lock_guard lock(server_->mutex_);
+  std::lock_guard lock(server_->pins_mutex_);
   position_ = server_->pins_.insert(server_->pins_.end(), this);
   if (!server_->stopping_) object_ = std::move(object);
 }
 
 Pin::~Pin() {
   if (server_->is_inherited()) return;
-  std::lock_guard lock(server_->mutex_);
+  std::lock_guard lock(server_->pins_mutex_);
   server_->pins_.erase(position_);
 }
 
 void Pin::let_go() {
   std::shared_ptr<void> object;
-  std::lock_guard lock(server_->mutex_);
+  std::lock_guard lock(server_->pins_mutex_);
   object.swap(object_);
 }
 
@@ -31,7 +31,7 @@ TRITONSERVER_Server* ServerCore::get() const {
 void ServerCore::evict_pins(const std::function<bool(const ModelId&)>& predicate) {
   // Deleted after the lock is released, since that can run callbacks.
   std::vector<std::shared_ptr<void>> evicted;
-  std::lock_guard lock(mutex_);
+  std::lock_guard lock(pins_mutex_);
   for (Pin* pin : pins_) {
     if (pin->object_ && predicate(pin->model_)) evicted.push_back(std::move(pin->object_));
   }

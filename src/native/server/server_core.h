@@ -1,8 +1,6 @@
 // One C server, and what must let go of its models. Its life is in lifecycle.cpp and stop.cpp.
 #pragma once
 
-#include <future>
-
 #include "binding/handle.h"
 #include "guards/adopted_metrics.h"
 #include "guards/change_order.h"
@@ -116,11 +114,10 @@ class ServerCore {
   void stop_and_wait(bool cancel);
   void finish_stop();
   void drain(Clock::time_point deadline);
-  bool unload_models(const std::vector<IndexRow>& rows);
+  bool unload_models();
   void stop_after_unloading(Clock::time_point deadline);
-  void watch_stop(const std::optional<std::vector<IndexRow>>& rows);
+  void stop_without_verdict(Clock::time_point deadline);
   void limit_tritons_wait(std::chrono::seconds limit);
-  void await_verdict();
 
   TRITONSERVER_Server* server_ = nullptr;
   const unsigned forks_ = fork_count();
@@ -149,11 +146,8 @@ class ServerCore {
   std::mutex stop_mutex_;
   bool stop_finished_ = false;
 
-  std::mutex mutex_;  // Guards the rest.
+  std::mutex pins_mutex_;
   std::list<Pin*> pins_;
-  // Of a stop that returned while Triton's own still slept.
-  std::shared_future<void> verdict_;
-  Clock::time_point verdict_due_;
 };
 
 }  // namespace tb

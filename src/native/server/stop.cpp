@@ -12,9 +12,8 @@ using namespace std::chrono_literals;
 constexpr auto kGraceAfterCancel = 200ms;
 // What is about to end gets this long, whatever the exit timeout.
 constexpr auto kShortestWait = 250ms;
-constexpr auto kTritonsSleep = 1200ms;
 // Triton copies its records of all models for each unload, but unloads them all in one step.
-constexpr size_t kMostToUnloadSingly = 64;
+constexpr int kMostToUnloadSingly = 64;
 
 bool is_awaited(const Work& work) { return work.is_awaited(); }
 
@@ -80,18 +79,11 @@ void ServerCore::finish_stop() {
   let_go_after_requests(steps);
   const MetricsTurn turn(this, MetricsTurn::unload);
   unloading_for_good_ = true;
-
-  std::optional<std::vector<IndexRow>> rows;
-  try {
-    rows = index_.read(server_);
-    const auto is_spent = std::not_fn(&IndexRow::is_live);
-    rows->erase(std::remove_if(rows->begin(), rows->end(), is_spent), rows->end());
-  } catch (const Failure&) {
-    // It failed to initialise, or has lost a repository. Triton can still stop it.
-  }
-  if (rows && unload_models(*rows)) return stop_after_unloading(deadline);
+  if (unload_models()) return stop_after_unloading(deadline);
   if (settings.exit_timeout) limit_tritons_wait(seconds_until(deadline));
-  watch_stop(rows);
+  if (has_failed_reload_ && !has_frontend_) return stop_without_verdict(deadline);
+  check(c::ServerStop(server_));
+  stopped_cleanly_ = true;
 }
 
 // Once models go, the next step of an ensemble and the calls of a model to others are refused.
@@ -102,14 +94,19 @@ void ServerCore::drain(Clock::time_point deadline) {
                         [this](const Work& each) { return each.is_awaited() && !cancelling_; });
 }
 
-bool ServerCore::unload_models(const std::vector<IndexRow>& rows) {
+// False if that is left to Triton's stop.
+bool ServerCore::unload_models() try {
   // Only Triton knows which sequences are still open.
   const bool may_have_sequences = has_had_sequences_ || has_frontend_;
   if (has_locked_models_ || (may_have_sequences && !cancelling_)) return false;
+  const std::vector<IndexRow> rows = index_.read(server_);
   const auto is_request = [](const Work& each) { return !each.served_model(); };
   const bool is_idle = !may_have_sequences && work->wait_until_none(Clock::now(), is_request);
-  if (is_idle && rows.size() > kMostToUnloadSingly) return false;
+  const auto live = std::count_if(rows.begin(), rows.end(), std::mem_fn(&IndexRow::is_live));
+  if (is_idle && live > kMostToUnloadSingly && !has_failed_reload_) return false;
   return begin_to_unload(server_, index_, rows);
+} catch (const Failure&) {
+  return false;  // It failed to initialise, or has lost a repository.
 }
 
 void ServerCore::stop_after_unloading(Clock::time_point deadline) {
@@ -154,45 +151,20 @@ void ServerCore::stop_after_unloading(Clock::time_point deadline) {
   time_out("these models are still in use or being finalised:" + models);
 }
 
-void ServerCore::watch_stop(const std::optional<std::vector<IndexRow>>& rows) {
-  // We cannot see a frontend's requests, nor who will destroy a model that is already unloading.
-  bool is_watchable = rows && !has_frontend_;
-  std::vector<ModelId> models;
-  for (const IndexRow& row : rows.value_or(std::vector<IndexRow>())) {
-    models.push_back({row.name, row.version});
-    is_watchable &= row.state == "READY";
-  }
-  const auto is_request = [](const Work& each) { return !each.served_model(); };
-  is_watchable &= work->wait_until_none(Clock::now() + kShortestWait, is_request);
-  is_watchable &= look_until(Clock::now() + kShortestWait, std::not_fn(has_late_deletions));
-
-  const WatchedStop stop(server_, [self = self_.lock()] {
-    self->stopped_cleanly_ = true;
-    delete_retired_soon();
+// See guards/failed_reload.h. The server is never deleted.
+void ServerCore::stop_without_verdict(Clock::time_point deadline) {
+  std::thread([self = self_.lock()] { ignore(c::ServerStop(self->server_)); }).detach();
+  const std::vector<ModelId> models = index_.noted();
+  const auto serves = [this](const ModelId& model) { return is_loaded(server_, model); };
+  const bool is_over = look_until(std::max(deadline, Clock::now() + 1s), [&] {
+    return std::none_of(models.begin(), models.end(), serves) && work->all().empty();
   });
-  const auto has_verdict = [&] { return stop.verdict.wait_for(0s) == std::future_status::ready; };
-  const auto is_empty = [&] {
-    return work->wait_until_none(Clock::now(), [](const Work&) { return true; }) &&
-           stop.has_destroyed(models);
-  };
-  if (is_watchable)
-    look_until(Clock::time_point::max(), [&] { return has_verdict() || is_empty(); });
-  if (!is_watchable || has_verdict()) return stop.verdict.get();
-  std::lock_guard lock(mutex_);
-  verdict_ = stop.verdict;
-  verdict_due_ = Clock::now() + kTritonsSleep;
+  if (!is_over) time_out("some models are still in use or being finalised");
 }
 
 void ServerCore::limit_tritons_wait(std::chrono::seconds limit) {
   if (c::ServerSetExitTimeout.is_available())
     check(c::ServerSetExitTimeout(server_, limit.count()));
-}
-
-void ServerCore::await_verdict() {
-  std::unique_lock lock(mutex_);
-  const auto [verdict, due] = std::pair(verdict_, verdict_due_);
-  lock.unlock();
-  if (verdict.valid()) verdict.wait_until(due);
 }
 
 }  // namespace tb

@@ -13,10 +13,10 @@ from ..config import ModelIndexEntry
 from . import diagnosis
 from .files import ModelFiles, Outputs, is_clutter
 from .release import read_release
-from .stage import Place, Releases, Stage, is_folder_name
+from .stage import Location, Releases, Stage, is_folder_name
 from .turns import Turns
 
-Found = dict[Place, ModelFiles]
+Found = dict[Location, ModelFiles]
 """The folders that a model has."""
 
 
@@ -54,11 +54,14 @@ class Catalog:
         latest = self.attempts.get(name)
         known = [files.outputs for files in latest.found.values()] if latest else []
         outputs = known[0] if known else Outputs()
-        return {place: ModelFiles(place.source, outputs) for place in self.stage.places_of(name)}
+        return {
+            location: ModelFiles(location.source, outputs)
+            for location in self.stage.locations_of(name)
+        }
 
     def read(self, name: str, found: Found, config: str | None = None) -> Attempt:
         try:
-            if not all(is_folder_name(place.folder) for place in found):
+            if not all(is_folder_name(location.folder) for location in found):
                 raise capi.InvalidArgumentError("its folder's name is not UTF-8: rename it")
             releases = {
                 k: read_release(files, config, *self._settings) for k, files in found.items()
@@ -114,7 +117,7 @@ class Catalog:
         for name, attempt in self.attempts.copy().items():
             # Triton unloads an ensemble by itself when a step no longer fits.
             may_be_absent = attempt.error or (attempt.steps and not self.stage.is_exposed)
-            is_wanted = attempt.is_asked_for and may_be_absent and self.stage.places_of(name)
+            is_wanted = attempt.is_asked_for and may_be_absent and self.stage.locations_of(name)
             if is_wanted and not core.model_is_ready(name, -1) and name in self.attempts:
                 return True
         return False
@@ -132,7 +135,7 @@ class Catalog:
             except BaseException:
                 self.attempts.update(attempts)
                 raise
-            if name in self.stage.releases and not self.stage.places_of(name):
+            if name in self.stage.releases and not self.stage.locations_of(name):
                 self._leaving.add(name)
 
     def index(self, core: capi.Server) -> list[ModelIndexEntry]:
@@ -165,17 +168,17 @@ class Catalog:
             live = {row["name"] for row in rows if row.get("state") not in (None, "UNAVAILABLE")}
             for name in names - live:
                 self._leaving.discard(name)
-                if not self.stage.places_of(name):
+                if not self.stage.locations_of(name):
                     self.stage.put(name, {})
 
     def _was_taken_back(self, name: str, version: str) -> bool:
         if name not in self.attempts:
             return not self.has_remote and not self.stage.is_exposed
-        folders = (place.source / version for place in self.stage.places_of(name))
+        folders = (location.source / version for location in self.stage.locations_of(name))
         return not self.error_of(name) or not any(map(os.path.isdir, folders))
 
 
-def differ(before: Mapping[Place, ModelFiles], after: Mapping[Place, ModelFiles]) -> bool:
+def differ(before: Mapping[Location, ModelFiles], after: Mapping[Location, ModelFiles]) -> bool:
     return before.keys() != after.keys() or any(before[k].differs_from(after[k]) for k in after)
 
 

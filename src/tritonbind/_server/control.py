@@ -283,8 +283,8 @@ class ModelControl:
             own.error = diagnosis.step_error(name, stale[0])
 
     def _config_parameter(self, attempt: Attempt) -> dict[str, str]:
-        for place, release in attempt.releases.items():
-            if (config := self._stage.config_parameter(place, release)) is not None:
+        for location, release in attempt.releases.items():
+            if (config := self._stage.config_parameter(location, release)) is not None:
                 return {"config": config}
         return {}
 

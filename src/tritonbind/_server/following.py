@@ -7,7 +7,7 @@ from .. import _native, capi
 from .._logging.router import router
 from ..capi import ModelControlMode
 from . import diagnosis, raised
-from .catalog import Found
+from .catalog import Found, serving_names
 from .control import ModelControl
 
 Outcomes = dict[str, capi.TritonError | None]
@@ -38,7 +38,7 @@ def follow(
             try:
                 control.load(core, name, {}, retries_steps=False)
             except capi.TritonError:
-                if catalog.attempts.get(name) is attempt and catalog.stage.places_of(name):
+                if catalog.attempts.get(name) is attempt and catalog.stage.locations_of(name):
                     raise
         if finds_new_models and (attempt := catalog.attempts.get(name)):
             attempt.is_asked_for = True
@@ -103,4 +103,6 @@ def _let_triton_poll(control: ModelControl, changed: Mapping[str, Found]) -> lis
         control.core.poll_model_repository()
     causes = control.judge(plan, capture.errors, were_loaded=True)
     catalog.attempts.update(plan)
+    if any(plan[name].error for name in plan.keys() & serving_names(control.core)):
+        _native.note_failed_reload(control.core)
     return causes

@@ -388,33 +388,16 @@ class Server:
         warnings.warn(str(error), RuntimeWarning, stacklevel=2)
 
     def _ptr(self) -> int:
-        """The address of the C server, for NVIDIA's `tritonfrontend`. It stays valid for good.
-
-        The frontend's clients may load models only in explicit mode, so in another the core is
-        first replaced by one that is really in that mode.
-        """
-        with self._lock:
-            models, run = self._control(), self._run
-            assert run is not None
-            core = models.core
-            if models.mode != models.core_mode:
-                if run.functions is not None:
-                    raise capi.UnsupportedError(
-                        "to give tritonfrontend a server with functions, start it with "
-                        "model_control_mode='explicit', and startup_models=['*'] for its repository"
-                    )
-                try:
-                    core.close()
-                    models.close()
-                    models = ModelControl(self.options, for_frontend=True)
-                    _native.swap_servers(core, models.core)
-                    models.core, run.control = core, models
-                except BaseException:
-                    self._end(run)
-                    raise
-            elif models.mode == ModelControlMode.EXPLICIT:
-                models.catalog.stage.expose()
-            return core._ptr()
+        """The C server's address, for NVIDIA's `tritonfrontend`. It stays valid for good."""
+        models = self._control()
+        if models.mode != models.core_mode:
+            raise capi.UnsupportedError(
+                "tritonfrontend's clients could load models on this server: make it with "
+                "tritonbind.compat.Server, or with model_control_mode='explicit'"
+            )
+        if models.mode == ModelControlMode.EXPLICIT:
+            models.catalog.stage.expose()
+        return models.core._ptr()
 
     def _control(self) -> ModelControl:
         run = self._run

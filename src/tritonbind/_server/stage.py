@@ -46,15 +46,15 @@ class Repository:
     def model_names(self) -> list[str]:
         return [self.names.get(folder, _spelt(folder)) for folder in self._folders()]
 
-    def place_of(self, name: str) -> Place | None:
+    def location_of(self, name: str) -> Location | None:
         folders = [folder for folder, given in self.names.items() if given == name]
         if not folders and "\\x" in name:
             with contextlib.suppress(OSError):
                 folders = [folder for folder in self._folders() if _spelt(folder) == name]
         if not folders and (name in self.names or not is_folder_name(name)):
             return None
-        place = Place(self, folders[0] if folders else name)
-        return place if self.source is not None and os.path.isdir(place.source) else None
+        location = Location(self, folders[0] if folders else name)
+        return location if self.source is not None and os.path.isdir(location.source) else None
 
     def mend_links(self, *, adds_missing: bool) -> None:
         """Remove the links to folders that have gone, which would fail Triton's whole index."""
@@ -84,7 +84,7 @@ class Repository:
         link.replace(self.path)
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """Where one model is. With `model_namespacing`, a name can have several."""
 
     repository: Repository
@@ -99,7 +99,7 @@ class Place(NamedTuple):
         return self.repository.staged / self.folder
 
 
-Releases = dict[Place, Release]
+Releases = dict[Location, Release]
 
 
 class Stage:
@@ -109,8 +109,8 @@ class Stage:
         self.folder = TemporaryFolder(_PREFIX)
         self.repositories: list[Repository] = []
         self.releases: dict[str, Releases] = {}
-        self._stamps: dict[Place, int] = {}
-        self._forced: dict[Place, int] = {}
+        self._stamps: dict[Location, int] = {}
+        self._forced: dict[Location, int] = {}
         self._numbers = itertools.count()
         self._lock = threading.Lock()
         self._loads = 0
@@ -190,10 +190,10 @@ class Stage:
         """Whether a message of Triton's is about the stage of another server."""
         return f"/{_PREFIX}" in text and str(self.folder.path) not in text
 
-    def places_of(self, name: str) -> list[Place]:
-        return [place for each in self.repositories if (place := each.place_of(name))]
+    def locations_of(self, name: str) -> list[Location]:
+        return [location for each in self.repositories if (location := each.location_of(name))]
 
-    def upload(self, name: str, contents: Mapping[str, bytes]) -> dict[Place, ModelFiles]:
+    def upload(self, name: str, contents: Mapping[str, bytes]) -> dict[Location, ModelFiles]:
         """Write the files of a load. They are removed when nothing refers to them."""
         if not is_folder_name(name):
             raise capi.InvalidArgumentError(f"{name!r} cannot be the name of a model")
@@ -211,31 +211,31 @@ class Stage:
             raise
         written = ModelFiles(Path(parent, name))
         weakref.finalize(written, _remove_upload, parent, os.getpid()).atexit = False
-        return {[*self.places_of(name), Place(self.uploads, name)][0]: written}
+        return {[*self.locations_of(name), Location(self.uploads, name)][0]: written}
 
     def put(self, name: str, releases: Releases, *, must_be_read: bool = False) -> None:
         """Let Triton see these, and no other folder of that name."""
         previous = self.releases.get(name, {})
-        for place in previous.keys() - releases.keys():
-            _native.remove_model_folder(os.fsencode(place.staged))
-            self._stamps.pop(place, None)
-            self._forced.pop(place, None)
+        for location in previous.keys() - releases.keys():
+            _native.remove_model_folder(os.fsencode(location.staged))
+            self._stamps.pop(location, None)
+            self._forced.pop(location, None)
         if releases:
             self.releases[name] = releases
         else:
             self.releases.pop(name, None)
-        for place, release in releases.items():
+        for location, release in releases.items():
             with self._lock:
                 if self.prefers_links and not release.steps and release.is_clean():
-                    self._link(place, release, previous.get(place))
+                    self._link(location, release, previous.get(location))
                 else:
-                    self._write(place, release, previous.get(place), must_be_read)
-            files.staged[os.path.realpath(place.staged)] = release.files
+                    self._write(location, release, previous.get(location), must_be_read)
+            files.staged[os.path.realpath(location.staged)] = release.files
 
-    def config_parameter(self, place: Place, release: Release) -> str | None:
+    def config_parameter(self, location: Location, release: Release) -> str | None:
         """The config to load it with. Where no time would make Triton reload, the config does."""
-        if place in self._forced or release.hides_changes:
-            return with_stamp(release, self._forced.get(place, 0))
+        if location in self._forced or release.hides_changes:
+            return with_stamp(release, self._forced.get(location, 0))
         return release.override
 
     def in_users_terms(self, text: str) -> str:
@@ -245,11 +245,11 @@ class Stage:
             text = text.replace(f"{repository.path}/", source)
         return text
 
-    def _link(self, place: Place, new: Release, old: Release | None) -> None:
-        was_linked = place.staged.is_symlink()
-        if not (was_linked and place.staged.readlink() == new.files.folder):
-            _native.remove_model_folder(os.fsencode(place.staged))
-            place.staged.symlink_to(new.files.folder)
+    def _link(self, location: Location, new: Release, old: Release | None) -> None:
+        was_linked = location.staged.is_symlink()
+        if not (was_linked and location.staged.readlink() == new.files.folder):
+            _native.remove_model_folder(os.fsencode(location.staged))
+            location.staged.symlink_to(new.files.folder)
         if old is not None:
             is_seen = was_linked and old.files.is_plainly_older(new.files) and not new.hides_changes
             if (
@@ -257,10 +257,12 @@ class Stage:
                 or removes_instances(old, new)
                 or (not is_seen and old.files.differs_from(new.files))
             ):
-                self._forced[place] = time.time_ns()
+                self._forced[location] = time.time_ns()
 
-    def _write(self, place: Place, new: Release, old: Release | None, must_be_read: bool) -> None:
-        folder, marker = place.staged, place.staged / _MARKER
+    def _write(
+        self, location: Location, new: Release, old: Release | None, must_be_read: bool
+    ) -> None:
+        folder, marker = location.staged, location.staged / _MARKER
         is_outdated = (
             old is None
             or not marker.exists()
@@ -275,11 +277,13 @@ class Stage:
         has_changed = _mirror(new.files.folder, folder, entries, contents)
         # Triton looks only for a time that is later than every one that it has seen.
         seen = (each.files.newest for each in (old, new) if each)
-        stamp = self._stamps[place] = max(time.time_ns(), *seen, self._stamps.get(place, 0)) + 1
+        stamp = self._stamps[location] = (
+            max(time.time_ns(), *seen, self._stamps.get(location, 0)) + 1
+        )
         if is_outdated:
             os.utime(marker, ns=(stamp, stamp))
             if new.hides_changes:
-                self._forced[place] = stamp
+                self._forced[location] = stamp
         if is_outdated or has_changed or must_be_read or (old and _ends_override(old, new)):
             os.utime(folder, ns=(stamp, stamp))
 

@@ -5,9 +5,9 @@ import os
 import sys
 
 from .._runtime import frontend
-from ._aliases import build_modules
+from ._aliases import Server, build_modules
 
-__all__ = ["install"]
+__all__ = ["Server", "install"]
 
 # Holds a `tritonserver` module that calls `install`, for processes that this one starts.
 _FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_path")

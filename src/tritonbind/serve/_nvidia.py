@@ -5,7 +5,6 @@ from typing import Any
 
 from typing_extensions import Self
 
-from .. import Server
 from ._endpoints import Endpoints
 from ._sockets import Tls
 
@@ -27,10 +26,6 @@ _GRPC_OPTIONS = {
     "http2_min_ping_interval_without_data_ms": "http2_min_recv_ping_interval_without_data_ms"
 }
 _HIGH_COMPRESSION = 3
-
-
-class FrontendServer(Server):
-    _is_for_frontend = True
 
 
 class NvidiaEndpoints(Endpoints):

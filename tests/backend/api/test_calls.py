@@ -229,7 +229,8 @@ def test_a_call_carries_the_trace_of_another_frontend(tmp_path):
         ignore = CFUNCTYPE(None)(lambda: None)
         on_release = deleter("InferenceRequestDelete")
         on_response = deleter("InferenceResponseDelete")
-        with tritonbind.Server(model_repository=sys.argv[1], python_backend="in_process") as server:
+        from tritonbind.compat import Server
+        with Server(model_repository=sys.argv[1], python_backend="in_process") as server:
             address = c_void_p(server._ptr())
             trace, request, allocator = c_void_p(), c_void_p(), c_void_p()
             c("InferenceTraceNew", byref(trace), 4, c_uint64(0), ignore, release_trace, None)

@@ -51,7 +51,7 @@ def _endpoints(flags: Flags, keywords: dict[str, Any]) -> Endpoints:
 
     if flags.given.get("frontend") != "nvidia":
         return Endpoints(Server(**flags.server_keywords()), **keywords)
-    from ...serve._nvidia import UNSUPPORTED_FLAGS, FrontendServer, NvidiaEndpoints
+    from ...serve._nvidia import UNSUPPORTED_FLAGS, NvidiaEndpoints
 
     if refused := [f"--{name}" for name in UNSUPPORTED_FLAGS if flags.given.get(name)]:
         raise UsageError(f"--frontend nvidia does not support {', '.join(refused)}")
@@ -63,7 +63,7 @@ def _endpoints(flags: Flags, keywords: dict[str, Any]) -> Endpoints:
     from ... import compat
 
     compat.install()
-    return NvidiaEndpoints(FrontendServer(**flags.server_keywords()), **keywords)
+    return NvidiaEndpoints(compat.Server(**flags.server_keywords()), **keywords)
 
 
 def _check_early(endpoints: Endpoints) -> None:
