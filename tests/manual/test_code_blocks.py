@@ -1,7 +1,8 @@
 """Runs the Python in the README and the manual.
 
 A page's blocks run in order as one program, which may use `await`, in a folder that has the demo's
-`models`. A block with `title="path"` is written to that file instead. A block is left out only
+`models` and what the page's `tritonbind types` writes.
+A block with `title="path"` is written to that file instead. A block is left out only
 after a comment `<!-- not run: reason -->`.
 """
 
@@ -11,7 +12,7 @@ import textwrap
 
 import pytest
 
-from tests.support import run_script
+from tests.support import run_python, run_script
 from tests.support.paths import ROOT
 
 BLOCK = re.compile(
@@ -53,6 +54,10 @@ def test_the_code_of_a_page_runs(page, tmp_path):
         if block["path"]:
             (tmp_path / block["path"]).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / block["path"]).write_text(textwrap.dedent(block["code"]), encoding="utf-8")
+    for arguments in re.findall(
+        r"^\$ tritonbind (types .* -o \S+)$", page.read_text("utf-8"), re.M
+    ):
+        run_python("-m", "tritonbind", *arguments.split(), cwd=tmp_path)
     (tmp_path / "page.py").write_text(program(page), encoding="utf-8")
     result = run_script(RUNNER, cwd=tmp_path)
     assert "Traceback" not in result.stderr

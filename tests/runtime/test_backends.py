@@ -13,7 +13,7 @@ from tests.support import nvidia_backend_env, pip_core, run_script, write_reposi
 from tests.support.inference import run_inference
 from tritonbind import _runtime
 from tritonbind._runtime.backends import python_backend_of
-from tritonbind._runtime.compose import File, compose
+from tritonbind._runtime.compose import compose
 
 PRINT_DIRECTORY = """
     import sys
@@ -116,16 +116,12 @@ def test_an_old_installed_worker_is_refused_with_numpy_2(
     assert python_backend_of(_runtime.backend_directory("in_process", base)) == "in_process"
 
 
-def test_subprocess_is_refused_with_numpy_2(pip_env):
-    pretend = "" if numpy.__version__.startswith("2.") else "numpy.__version__ = '2.0.0'"
-    script = f"\n    import numpy; {pretend}{PRINT_DIRECTORY}"
-    message = run_script(script, "subprocess", env=pip_env, returncode=1).stderr
-    assert "Use the 'worker' Python backend" in message
-    assert "empty outputs with NumPy 2." in message or "no worker for Python" in message
+def test_subprocess_is_our_workers_on_the_pip_runtime(pip_env):
+    assert directory_in_child("subprocess", env=pip_env) == directory_in_child(env=pip_env)
 
 
 @pytest.mark.nvidia_python_backend
-def test_nvidia_backend_sees_our_packages_from_a_home_with_spaces(tmp_path, pip_env):
+def test_nvidia_backend_runs_from_a_home_with_spaces(tmp_path, pip_env):
     repository = write_repository(tmp_path / "models", "add_one")
     model = repository / "add_one/1/model.py"
     model.write_text("import on_python_path, typing_extensions\n" + model.read_text())
@@ -179,16 +175,16 @@ def test_a_directory_outlives_a_forked_child(pip_env):
 
 
 def test_composing_is_safe_at_once_and_repairs_what_was_removed(tmp_path):
-    entries = {f"links/{n}": tmp_path for n in range(50)} | {"bin/run": File("#!/bin/sh\n")}
+    entries = {f"links/{n}": tmp_path for n in range(50)} | {"bin/run": None}
 
     def compose_and_check(_=None):
         directory = compose(entries)
         assert len(list((directory / "links").iterdir())) == 50
-        assert (directory / "bin/run").read_text() == "#!/bin/sh\n"
+        assert (directory / "bin/run").read_text() == ""
         return directory
 
     with ThreadPoolExecutor(8) as pool:
         (directory,) = set(pool.map(compose_and_check, range(8)))
     shutil.rmtree(directory / "links")
     assert compose_and_check() == directory
-    assert compose({**entries, "bin/run": File("another environment")}) != directory
+    assert compose({**entries, "bin/run": tmp_path}) != directory

@@ -18,7 +18,6 @@ HAS_NVIDIA_FRONTEND = (sys.implementation.cache_tag, os.uname().machine) == (
 )
 IS_FREE_THREADED = "t" in sys.abiflags
 
-_NUMPY_1 = ["numpy==1.26.4", "ml_dtypes==0.5.4"]
 _API_1_25_HASHES = {
     "x86_64": "8f79e8bda28961a49d5c64474c17664e10b1bb08018b7ee7bcbd81bcff86e266",
     "aarch64": "0d204fa71774c21768c8f985d98aa55d80945fa7066b189e8885035517635956",
@@ -67,19 +66,10 @@ def installed_apart(name, requirements):
     return built_once(name, [requirements, sys.implementation.cache_tag], build)
 
 
-def _python_path_with(folder):
+def python_path_with(folder):
     return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
 
 
 def nvidia_frontend_env():
     """The `env` in which `tritonfrontend` can be imported. It has wheels only for CPython 3.12."""
-    return {
-        "PYTHONPATH": _python_path_with(installed_apart("frontend", ["tritonfrontend==2.72.0"]))
-    }
-
-
-def nvidia_backend_env():
-    """The `env` of a `run_script` whose Python models run on NVIDIA's backend, with NumPy 1.26."""
-    path = _python_path_with(installed_apart("numpy1", _NUMPY_1))
-    env = {"PYTHONPATH": path, "TRITONBIND_PYTHON_BACKEND": "subprocess"}
-    return env if has_plugins() else env | {"TRITONBIND_LIBRARY": str(pip_core())}
+    return {"PYTHONPATH": python_path_with(installed_apart("frontend", ["tritonfrontend==2.72.0"]))}

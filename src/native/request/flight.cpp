@@ -84,7 +84,8 @@ void Flight::launch(TRITONSERVER_InferenceTrace* trace) {
                                                  key));
     check(c::ServerInferAsync(server->get(), request_, trace));
   } catch (...) {
-    drop_inputs(request_);
+    // Lent ones are left to the destructor, which has the GIL and so frees them at once.
+    if (!own_inputs.empty()) drop_inputs(request_);
     flights.remove(key_);
     server->work->remove(ticket_);
     released_ = true;

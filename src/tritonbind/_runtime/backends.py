@@ -2,9 +2,13 @@
 
 import importlib.util
 import os
+import shutil
+import sys
 from pathlib import Path
 
-from .compose import Copy, Entry, File, compose
+import numpy
+
+from .compose import Entry, compose
 from .errors import RuntimeSetupError
 from .layout import PYTHON_LIBRARY, PYTHON_WORKER, Runtime
 from .loader import current
@@ -76,27 +80,33 @@ def _python_entries(choice: str, runtime: Runtime, base: Path) -> dict[str, Entr
     if choice == "in_process":
         return ours
     if choice == "worker":
-        return ours | {_ALL_IN_WORKERS: File("")}
+        return ours | {_ALL_IN_WORKERS: None}
     if choice == "auto":
         if python_backend_of(base) != "subprocess":  # One of our directories keeps its choice.
             marks = _ALL_IN_WORKERS, _FILES_IN_WORKERS
-            return ours | {name: File("") for name in marks if (base / name).exists()}
-        if (base / "python" / PYTHON_LIBRARY).exists() and not _is_from_wheel(runtime, base):
+            return ours | {name: None for name in marks if (base / name).exists()}
+        is_from_wheel = runtime.is_pip and (base / "python").resolve().is_relative_to(runtime.root)
+        if (base / "python" / PYTHON_LIBRARY).exists() and not is_from_wheel:
             return _installed_entries(base)
-        if not _has_worker(runtime.backend_directory):
-            return ours | {_FILES_IN_WORKERS: File("")}
     for backends in base, runtime.backend_directory:
-        if _has_worker(backends):
+        if (backends / "python" / PYTHON_WORKER).exists():
             return _installed_entries(backends)
-    return _wheel_entries(runtime)
+    return ours | {_FILES_IN_WORKERS: None}
 
 
-def _has_worker(backends: Path) -> bool:
-    return (backends / "python" / PYTHON_WORKER).exists()
-
-
-def _is_from_wheel(runtime: Runtime, backends: Path) -> bool:
-    return runtime.is_pip and (backends / "python").resolve().is_relative_to(runtime.root)
+def _installed_entries(backends: Path) -> dict[str, Entry]:
+    worker = backends / "python" / PYTHON_WORKER
+    # It takes its packages from the first python3 on PATH, which need not be this one.
+    shares_numpy = Path(shutil.which("python3") or "").parent == Path(sys.executable).parent
+    if worker.exists() and shares_numpy and not numpy.__version__.startswith("1."):
+        # Before r24.11 it was built with a pybind11 that knows only NumPy 1's module names.
+        program = worker.read_bytes()
+        if b"numpy.core.multiarray" in program and b"numpy._core" not in program:
+            raise RuntimeSetupError(
+                f"NVIDIA's Python backend in {worker.parent} returns empty outputs with NumPy "
+                f"{numpy.__version__}. Use the 'worker' Python backend, or install 'numpy<2'."
+            )
+    return {"python": backends / "python"}
 
 
 def _own_backend(name: str) -> Path:
@@ -109,29 +119,3 @@ def _own_plugin(kind: str, name: str) -> Path:
     if spec is None or spec.origin is None:
         raise RuntimeSetupError("tritonbind's extension module is not built; reinstall tritonbind")
     return Path(spec.origin).with_name(kind).joinpath(name).resolve()
-
-
-def _installed_entries(backends: Path) -> dict[str, Entry]:
-    if _has_worker(backends):
-        from .nvidia_worker import require_matching_numpy
-
-        require_matching_numpy(backends / "python" / PYTHON_WORKER)
-    return {"python": backends / "python"}
-
-
-def _wheel_entries(runtime: Runtime) -> dict[str, Entry]:
-    folder = runtime.backend_directory / "python"
-    if not runtime.is_pip:
-        raise RuntimeSetupError(
-            f"the 'subprocess' Python backend is not installed in {folder}. "
-            "Use the 'worker' Python backend."
-        )
-    from .nvidia_worker import worker_entries
-
-    library = folder / PYTHON_LIBRARY
-    return {
-        **{f"python/{path.name}": path for path in folder.glob("*.py")},
-        # For a backend written in Python, Triton refuses a link that leaves the folder.
-        f"python/{PYTHON_LIBRARY}": Copy(library, library.stat().st_mtime_ns),
-        **{f"python/{name}": entry for name, entry in worker_entries(runtime).items()},
-    }

@@ -12,7 +12,6 @@ import stat
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 from .cache import cache_root
 from .errors import RuntimeSetupError
@@ -20,22 +19,8 @@ from .errors import RuntimeSetupError
 # NVIDIA's Python backend puts its directory on a shell command line, unquoted.
 _SHELL_SAFE = re.compile(r"/[\w@%+=:,./-]*", re.ASCII)
 
-
-class File(NamedTuple):
-    """A text file that may be executed."""
-
-    text: str
-
-
-class Copy(NamedTuple):
-    """A copy of a file. Its time tells one version of the file from the next."""
-
-    source: Path
-    modified_ns: int
-
-
-Entry = Path | File | Copy
-"""A plain path is the target of a symbolic link."""
+Entry = Path | None
+"""The target of a symbolic link; None for an empty file."""
 
 
 def compose(entries: Mapping[str, Entry]) -> Path:
@@ -71,17 +56,8 @@ def _fill(directory: Path, entries: Mapping[str, Entry]) -> Path:
         if not os.path.lexists(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             with contextlib.suppress(FileExistsError):
-                _create(path, entry)
+                if entry is None:
+                    path.touch()
+                else:
+                    path.symlink_to(entry)
     return directory
-
-
-def _create(path: Path, entry: Entry) -> None:
-    if isinstance(entry, Path):
-        path.symlink_to(entry)
-        return
-    content = os.fsencode(entry.text) if isinstance(entry, File) else entry.source.read_bytes()
-    descriptor, draft = tempfile.mkstemp(dir=path.parent)
-    with open(descriptor, "wb") as file:
-        file.write(content)
-    os.chmod(draft, 0o755)
-    os.replace(draft, path)

@@ -71,6 +71,6 @@ def _runs_in_workers(spec: ModelSpec, backends: Path, is_function: bool) -> bool
     if Path(spec.directory, "triton_python_backend_stub").exists():
         raise capi.UnsupportedError(
             f"model {spec.name!r} has a triton_python_backend_stub, which only NVIDIA's backend "
-            "runs: name its Python with EXECUTION_ENV_PATH, or use python_backend='subprocess'"
+            "runs: name its Python with EXECUTION_ENV_PATH"
         )
     return (choice or python_backend_of(backends, for_functions=is_function)) == "worker"
