@@ -8,6 +8,8 @@ import pytest
 
 from tests.safety.common import repeat_in_threads, start
 from tests.serve.clients import PATIENCE, json_request
+from tritonbind import _native
+from tritonbind._model import gathering
 from tritonbind.serve import http_app
 
 IO = {"inputs": {"INPUT0": "FP32"}, "outputs": {"OUTPUT0": "FP32"}}
@@ -59,6 +61,30 @@ def test_a_crowd_gets_the_answers_of_lone_requests(server, model):
     for _ in range(5):
         together(app, model, requests[:1])
         assert together(app, model, requests) == alone
+
+
+def test_a_crowd_goes_as_one_burst(server, monkeypatch):
+    bursts = []
+
+    class Recording:
+        """Stands for the extension's module, and keeps the bursts that it makes."""
+
+        def Burst(self):
+            bursts.append(_native.Burst())
+            return bursts[-1]
+
+    async def size_of_the_burst():
+        posts = [asyncio.create_task(post(app, "identity", json_request([n]))) for n in range(40)]
+        await asyncio.sleep(0)
+        size = len(bursts[0])
+        assert data_of(await asyncio.gather(*posts)) == [[n] for n in range(40)]
+        return size
+
+    app = http_app(server)
+    together(app, "identity", [json_request()])
+    monkeypatch.setattr(gathering, "_native", Recording())
+    # The first few go at once, since nothing shows yet that others will follow.
+    assert asyncio.run(size_of_the_burst()) == 36
 
 
 def test_a_crowd_reaches_every_instance_of_a_slow_model(server):

@@ -140,10 +140,11 @@ def test_an_editor_offers_the_keywords(monkeypatch, call, keywords):
     assert [parameter.name for parameter in signature.params] == keywords
 
 
-def test_importing_is_light_and_the_version_is_the_distributions():
+def test_importing_needs_no_extra_and_the_version_is_the_distributions():
     finished = run_script("""
         import sys, tritonbind
-        print(*{"asyncio", "importlib.metadata", "ml_dtypes", "opentelemetry"} & set(sys.modules))
+        extras = {"grpc", "onnxruntime", "opentelemetry", "pydantic", "torch", "uvicorn"}
+        print(*extras & set(sys.modules))
     """)
     assert finished.stdout == "\n"
     project = Path(__file__).parents[2] / "pyproject.toml"

@@ -1,5 +1,6 @@
 """Waiting for a native call that nothing can interrupt, by making it on another thread."""
 
+import asyncio
 import sys
 import threading
 from collections.abc import Callable
@@ -47,8 +48,6 @@ def interruptibly(function: Callable[[], _Result]) -> _Result:
 
 async def in_thread(function: Callable[[], _Result]) -> _Result:
     """Run a function to its end, even if the task that waits for it is cancelled."""
-    import asyncio
-
     future = asyncio.get_running_loop().run_in_executor(None, function)
     # Nobody is left to hear of a failure after a cancellation.
     future.add_done_callback(lambda done: done.cancelled() or done.exception())

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any, BinaryIO, TextIO
 
+from tqdm import tqdm
+
 from .. import InferenceResponse, Model, Tensor
 from .._tensor import json, json_text
 from . import CommandError, _inputs, _results
@@ -106,8 +108,6 @@ def run(
     output: TextIO,
 ) -> None:
     """Print the result of each line, in order."""
-    from tqdm import tqdm
-
     is_watched = sys.stderr.isatty()
     total = requests.count() if is_watched else None
     responses = requests.responses(model, arguments.concurrency, options)

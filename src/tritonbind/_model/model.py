@@ -6,12 +6,15 @@ import dataclasses
 import functools
 import json
 from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Protocol, SupportsIndex, TypeVar, cast
+from typing import Any, Protocol, SupportsIndex, TypeVar, cast
+
+from typing_extensions import Unpack
 
 from .. import _native, capi
 from .._arguments import to_version
-from .._tensor.tensor import Tensor
+from .._tensor.tensor import Tensor, TensorLike
 from ..config import FullModelConfig, ModelMetadata, ModelState, Statistics
+from .async_bulk import AsyncResponses
 from .bulk import Responses, iter_rows
 from .request import InferenceRequest, MapOptions, RequestOptions, shows_request_options
 from .response import Classification, InferenceResponse
@@ -20,16 +23,11 @@ from .signature import Signature, signature_of
 from .streams import AsyncResponseIterator, ResponseIterator
 from .submit import submit
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
-    from .._tensor.tensor import TensorLike
-
 _Iterator = TypeVar("_Iterator", ResponseIterator, AsyncResponseIterator)
 _Parsed = TypeVar("_Parsed")
 
 
-class _Owner(Protocol):
+class ModelOwner(Protocol):
     """A `Server`, or the host of a model that calls another."""
 
     def _running(self) -> capi.Server: ...
@@ -47,7 +45,7 @@ class Model:
 
     def __init__(
         self,
-        server: _Owner,
+        server: ModelOwner,
         name: str,
         version: SupportsIndex | str = -1,
         state: ModelState | None = None,
@@ -63,7 +61,7 @@ class Model:
         version: int,
         state: ModelState | None,
         reason: str | None,
-        owner: _Owner | None = None,
+        owner: ModelOwner | None = None,
         server: capi.Server | None = None,
     ) -> None:
         self.name, self.version, self.state, self.reason = name, version, state, reason
@@ -145,9 +143,6 @@ class Model:
         **options: Unpack[MapOptions],
     ) -> AsyncGenerator[InferenceResponse, None]:
         """Like `map`, for `async for`. The rows may come from an async iterable too."""
-        # asyncio takes longer to import than this whole package.
-        from .async_bulk import AsyncResponses
-
         source = rows if isinstance(rows, AsyncIterable) else iter_rows(rows)
         return AsyncResponses(self, source, concurrency, ordered, raise_on_error, options)
 
@@ -269,7 +264,7 @@ def _described(
     name: str,
     state: ModelState | None,
     reason: str | None,
-    owner: _Owner | None,
+    owner: ModelOwner | None,
     server: capi.Server | None,
     version: int,
 ) -> Model:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Coroutine, Generator
+import asyncio
+from collections.abc import Generator
 from typing import TYPE_CHECKING, NoReturn
 
+from typing_extensions import Self
+
+from .._aio.wakeup import readable
+from .._native import Stream
 from ..capi import InvalidArgumentError
 from .response import InferenceResponse, renewed
 
 if TYPE_CHECKING:
-    from typing_extensions import Self
-
-    from .._native import Stream
     from .model import Model
 
 # A reader that never has to wait would otherwise starve the rest of its event loop.
@@ -117,12 +118,12 @@ class AsyncResponseIterator(_Responses):
             self._unbroken += 1
             if self._unbroken > _RESPONSES_BETWEEN_YIELDS:
                 self._unbroken = 0
-                await _yield_to_loop()
+                await asyncio.sleep(0)
             while (response := self._stream.take(self._model._responses, 0.0)) is None:
                 if self._stream.finished:
                     raise StopAsyncIteration
                 self._unbroken = 0
-                await _readable()(self._stream)
+                await readable(self._stream)
             if response.error is not None and self._raise_on_error:
                 raise renewed(response.error)
             return response
@@ -141,7 +142,7 @@ class AsyncResponseIterator(_Responses):
                     self._refuse_result()
                 if (response := self._stream.take(self._model._responses, 0.0)) is None:
                     await (
-                        _readable()(self._stream)
+                        readable(self._stream)
                         if timeout is None
                         else _readable_within(self._stream, timeout)
                     )
@@ -166,24 +167,8 @@ class AsyncResponseIterator(_Responses):
         self._stream.close()
 
 
-# asyncio takes longer to import than this whole package, so only its users pay for it.
-@functools.cache
-def _readable() -> Callable[[Stream], Coroutine[object, None, bool]]:
-    from .._aio.wakeup import readable
-
-    return readable
-
-
-async def _yield_to_loop() -> None:
-    import asyncio
-
-    await asyncio.sleep(0)
-
-
 async def _readable_within(stream: Stream, timeout: float) -> None:
-    import asyncio
-
-    waiting = asyncio.ensure_future(_readable()(stream))
+    waiting = asyncio.ensure_future(readable(stream))
     del stream
     try:
         await asyncio.wait([waiting], timeout=timeout)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import warnings
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from .. import _native
 from .._arguments import to_flags, to_integer
@@ -13,10 +13,9 @@ from .._telemetry.tracing import begin_trace
 from ..capi import DataType, InvalidArgumentError, RequestFlag
 from .ensemble import prunes_wrongly
 from .outputs import Buffers, allocator_for, buffers_of
-
-if TYPE_CHECKING:
-    from .request import InferenceRequest
-    from .signature import Signature
+from .request import InferenceRequest
+from .response_queue import feeder
+from .signature import Signature
 
 _Value = TypeVar("_Value")
 
@@ -32,8 +31,6 @@ def submit(
     allocator = allocator_for(request, buffers)
     feed = None
     if request.response_queue is not None:
-        from .response_queue import feeder
-
         feed = feeder(request.response_queue, model)
     # A model that calls another gives the request that it serves, whose trace becomes the parent.
     parent = request.trace if isinstance(request.trace, _native.TraceParent) else None

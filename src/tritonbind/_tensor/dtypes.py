@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from typing import Any, Literal, TypeAlias
 
+import ml_dtypes
 import numpy
 
 from _tritonbind_model import enums
@@ -25,7 +26,7 @@ DataTypeName: TypeAlias = Literal[
 # Not NumPy's DTypeLike, which has `str` and so would pass any misspelt name.
 DataTypeLike: TypeAlias = "DataType | DataTypeName | type[Any] | numpy.dtype[Any]"
 
-# BF16 is absent so that ml_dtypes is imported only when it is needed.
+# As in NVIDIA's package, it lacks BF16.
 TRITON_TO_NUMPY_DTYPE: dict[DataType, type[numpy.generic]] = {
     DataType.BOOL: numpy.bool_,
     DataType.UINT8: numpy.uint8,
@@ -80,8 +81,6 @@ def to_numpy_dtype(data_type: DataTypeLike) -> numpy.dtype[numpy.generic]:
     """The NumPy type: `object` for BYTES, and `ml_dtypes.bfloat16` for BF16."""
     known = to_data_type(data_type)
     if known is DataType.BF16:
-        import ml_dtypes
-
         bfloat16: type[numpy.generic] = ml_dtypes.bfloat16
         return numpy.dtype(bfloat16)
     if known not in TRITON_TO_NUMPY_DTYPE:

@@ -11,9 +11,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from google.protobuf import json_format, text_format
+
 from .. import capi
 from .._arguments import to_json
 from . import _snapshots
+from ._protos import message_class
 from ._snapshots import Field
 from ._text import read_config
 
@@ -47,10 +50,6 @@ def from_pbtxt(path: Path) -> dict[str, Any]:
 
 def parse_pbtxt(text: str, path: Path, *, is_strict: bool = False) -> dict[str, Any]:
     """The same for its text. `is_strict` refuses the fields that would be left out."""
-    from google.protobuf import json_format, text_format
-
-    from ._protos import message_class
-
     message = message_class(_ROOT, None)()
     try:
         text_format.Parse(text, message, allow_unknown_field=not is_strict)
@@ -98,10 +97,6 @@ def _without_empty_agents(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _complaint(text: str, before: str | None) -> str | None:
-    from google.protobuf import text_format
-
-    from ._protos import message_class
-
     try:
         text_format.Parse(text, message_class(_ROOT, before)())
     except text_format.ParseError as error:

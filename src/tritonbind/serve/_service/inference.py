@@ -18,16 +18,14 @@ from ... import (
     UnavailableError,
     UnsupportedError,
 )
+from ..._model.gathering import Gatherer
 from .._protocol.calls import InferCall
 from .._protocol.headers import Headers
 from .._protocol.limits import Limits
 from .buffers import Buffers, Lease
-from .crowd import Crowd
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer
-
-    from ..._native import Burst
 
 _Result = TypeVar("_Result")
 
@@ -52,7 +50,7 @@ class Inference:
         self.steps: set[Ticket] = set()
         # Those that were last seen to send one response, by name and version. Asking Triton for
         # each request would pass the GIL to a Python model and back.
-        self.plain_models: dict[tuple[str, str], Crowd] = {}
+        self.plain_models: dict[tuple[str, str], Gatherer] = {}
         # Few, since they compete with the event loop for the GIL, and each needs much memory.
         self._converters = ThreadPoolExecutor(2, "tritonbind-convert")
 
@@ -147,12 +145,11 @@ class Ticket(Lease):
         """Submit to a model that is not decoupled, to await the `result()`."""
         known = self._inference.plain_models
         key = self._model_key = call.model_name, call.model_version
-        if (crowd := known.get(key)) is not None:
+        if (gatherer := known.get(key)) is not None:
             try:
-                burst = crowd.burst(len(self._inference.tickets))
-                return self._submit(crowd.model, call, headers, burst)
+                return self._submit(gatherer.model, call, headers, gatherer)
             except TritonError:
-                if _is_loaded(crowd.model):  # If not, it may be of an earlier run of the server.
+                if _is_loaded(gatherer.model):  # If not, it may be of an earlier run of the server.
                     raise
         model = self._find(call)
         if self.is_decoupled:
@@ -161,7 +158,7 @@ class Ticket(Lease):
                 "use generate_stream or a gRPC stream"
             )
         if len(known) < _MAX_MODELS_KEPT:
-            known[key] = Crowd(model)
+            known[key] = Gatherer(model)
         return self._submit(model, call, headers)
 
     def stream(self, call: InferCall, headers: Headers) -> AsyncIterator[InferenceResponse]:
@@ -190,12 +187,12 @@ class Ticket(Lease):
         return model
 
     def _submit(
-        self, model: Model, call: InferCall, headers: Headers, burst: Burst | None = None
+        self, model: Model, call: InferCall, headers: Headers, gatherer: Gatherer | None = None
     ) -> AsyncResponseIterator:
         if self._cause is not None:
             raise self._cause
         if (tracer := self._inference.tracer) is None:
-            self._responses = _submit(model, call, burst)
+            self._responses = _submit(model, call, gatherer, len(self._inference.tickets))
         else:
             from .tracing import start_span, tracing
 
@@ -240,12 +237,13 @@ def _is_loaded(model: Model) -> bool:
     return True
 
 
-def _submit(model: Model, call: InferCall, burst: Burst | None = None) -> AsyncResponseIterator:
+def _submit(
+    model: Model, call: InferCall, gatherer: Gatherer | None = None, in_flight: int = 0
+) -> AsyncResponseIterator:
     try:
-        if burst is None:
+        if gatherer is None:
             return model.async_infer(inputs=call.inputs, **call.options)
-        request = model.create_request(inputs=call.inputs, **call.options) if call.options else None
-        return model._submit(AsyncResponseIterator, request, call.inputs, True, burst)
+        return gatherer.submit(call.inputs, call.options, in_flight)
     except InvalidArgumentError:
         priority = call.options.pop("priority", 0)
         if priority <= 0 or priority <= _priority_levels(model):
@@ -253,7 +251,7 @@ def _submit(model: Model, call: InferCall, burst: Burst | None = None) -> AsyncR
     except (ValueError, TypeError, OverflowError) as error:
         raise InvalidArgumentError(str(error)) from None
     # The protocol gives the default to a priority that the model lacks; `infer` refuses it.
-    return _submit(model, call, burst)
+    return _submit(model, call, gatherer, in_flight)
 
 
 def _priority_levels(model: Model) -> int:

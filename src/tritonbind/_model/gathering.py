@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import time
+from typing import Any
 
-from ... import Model, _native
+from .. import _native
+from .model import Model
+from .streams import AsyncResponseIterator
 
 # With no more than this many in flight, a request goes at once, unless a burst was lately larger.
 _FEW = 4
@@ -20,12 +23,12 @@ _SECONDS_FOR_EACH_IN_PYTHON = 30e-6
 _MOST_BURSTS_BETWEEN_TRIALS = 1024
 
 
-class Crowd:
+class Gatherer:
     """The requests to one model.
 
     Waking a quick model for each request, and passing the GIL to it and back, costs more than the
     model does. So its requests are gathered, and the loop stands back until all are answered. A
-    model that takes longer than that gets those of each turn, and nobody waits for it.
+    model that takes longer than that gets each request at once, and nobody waits for it.
     """
 
     def __init__(self, model: Model) -> None:
@@ -33,10 +36,18 @@ class Crowd:
         # In one attribute, since an application may be served by several threads' loops.
         self._open: tuple[asyncio.AbstractEventLoop, _native.Burst] | None = None
         self._small_bursts_left = 0
-        self._bursts_until_trial = 0
+        self._requests_until_trial = 0
         self._bursts_between_trials = 0
 
-    def burst(self, in_flight: int) -> _native.Burst | None:
+    def submit(
+        self, inputs: dict[str, Any], options: dict[str, Any], in_flight: int
+    ) -> AsyncResponseIterator:
+        """As `Model.async_infer`. `in_flight` tells whether others are likely to follow."""
+        model, burst = self.model, self._burst(in_flight)
+        request = model.create_request(inputs=inputs, **options) if options else None
+        return model._submit(AsyncResponseIterator, request, inputs, True, burst)
+
+    def _burst(self, in_flight: int) -> _native.Burst | None:
         """The burst for a request to join, or None if it should go at once."""
         joinable = self._open
         if in_flight <= _FEW and joinable is None and self._small_bursts_left <= 0:
@@ -44,19 +55,15 @@ class Crowd:
         loop = asyncio.get_running_loop()
         if joinable is not None and joinable[0] is loop:
             return joinable[1]
-        signature, burst = self.model._signature(), _native.Burst()
-        self._open = loop, burst
-        self._bursts_until_trial -= 1
-        if signature.can_relay and self._bursts_until_trial < 0:
-            each = _SECONDS_FOR_EACH_IN_PYTHON if signature.is_python else _SECONDS_FOR_EACH
-            loop.call_soon(self._gather, burst, each, time.monotonic(), 0, 0)
-        else:
-            loop.call_soon(self._submit, burst)
+        signature = self.model._signature()
+        self._requests_until_trial -= 1
+        if not signature.can_relay or self._requests_until_trial >= 0:
+            self._small_bursts_left = 0
+            return None
+        self._open = loop, (burst := _native.Burst())
+        each = _SECONDS_FOR_EACH_IN_PYTHON if signature.is_python else _SECONDS_FOR_EACH
+        loop.call_soon(self._gather, burst, each, time.monotonic(), 0, 0)
         return burst
-
-    def _submit(self, burst: _native.Burst) -> None:
-        self._open, self._small_bursts_left = None, 0
-        burst.submit()
 
     def _gather(
         self, burst: _native.Burst, seconds_each: float, began: float, last_size: int, quiet: int
@@ -72,7 +79,8 @@ class Crowd:
         if size > _FEW:
             self._small_bursts_left = _SMALL_BURSTS_IN_A_ROW
         if not burst.submit_and_wait(_SECONDS_TO_WAKE + size * seconds_each):
-            self._bursts_until_trial = skipped = self._bursts_between_trials
+            skipped = self._bursts_between_trials
+            self._requests_until_trial = skipped * size
             self._bursts_between_trials = min(2 * skipped + 1, _MOST_BURSTS_BETWEEN_TRIALS)
         elif size > _FEW:
             self._bursts_between_trials = 0
