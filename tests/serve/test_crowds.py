@@ -74,14 +74,14 @@ def test_a_crowd_goes_as_one_burst(server, monkeypatch):
             return bursts[-1]
 
     async def size_of_the_burst():
-        posts = [asyncio.create_task(post(app, "identity", json_request([n]))) for n in range(40)]
+        posts = [asyncio.create_task(post(app, "function", json_request([n]))) for n in range(40)]
         await asyncio.sleep(0)
         size = len(bursts[0])
         assert data_of(await asyncio.gather(*posts)) == [[n] for n in range(40)]
         return size
 
     app = http_app(server)
-    together(app, "identity", [json_request()])
+    together(app, "function", [json_request()])
     monkeypatch.setattr(gathering, "_native", Recording())
     # The first few go at once, since nothing shows yet that others will follow.
     assert asyncio.run(size_of_the_burst()) == 36
