@@ -35,6 +35,7 @@ class Instance(abc.ABC):
         self.is_batched = config["max_batch_size"] > 0
         self.has_sequences = "sequence_batching" in config
         self.has_strict_outputs = outputs.switch(config, outputs.STRICT_PARAMETER, default=False)
+        self.input_names = [each["name"] for each in config["input"]]
         self.outputs = outputs.output_specs(config)
         self.states = outputs.state_specs(config)
         self.blank_states = outputs.blank_states(config)

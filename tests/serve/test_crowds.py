@@ -8,8 +8,7 @@ import pytest
 
 from tests.safety.common import repeat_in_threads, start
 from tests.serve.clients import PATIENCE, json_request
-from tritonbind import _native
-from tritonbind._model import gathering
+from tritonbind._model.gathering import Gatherer
 from tritonbind.serve import http_app
 
 IO = {"inputs": {"INPUT0": "FP32"}, "outputs": {"OUTPUT0": "FP32"}}
@@ -63,28 +62,18 @@ def test_a_crowd_gets_the_answers_of_lone_requests(server, model):
         assert together(app, model, requests) == alone
 
 
-def test_a_crowd_goes_as_one_burst(server, monkeypatch):
-    bursts = []
+def test_a_crowd_goes_as_one_burst(server):
+    seen = []
+    model = server.add_model("counting", lambda INPUT0: seen.append(1) or INPUT0, **IO)
 
-    class Recording:
-        """Stands for the extension's module, and keeps the bursts that it makes."""
+    async def main():
+        gatherer = Gatherer(model)
+        waiting = [gatherer.submit({"INPUT0": [n]}, {}, in_flight=40) for n in range(40)]
+        model.infer(inputs={"INPUT0": [0]}).result()  # It would queue behind any that had gone.
+        assert len(seen) == 1
+        return [(await each).outputs["OUTPUT0"].as_numpy().item() for each in waiting]
 
-        def Burst(self):
-            bursts.append(_native.Burst())
-            return bursts[-1]
-
-    async def size_of_the_burst():
-        posts = [asyncio.create_task(post(app, "function", json_request([n]))) for n in range(40)]
-        await asyncio.sleep(0)
-        size = len(bursts[0])
-        assert data_of(await asyncio.gather(*posts)) == [[n] for n in range(40)]
-        return size
-
-    app = http_app(server)
-    together(app, "function", [json_request()])
-    monkeypatch.setattr(gathering, "_native", Recording())
-    # The first few go at once, since nothing shows yet that others will follow.
-    assert asyncio.run(size_of_the_burst()) == 36
+    assert asyncio.run(main()) == list(range(40))
 
 
 def test_a_crowd_reaches_every_instance_of_a_slow_model(server):

@@ -51,7 +51,7 @@ nb::list take_raw_inputs(const BackendRequest& self, size_t largest_copy) {
   return inputs;
 }
 
-// From a `Data` of backend/_data.py, or a Tensor.
+// From a `Data` of _tritonbind_model/data.py, or a Tensor.
 TensorData import_output(nb::handle data) {
   if (!PyTuple_Check(data.ptr())) return import_tensor(data);
   const auto raw = nb::borrow<nb::tuple>(data);
@@ -74,7 +74,10 @@ nb::tuple details(const BackendRequest& self) {
   nb::dict parameters;
   for (const auto& [name, value] : data.parameters) parameters[to_str(name)] = to_python(value);
   nb::list outputs;
-  for (const std::string& name : data.requested_outputs) outputs.append(to_str(name));
+  for (const OutputSpec& spec : self.exchange->output_specs()) {
+    const auto& wanted = data.requested_outputs;
+    if (!wanted || wanted->count(spec.name)) outputs.append(to_str(spec.name));
+  }
   const auto* text = std::get_if<std::string>(&data.correlation_id);
   const nb::object correlation_id =
       text ? nb::object(to_str(*text)) : nb::int_(std::get<uint64_t>(data.correlation_id));
@@ -82,7 +85,7 @@ nb::tuple details(const BackendRequest& self) {
                         outputs, to_str(data.trace_context));
 }
 
-// From a `Reply` of backend/_port.py.
+// From a `Reply` of _tritonbind_model/port.py.
 Reply to_reply(const BackendRequest& self, const nb::tuple& fields) {
   Reply reply;
   for (nb::handle output : fields[0]) {

@@ -33,7 +33,7 @@ Failure Exchange::dropped_failure() const {
 
 void Exchange::read_settings() noexcept {
   try {
-    data.read(request_);
+    data.read(request_, instance_->outputs.outputs().size());
     if (data.ensemble_run && (run_ = EnsembleRun::find(*data.ensemble_run))) {
       data.timeout = run_->timeout;
       run_->on_step(instance_->model.name);
@@ -63,8 +63,9 @@ void Exchange::read_inputs(bool is_alone) noexcept {
     if (is_alone && !instance_->has_sequences) access_ = Access::kTake;
     if (instance_->is_isolated) access_ = Access::kBorrow;
     const bool is_first = data.flags & TRITONSERVER_REQUEST_FLAG_SEQUENCE_START;
-    data.inputs = is_first ? inputs_of(request_, access_, instance_->outputs.blank_states())
-                           : inputs_of(request_, access_);
+    data.inputs = is_first ? inputs_of(request_, access_, instance_->input_names,
+                                       instance_->outputs.blank_states())
+                           : inputs_of(request_, access_, instance_->input_names);
   } catch (const std::exception&) {
     fail(current_failure());
   }
@@ -78,7 +79,7 @@ NamedTensors Exchange::take_inputs() {
   require_own_process();
   std::lock_guard lock(mutex_);
   if (!is_executing_ || access_ == Access::kTake) refuse("the request's inputs are gone");
-  return inputs_of(request_, access_);
+  return inputs_of(request_, access_, instance_->input_names);
 }
 
 void Exchange::require_own_process() const {

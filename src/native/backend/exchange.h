@@ -39,6 +39,7 @@ class Exchange {
   // Its share of the batch size.
   size_t rows() const { return rows_; }
   bool is_isolated() const { return instance_->is_isolated; }
+  const std::vector<OutputSpec>& output_specs() const { return instance_->outputs.outputs(); }
   bool is_open() const { return is_open_; }
   bool is_cancelled();
   // Null if the request has no trace, or has been released.

@@ -1,5 +1,8 @@
 #include "backend/instance.h"
 
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
 #include <chrono>
 #include <thread>
 
@@ -32,6 +35,7 @@ Instance::Instance(TRITONBACKEND_ModelInstance* handle, const TRITONSERVER_Serve
       is_batched(nb::cast<bool>(runner.attr("is_batched"))),
       has_sequences(nb::cast<bool>(runner.attr("has_sequences"))),
       is_isolated(nb::cast<bool>(runner.attr("is_isolated"))),
+      input_names(nb::cast<std::vector<std::string>>(runner.attr("input_names"))),
       outputs(this->model.name, runner, std::move(warnings)),
       warm_up(warm_up_batches),
       is_interruptible_(nb::hasattr(runner, "interrupt")),

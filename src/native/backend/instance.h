@@ -59,6 +59,7 @@ class Instance : public Work, public std::enable_shared_from_this<Instance> {
   const bool has_sequences;
   // Its model runs in another process, so nothing here keeps an input or an output.
   const bool is_isolated;
+  const std::vector<std::string> input_names;
   const OutputRules outputs;
   std::atomic<bool> is_stopping{false};
   WarmUpGuard warm_up;

@@ -26,12 +26,6 @@ std::vector<OutputSpec> read_specs(nb::handle specs) {
   return result;
 }
 
-const OutputSpec* named(const std::vector<OutputSpec>& specs, const std::string& name) {
-  const auto has_name = [&name](const OutputSpec& spec) { return spec.name == name; };
-  const auto found = std::find_if(specs.begin(), specs.end(), has_name);
-  return found == specs.end() ? nullptr : &*found;
-}
-
 const ElementType* integer_type(TRITONSERVER_DataType data_type) {
   const ElementType* type = element_type(data_type);
   const bool is_integer =
@@ -94,24 +88,37 @@ OutputRules::OutputRules(std::string model_name, nb::handle runner,
       outputs_(read_specs(runner.attr("outputs"))),
       states_(read_specs(runner.attr("states"))),
       blank_states_(nb::cast<std::vector<std::string>>(runner.attr("blank_states"))),
-      warnings_(std::move(warnings)) {}
+      warnings_(std::move(warnings)) {
+  for (size_t i = 0; i < outputs_.size(); ++i) numbers_.emplace(outputs_[i].name, i);
+  for (size_t i = 0; i < states_.size(); ++i)
+    numbers_.emplace(states_[i].name, outputs_.size() + i);
+}
 
-const OutputSpec* OutputRules::find(const NamedTensors& outputs, size_t position) const {
-  const std::string& name = outputs[position].first;
-  const auto is_same = [&name](const auto& other) { return other.first == name; };
-  if (std::any_of(outputs.begin() + position + 1, outputs.end(), is_same)) {
-    if (is_strict_) refuse_output(name, " twice");
-    warn(name, "twice", " twice", "The last one is sent");
-    return nullptr;
+std::vector<const OutputSpec*> OutputRules::find(const NamedTensors& outputs) const {
+  std::vector<const OutputSpec*> specs(outputs.size());
+  std::vector<bool> is_taken(outputs_.size() + states_.size());
+  for (size_t position = outputs.size(); position-- > 0;) {
+    const std::string& name = outputs[position].first;
+    const auto found = numbers_.find(name);
+    if (found == numbers_.end()) {
+      note_unknown(name);
+    } else if (is_taken[found->second]) {
+      if (is_strict_) refuse_output(name, " twice");
+      warn(name, "twice", " twice", "The last one is sent");
+    } else {
+      is_taken[found->second] = true;
+      if (found->second < outputs_.size()) specs[position] = &outputs_[found->second];
+    }
   }
-  const OutputSpec* spec = named(outputs_, name);
-  if (spec || named(states_, name)) return spec;
+  return specs;
+}
+
+void OutputRules::note_unknown(const std::string& name) const {
   std::string fault = ", but its configuration has";
   for (const OutputSpec& known : outputs_) fault += " '" + known.name + "'";
   if (outputs_.empty()) fault += " none";
   if (is_strict_) refuse_output(name, fault);
   warn(name, "name", fault, "It is left out");
-  return nullptr;
 }
 
 std::optional<TensorData> OutputRules::check(const OutputSpec& spec,

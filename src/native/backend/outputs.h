@@ -4,6 +4,7 @@
 #include <mutex>
 #include <optional>
 #include <set>
+#include <unordered_map>
 
 #include "tensor/memory.h"
 
@@ -32,11 +33,12 @@ class Warnings {
 // output that contradicts the configuration is passed on with a warning.
 class OutputRules {
  public:
-  // Needs the GIL. `runner` is a tritonbind.backend._runner.Instance.
+  // Needs the GIL. `runner` is a _tritonbind_model.runner.Instance.
   OutputRules(std::string model_name, nb::handle runner, std::shared_ptr<Warnings> warnings);
 
-  // Null if the output at `position` is to be left out.
-  const OutputSpec* find(const NamedTensors& outputs, size_t position) const;
+  // The spec of each output, or null if it is to be left out.
+  std::vector<const OutputSpec*> find(const NamedTensors& outputs) const;
+  const std::vector<OutputSpec>& outputs() const { return outputs_; }
   // Something to send in the tensor's place, if anything. Throws if it cannot be sent.
   std::optional<TensorData> check(const OutputSpec& spec, const TensorData& tensor) const;
 
@@ -50,6 +52,7 @@ class OutputRules {
  private:
   std::optional<TensorData> check(const OutputSpec& spec, const TensorData& tensor,
                                   bool is_strict) const;
+  void note_unknown(const std::string& name) const;
   std::string about(const std::string& output, const std::string& fault) const;
   [[noreturn]] void refuse_output(const std::string& output, const std::string& fault) const;
   void warn(const std::string& output, const char* subject, const std::string& fault,
@@ -60,6 +63,7 @@ class OutputRules {
   const std::vector<OutputSpec> outputs_, states_;
   const std::vector<std::string> blank_states_;
   const std::shared_ptr<Warnings> warnings_;
+  std::unordered_map<std::string, size_t> numbers_;  // The outputs', and then the states'.
 };
 
 }  // namespace tb::backend

@@ -13,6 +13,7 @@ namespace {
 
 // Copying this much under the GIL is cheaper than dropping its array later, on another thread.
 constexpr size_t kLargestEarlyCopy = 4096;
+constexpr size_t kFewInputs = 64;
 
 using Gpu = std::optional<int64_t>;
 
@@ -47,11 +48,9 @@ void trim_lone_text(TensorData& tensor) {
   memory.size = std::min(memory.size, sizeof length + length);
 }
 
-std::pair<std::string, TensorData> read_input(TRITONBACKEND_Request* request, uint32_t index,
-                                              Access access,
+std::pair<std::string, TensorData> read_input(TRITONBACKEND_Request* request,
+                                              TRITONBACKEND_Input* input, Access access,
                                               const std::vector<std::string>& blank_states) {
-  TRITONBACKEND_Input* input;
-  check(api::RequestInputByIndex(request, index, &input));
   const char* name;
   const int64_t* shape;
   uint32_t rank, chunks;
@@ -93,6 +92,21 @@ std::pair<std::string, TensorData> read_input(TRITONBACKEND_Request* request, ui
   }
   trim_lone_text(tensor);
   return {name, std::move(tensor)};
+}
+
+// Triton finds an input by its index in linear time. Empty unless there are many, all declared.
+std::vector<TRITONBACKEND_Input*> find_by_name(TRITONBACKEND_Request* request,
+                                               const std::vector<std::string>& declared,
+                                               size_t count) {
+  std::vector<TRITONBACKEND_Input*> found;
+  if (count <= kFewInputs) return found;
+  for (const std::string& name : declared) {
+    TRITONBACKEND_Input* input = nullptr;
+    ignore(api::RequestInput(request, name.c_str(), &input));
+    if (input) found.push_back(input);
+  }
+  if (found.size() != count) found.clear();
+  return found;
 }
 
 // Lets the default allocator give the memory itself to the client; see OutputOffer.
@@ -182,17 +196,22 @@ void Reply::adopt_unshared_arrays() {
 }
 
 NamedTensors inputs_of(TRITONBACKEND_Request* request, Access access,
+                       const std::vector<std::string>& declared,
                        const std::vector<std::string>& blank_states) {
   uint32_t count;
   check(api::RequestInputCount(request, &count));
   NamedTensors inputs;
   inputs.reserve(count);
-  for (uint32_t i = 0; i < count; ++i)
-    inputs.push_back(read_input(request, i, access, blank_states));
+  const std::vector<TRITONBACKEND_Input*> found = find_by_name(request, declared, count);
+  for (uint32_t i = 0; i < count; ++i) {
+    TRITONBACKEND_Input* input = found.empty() ? nullptr : found[i];
+    if (!input) check(api::RequestInputByIndex(request, i, &input));
+    inputs.push_back(read_input(request, input, access, blank_states));
+  }
   return inputs;
 }
 
-void RequestData::read(TRITONBACKEND_Request* request) {
+void RequestData::read(TRITONBACKEND_Request* request, size_t declared_outputs) {
   const char* text;
   check(api::RequestId(request, &text));
   id = text;
@@ -221,9 +240,11 @@ void RequestData::read(TRITONBACKEND_Request* request) {
     }
   }
   check(api::RequestOutputCount(request, &count));
+  if (count == declared_outputs) return;
+  requested_outputs.emplace();
   for (uint32_t i = 0; i < count; ++i) {
     check(api::RequestOutputName(request, i, &text));
-    requested_outputs.emplace_back(text);
+    requested_outputs->emplace(text);
   }
 }
 
@@ -236,9 +257,10 @@ TRITONBACKEND_Response* build_response(TRITONBACKEND_ResponseFactory* factory, c
     for (const auto& [name, value] : reply.parameters) add_parameter(response, name.c_str(), value);
     if (reply.error) return response;
     const auto& wanted = data.requested_outputs;
+    const std::vector<const OutputSpec*> specs = rules.find(reply.outputs);
     for (size_t position = 0; position < reply.outputs.size(); ++position) {
-      const OutputSpec* spec = rules.find(reply.outputs, position);
-      if (!spec || std::find(wanted.begin(), wanted.end(), spec->name) == wanted.end()) continue;
+      const OutputSpec* spec = specs[position];
+      if (!spec || (wanted && !wanted->count(spec->name))) continue;
       const TensorData& tensor = reply.outputs[position].second;
       const auto converted = rules.check(*spec, tensor);
       add_output(response, spec->name, converted ? *converted : tensor);

@@ -17,13 +17,14 @@ enum class Access {
   kTake,  // Memory that is ours alone is not copied, so the request cannot be read again.
 };
 
-// `blank_states` are zeroed.
+// `declared` are the names in the configuration. `blank_states` are zeroed.
 NamedTensors inputs_of(TRITONBACKEND_Request* request, Access access,
+                       const std::vector<std::string>& declared,
                        const std::vector<std::string>& blank_states = {});
 
 struct RequestData {
   // All but the inputs.
-  void read(TRITONBACKEND_Request* request);
+  void read(TRITONBACKEND_Request* request, size_t declared_outputs);
 
   NamedTensors inputs;
   std::string id;
@@ -31,7 +32,7 @@ struct RequestData {
   uint32_t flags = 0;
   uint64_t timeout = 0;
   Parameters parameters;
-  std::vector<std::string> requested_outputs;
+  std::optional<std::set<std::string>> requested_outputs;  // None stands for all.
   std::string trace_context;
   std::optional<int64_t> ensemble_run;
 };
