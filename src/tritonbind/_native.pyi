@@ -158,6 +158,7 @@ class Window(ChannelEnd):
         concurrency: int,
         is_ordered: bool,
         is_relayed: bool,
+        batch_size: int,
         /,
     ) -> None: ...
     def add(self, row: object, /) -> None: ...

@@ -28,7 +28,7 @@ class Window : public ChannelEnd {
  public:
   Window(nb::handle server, nb::handle model_name, int64_t model_version, nb::handle convert,
          const SettingsRef& settings, nb::handle allocator, size_t concurrency, bool is_ordered,
-         bool is_relayed)
+         bool is_relayed, size_t batch_size)
       : ChannelEnd(std::make_shared<Channel>(), Channel::kFirstReader),
         server_(server),
         convert_(convert),
@@ -36,7 +36,9 @@ class Window : public ChannelEnd {
         model_{to_text(model_name, "the model name"), model_version},
         settings_(settings),
         capacity_(concurrency),
-        burst_size_(std::clamp<size_t>(concurrency / 4, 1, kLargestBurst)),
+        // A batcher would start on the first few rows, and its model then keep the GIL from us.
+        burst_size_(std::max(std::clamp<size_t>(concurrency / 4, 1, kLargestBurst),
+                             std::min(concurrency / 2, batch_size))),
         is_ordered_(is_ordered),
         relay_(is_relayed ? std::make_shared<Relay>() : nullptr) {}
   ~Window() { close(); }
@@ -65,7 +67,7 @@ class Window : public ChannelEnd {
       refuse_row(error.what());
     }
     if (inputs) add_to_burst(std::move(*inputs));
-    if (burst_.size() >= burst_size_ || now - last_flush_ > kSlowRow) {
+    if (burst_.size() >= burst_size_ || is_source_slow) {
       end_burst(/*may_wait=*/burst_.size() > 1 && !is_source_slow);
     }
     due_ = count_due(is_source_slow || !inputs);
@@ -235,9 +237,9 @@ class Window : public ChannelEnd {
 void bind_window(nb::module_& module) {
   nb::class_<Window, ChannelEnd>(module, "Window", nb::is_final(), collectable<Window>())
       .def(nb::init<nb::handle, nb::handle, int64_t, nb::handle, const SettingsRef&, nb::handle,
-                    size_t, bool, bool>(),
+                    size_t, bool, bool, size_t>(),
            nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
-           nb::arg(), nb::arg())
+           nb::arg(), nb::arg(), nb::arg())
       .def("add", &Window::add, nb::arg().none())
       .def("flush", &Window::flush)
       .def("end", &Window::end)

@@ -66,6 +66,7 @@ class Bulk:
             self._concurrency,
             to_switch(ordered, "ordered"),
             signature.can_relay,
+            signature.largest_merge,
         )
         self._rows = rows
         self._is_closed = False

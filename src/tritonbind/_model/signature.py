@@ -31,6 +31,8 @@ class Signature:
     is_python: bool
     # Whether its own thread may submit requests to it: see stream/relay.h.
     can_relay: bool
+    # How many rows a batcher may merge for it, or for one of its steps.
+    largest_merge: int
     priority_levels: int | None
     steps: list[Step]
     is_cached: bool
@@ -99,6 +101,8 @@ def _read(
     step_models = [(step, _signature_if_any(server, step)) for step in steps]
     hazards = hazards_of(config, step_models)
     scheduling = scheduling_of(server, config, step_models)
+    merges = [config["max_batch_size"] * ("dynamic_batching" in config)]
+    merges += [each.largest_merge for _, each in step_models if each]
     return Signature(
         generation,
         {
@@ -113,6 +117,7 @@ def _read(
         config.get("model_transaction_policy", {}).get("decoupled", False),
         config.get("backend") == "python",
         not is_cached and not config.keys() & _SCHEDULERS,
+        max(merges),
         # An ensemble hands the priority on to its steps.
         None if steps else levels,
         steps,
