@@ -27,7 +27,7 @@ from .dispatch import Batch
 from .environment import Environment
 from .pickling import pickled
 from .process import Process
-from .watchdog import Limits, ServerState, Watchdog
+from .watchdog import ServerState, TimeLimits, Watchdog
 
 STARTS_PARAMETER = "max_parallel_starts"
 
@@ -51,7 +51,7 @@ class WorkerModel:
     def __init__(self, spec: ModelSpec, server: ServerState, function: object = None) -> None:
         self.spec = spec
         self.instances: list[WorkerInstance] = []
-        self.limits = Limits(spec, server, self._is_retired)
+        self.limits = TimeLimits(spec, server, self._is_retired)
         self._starts = threading.Semaphore(_starts_at_once(spec))
         self._expected_instances = 1
         self._fields = {key: value for key, value in vars(spec).items() if key not in _IN_HOST}

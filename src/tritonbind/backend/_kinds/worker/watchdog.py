@@ -29,7 +29,7 @@ class ServerState(Protocol):
         """How many such models are loaded or loading; None if that cannot be told."""
 
 
-class Limits:
+class TimeLimits:
     """What the workers of one model are held to."""
 
     def __init__(
@@ -47,7 +47,7 @@ class Watchdog:
     model was unloaded or replaced. A stop keeps its own time, and then calls `abandon`.
     """
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: TimeLimits) -> None:
         self._limits = limits
         self._progress = -1
         self._silent_since = self._awaited_since = time.monotonic()
