@@ -10,6 +10,7 @@ import numpy
 import pytest
 
 from tests.support import nvidia_backend_env, pip_core, run_script, write_repository
+from tests.support.environments import nvidia_programs
 from tests.support.inference import run_inference
 from tritonbind import _runtime
 from tritonbind._runtime.backends import python_backend_of
@@ -104,7 +105,7 @@ def test_an_old_installed_worker_is_refused_with_numpy_2(
     tmp_path, monkeypatch, version, is_first_on_path
 ):
     base = make_base(tmp_path / "base", "python/libtriton_python.so")
-    workers = (pip_core().parents[1] / "pytriton/tritonserver/python_backend_stubs").glob("*/*")
+    workers = (nvidia_programs() / "python_backend_stubs").glob("*/*")
     shutil.copy(min(workers), base / "python")
     monkeypatch.setattr(numpy, "__version__", version)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent if is_first_on_path else tmp_path))

@@ -141,8 +141,7 @@ def leftovers(wheel):
 def test_only_the_run_bits_and_the_licence_are_kept(wheel, file):
     assert install(wheel, file=file) == wheel.directory / CORE
     kept = {str(p.relative_to(wheel.directory)) for p in wheel.directory.rglob("*") if p.is_file()}
-    assert kept == {CORE, WORKER, f"{INFO}/licenses/LICENSE"}
-    assert os.access(wheel.directory / WORKER, os.X_OK)
+    assert kept == {CORE, f"{INFO}/licenses/LICENSE"}
     assert leftovers(wheel) == [wheel.directory.name]
 
 

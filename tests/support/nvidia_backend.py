@@ -10,7 +10,7 @@ import sysconfig
 
 from tritonbind._runtime.layout import PYTHON_LIBRARY, PYTHON_WORKER, Runtime
 
-from .environments import installed_apart, pip_core, python_path_with
+from .environments import installed_apart, nvidia_programs, pip_core, python_path_with
 from .paths import built_once
 
 _NUMPY_1 = ["numpy==1.26.4", "ml_dtypes==0.5.4"]
@@ -31,11 +31,11 @@ def nvidia_installation():
         given = wheel.backend_directory / "python"
         for file in given / PYTHON_LIBRARY, *given.glob("*.py"):
             shutil.copy(file, backend)
-        worker = wheel.root / "python_backend_stubs" / version / PYTHON_WORKER
+        worker = nvidia_programs() / "python_backend_stubs" / version / PYTHON_WORKER
         _write_launcher(backend / PYTHON_WORKER, worker)
         _write_environment(backend / "environment", version, numpy_1)
 
-    return built_once("installation", [wheel.library, sys.executable, numpy_1], build)
+    return built_once("installation", [nvidia_programs(), sys.executable, numpy_1], build)
 
 
 def nvidia_backend_env():

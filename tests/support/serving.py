@@ -8,11 +8,9 @@ import socket
 import subprocess
 import sys
 import tempfile
-import zipfile
 
 from .backend import backend_directory
-from .environments import pip_core
-from .paths import built_once
+from .environments import nvidia_programs
 from .scripts import child_environment, wait_until
 
 _PORTS = ("http", "grpc", "metrics")
@@ -80,20 +78,7 @@ def own_program(*arguments, env=None, launcher=()):
 
 
 def nvidia_executable():
-    """The runtime's wheel has the program, but an installed runtime leaves it out."""
-    from tritonbind._runtime.cache import PINNED_WHEEL
-    from tritonbind._runtime.install import _download
-
-    member, libraries = "pytriton/tritonserver/bin/tritonserver", pip_core().parent
-
-    def build(folder):
-        wheel = _download(PINNED_WHEEL, folder)
-        with zipfile.ZipFile(wheel) as archive:
-            os.chmod(archive.extract(member, folder), 0o755)
-        wheel.unlink()
-        (folder / libraries.name).symlink_to(libraries)
-
-    return built_once("tritonserver", [libraries], build) / member
+    return nvidia_programs() / "bin/tritonserver"
 
 
 @contextlib.contextmanager

@@ -16,17 +16,13 @@ from pathlib import Path
 
 from .cache import PINNED_WHEEL, Wheel
 from .errors import RuntimeSetupError
-from .layout import PYTHON_WORKER, WHEEL_LIBRARIES, WHEEL_ROOT, core_in_wheel
+from .layout import WHEEL_LIBRARIES, WHEEL_ROOT, core_in_wheel
 
 Report = Callable[[str], object]
 
 _MINIMUM_GLIBC = (2, 35)
-_KEPT_FOLDERS = (
-    f"{WHEEL_LIBRARIES}/",
-    f"{WHEEL_ROOT}/backends/",
-    f"{WHEEL_ROOT}/caches/",
-    f"{WHEEL_ROOT}/python_backend_stubs/",
-)
+# The loader opens the library in `backends` for its run path.
+_KEPT_FOLDERS = f"{WHEEL_LIBRARIES}/", f"{WHEEL_ROOT}/backends/", f"{WHEEL_ROOT}/caches/"
 
 
 def install(
@@ -141,8 +137,6 @@ def _unpack(wheel: Wheel, file: Path, folder: Path, report: Report) -> None:
             members = [member for member in archive.infolist() if _is_kept(member.filename)]
             report(f"Unpacking {sum(member.file_size for member in members) / 1e6:.0f} MB")
             archive.extractall(folder, members)
-    for worker in folder.rglob(PYTHON_WORKER):
-        worker.chmod(0o755)
 
 
 def _is_kept(name: str) -> bool:
