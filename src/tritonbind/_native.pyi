@@ -157,7 +157,6 @@ class Window(ChannelEnd):
         allocator: ResponseAllocator | None,
         concurrency: int,
         is_ordered: bool,
-        is_relayed: bool,
         batch_size: int,
         /,
     ) -> None: ...
@@ -237,9 +236,8 @@ class Burst(metaclass=NativeType):
 
     def __init__(self) -> None: ...
     def __len__(self) -> int: ...
-    def submit(self) -> None: ...
-    def submit_and_wait(self, seconds: float, /) -> bool:
-        """For one model that `can_relay`. False if the last request had no answer in that time."""
+    def submit(self, seconds: float, /) -> bool:
+        """Then wait so long for the answer of the last request. False if none came."""
 
 def submit(
     server: Server,

@@ -10,15 +10,20 @@ class Burst {
  public:
   void add(std::shared_ptr<ChannelFlight> flight) { flights_.push_back(std::move(flight)); }
   size_t size() const { return flights_.size(); }
-  Relay::Flights take() { return std::exchange(flights_, {}); }
+  void discard() { flights_.clear(); }
 
-  void submit();
-  // Through a Relay. Stays off the GIL until the last one has an answer, or else for `seconds`:
-  // then it submits the rest itself, and returns false.
-  bool submit_and_wait(double seconds);
+  // Then stays off the GIL until the last has an answer, for at most `seconds`: true if so.
+  bool submit(double seconds = 0) {
+    if (flights_.empty()) return true;
+    const auto flights = std::exchange(flights_, {});
+    const auto patience = std::chrono::nanoseconds(static_cast<int64_t>(seconds * 1e9));
+    WithoutGil released;
+    for (const auto& flight : flights) flight->submit_or_fail();
+    return seconds > 0 && flights.back()->channel().wait(Channel::kFirstReader, patience, false);
+  }
 
  private:
-  Relay::Flights flights_;
+  std::vector<std::shared_ptr<ChannelFlight>> flights_;
 };
 
 }  // namespace tb

@@ -72,8 +72,7 @@ void bind_submit(nb::module_& module) {
   nb::class_<Burst>(module, "Burst", nb::is_final())
       .def(nb::init<>())
       .def("__len__", &Burst::size)
-      .def("submit", &Burst::submit)
-      .def("submit_and_wait", &Burst::submit_and_wait);
+      .def("submit", &Burst::submit);
   module.def("submit", submit);
   module.def("submit_with", submit_with, "server"_a, "model_name"_a, "model_version"_a, "inputs"_a,
              "convert"_a, "settings"_a, "allocator"_a = nb::none(), "trace"_a = nb::none(),

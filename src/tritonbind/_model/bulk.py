@@ -65,7 +65,6 @@ class Bulk:
             allocator_for(request, {}),
             self._concurrency,
             to_switch(ordered, "ordered"),
-            signature.can_relay,
             signature.largest_merge,
         )
         self._rows = rows

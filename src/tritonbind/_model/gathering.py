@@ -57,7 +57,7 @@ class Gatherer:
             return joinable[1]
         signature = self.model._signature()
         self._requests_until_trial -= 1
-        if not signature.can_relay or self._requests_until_trial >= 0:
+        if not signature.has_plain_queue or self._requests_until_trial >= 0:
             self._small_bursts_left = 0
             return None
         self._open = loop, (burst := _native.Burst())
@@ -78,7 +78,7 @@ class Gatherer:
         self._small_bursts_left -= 1
         if size > _FEW:
             self._small_bursts_left = _SMALL_BURSTS_IN_A_ROW
-        if not burst.submit_and_wait(_SECONDS_TO_WAKE + size * seconds_each):
+        if not burst.submit(_SECONDS_TO_WAKE + size * seconds_each):
             skipped = self._bursts_between_trials
             self._requests_until_trial = skipped * size
             self._bursts_between_trials = min(2 * skipped + 1, _MOST_BURSTS_BETWEEN_TRIALS)

@@ -29,8 +29,8 @@ class Signature:
     is_batched: bool
     is_decoupled: bool
     is_python: bool
-    # Whether its own thread may submit requests to it: see stream/relay.h.
-    can_relay: bool
+    # With no batcher, sequences, steps or cache.
+    has_plain_queue: bool
     # How many rows a batcher may merge for it, or for one of its steps.
     largest_merge: int
     priority_levels: int | None
