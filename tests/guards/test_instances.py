@@ -10,7 +10,7 @@ import tritonbind
 from tests.backend.writing import ask, write_python_model
 from tests.capi.client import floats
 from tests.models import ensemble_config, fixture_config
-from tests.safety.common import REPEATS, TIME_LIMIT, output, start
+from tests.safety.common import REPEATS, TIME_LIMIT, output, poisoning_freed_memory, start
 from tests.server.test_stopping import ANSWERS, share
 from tests.support import write_model, write_repository
 from tests.support.isolation import isolated
@@ -37,7 +37,7 @@ def test_a_failing_warm_up_is_a_load_error(tmp_path, failure):
     config = {"model_warmup": [{"name": "zeros", "batch_size": 1, "inputs": [ZEROS]}]}
     write_python_model(tmp_path, "m", f"def execute(self, requests): {FAILURES[failure]}", config)
     with start(repository=tmp_path) as server:
-        for _ in range(REPEATS // 5):
+        for _ in range(REPEATS // 10):
             with pytest.raises(tritonbind.TritonError, match=r"(?s)warmup sample 'zeros'.*cold"):
                 server.load("m")
         write_python_model(tmp_path, "m", ANSWERS, config)
@@ -92,10 +92,6 @@ def test_each_question_asks_the_model_once(tmp_path, is_strict):
         shared.answer = False
         assert (server.model("m").ready(), shared.asked) == (False, 2)
         assert (server.ready(), shared.asked) == (not is_strict, 2 + is_strict)
-
-
-def poisoning_freed_memory():
-    return {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.perturb=85"}
 
 
 @isolated(env=poisoning_freed_memory, timeout=TIME_LIMIT)

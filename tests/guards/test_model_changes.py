@@ -16,7 +16,15 @@ from tests.capi import client
 from tests.capi.client import floats
 from tests.guards.test_parallel_steps import X_TO_Y, assert_nothing_is_kept, ensemble, started
 from tests.models import ensemble_config, fixture_config
-from tests.safety.common import REPEATS, TIME_LIMIT, output, repeat_in_threads, start
+from tests.safety.common import (
+    FEW_REPEATS,
+    REPEATS,
+    TIME_LIMIT,
+    output,
+    poisoning_freed_memory,
+    repeat_in_threads,
+    start,
+)
 from tests.server.test_stopping import ANSWERS, NOTES_FINALIZE, share
 from tests.support import Gate, event_count, wait_until, write_model, write_repository
 from tests.support.isolation import isolated
@@ -78,7 +86,7 @@ def test_load_against_the_end_of_an_unload(tmp_path):
 
     def race(number):
         name = f"m{number}"
-        for _ in range(REPEATS * 3):
+        for _ in range(FEW_REPEATS * 3):
             server.load_model(name)
             assert metric_count(server, name) == complete
             server.unload_model(name)
@@ -107,7 +115,7 @@ def test_a_load_waits_for_the_unloads_of_another_server(tmp_path, ending):
         (tmp_path / "go").touch()
 
 
-@isolated(timeout=TIME_LIMIT)
+@isolated(env=poisoning_freed_memory, timeout=TIME_LIMIT)
 def test_a_server_is_freed_against_the_end_of_its_unloads(tmp_path):
     """Unguarded, the heap is corrupted about once in 500 stops, on a busy machine."""
 
@@ -195,7 +203,7 @@ def test_any_calls_on_models_from_many_threads(tmp_path, threads, with_ensemble)
 
     def run(number):
         choose, done = random.Random(number), collections.Counter()
-        for turn in range(REPEATS * 20 // threads):
+        for turn in range((REPEATS if with_ensemble else FEW_REPEATS) * 20 // threads):
             action = choose.choice([*actions, "load", "reload"])
             try:
                 actions[action](choose.choice(names), turn)

@@ -10,6 +10,7 @@ from tests import support
 # tools/stress sets this.
 STRESS = bool(os.environ.get("TRITONBIND_STRESS"))
 REPEATS = 1000 if STRESS else 100
+FEW_REPEATS = 1000 if STRESS else 20  # For a race that shows at once, or has a surer test too.
 TIME_LIMIT = 3600 if STRESS else 400  # Ample under ThreadSanitizer too.
 
 
@@ -28,6 +29,10 @@ def start(*models, repository=None, python_backend="in_process", **options):
         startup_models=models,
         **DEFAULTS | options,
     ).start()
+
+
+def poisoning_freed_memory():
+    return {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.perturb=85"}
 
 
 def output(response):

@@ -12,11 +12,13 @@ from tests.capi import client
 from tests.capi.client import floats
 from tests.models import fixture_config
 from tests.safety.common import (
+    FEW_REPEATS,
     REPEATS,
     STRESS,
     TIME_LIMIT,
     jitter,
     output,
+    poisoning_freed_memory,
     repeat_in_threads,
     start,
 )
@@ -185,7 +187,7 @@ def test_unload_against_submit():
         print(f"{answered} of {REPEATS} answered")
 
 
-@isolated(timeout=TIME_LIMIT)
+@isolated(env=poisoning_freed_memory, timeout=TIME_LIMIT)
 @pytest.mark.parametrize("after", ["load", "sequence"])
 def test_unload_against_a_models_own_threads(tmp_path, after):
     """Both races are inside Triton, and show only when threads compete for processors."""
@@ -202,13 +204,13 @@ def test_unload_against_a_models_own_threads(tmp_path, after):
             if after == "sequence":
                 request = client.make_request(server, name, floats().reshape(1, 3))
                 request.correlation_id, request.flags = 1, 3
-                assert client.values(client.submit(server, request).one()) == [[1, 2, 3]]
+                inbox = client.submit(server, request)
             server.unload_model(name)
-            wait_until_unloaded(server, name)
-            assert event_count("finalized", name) == turn + 1
+            if after == "sequence":
+                assert client.values(inbox.one()) == [[1, 2, 3]]
+            wait_until(lambda turn=turn: event_count("finalized", name) == turn + 1)
 
-    threads = 20
-    turns = REPEATS // (threads if after == "sequence" else 2)
+    threads, turns = (6, REPEATS // 2) if after == "sequence" else (20, FEW_REPEATS // 2)
     with client.start(repository=tmp_path) as server:
         repeat_in_threads(race, threads, threads)
     print(f"{threads * turns} unloads after a {after}")

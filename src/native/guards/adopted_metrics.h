@@ -1,7 +1,7 @@
 // Defect: Triton destroys a model on a thread of its own. One of the same name and version that is
 //   created at that moment adopts its metrics, which are then freed, and corrupts the heap.
 // Releases: all.
-// Test: test_load_against_the_end_of_an_unload
+// Test: test_a_load_begins_once_an_unload_has_ended
 #pragma once
 
 #include "guards/model_index.h"

@@ -11,10 +11,8 @@
 
 namespace tb {
 
-bool is_in_sequence(TRITONSERVER_InferenceRequest* request);
-
 // A request keeps its model loaded. So one whose model may be going is deleted only once the
-// threads have taken their last steps, and that of a sequence after 100 ms. One for each server.
+// threads have taken their last steps. One for each server.
 class LateDeleter {
  public:
   enum class Stamp : uint64_t {};

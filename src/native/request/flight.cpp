@@ -24,6 +24,13 @@ struct Flights {
 };
 Flights& flights = *new Flights;
 
+bool is_in_sequence(TRITONSERVER_InferenceRequest* request) {
+  uint64_t number = 0;
+  TRITONSERVER_Error* is_text = c::InferenceRequestCorrelationId(request, &number);
+  ignore(is_text);
+  return is_text || number != 0;
+}
+
 }  // namespace
 
 std::shared_ptr<Flight> Flight::find(void* key) {
