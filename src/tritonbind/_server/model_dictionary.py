@@ -1,12 +1,9 @@
 """The result of `Server.models`."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, TypeVar, overload
+from typing import TypeVar, overload
 
-from .._model.model import Model
-
-if TYPE_CHECKING:
-    from .server import Server
+from .._model.model import Model, ModelOwner
 
 _Default = TypeVar("_Default")
 
@@ -17,7 +14,7 @@ class ModelDictionary(dict[tuple[str, int], Model]):
     A model that was never loaded has version -1.
     """
 
-    def __init__(self, server: "Server", models: Iterable[Model]) -> None:
+    def __init__(self, server: ModelOwner, models: Iterable[Model]) -> None:
         super().__init__(((model.name, model.version), model) for model in models)
         self._server = server
 
