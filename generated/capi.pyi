@@ -89,6 +89,7 @@ _Ignored: TypeAlias = int | asyncio.Handle | Future[Any] | None
 class TritonError(Exception):
     """Base of all Triton errors."""
 
+    __triton_error_code__: int
     row: int | None
     """The number of the row that failed in `Model.map` or `Model.async_map`, or None."""
 

@@ -27,7 +27,7 @@ MODULES = [
 COMMANDS = ["doctor", "drift", "infer", "models", "run", "runtime install", "serve", "types"]
 
 _POSITIONAL = (griffe.ParameterKind.positional_only, griffe.ParameterKind.positional_or_keyword)
-_INCIDENTAL = {"__module__", "__slots__", "__post_init__", "__repr__"}
+_INCIDENTAL = {"__module__", "__slots__", "__post_init__", "__repr__", "__triton_error_code__"}
 
 
 def python_api(source):
