@@ -19,14 +19,17 @@ _open: "weakref.WeakSet[TemporaryFolder]" = weakref.WeakSet()
 class TemporaryFolder:
     """A private folder, removed when this is closed or dropped, or by a shell if we are killed."""
 
-    def __init__(self, prefix: str) -> None:
+    def __init__(self, prefix: str, *, is_large: bool = False) -> None:
+        """A large one is left to the shell, so that nobody waits for its removal."""
         try:
             self.path = Path(tempfile.mkdtemp(prefix=prefix)).resolve()
         except FileNotFoundError:  # A container whose file system is read-only.
             self.path = Path(tempfile.mkdtemp(prefix=prefix, dir="/dev/shm")).resolve()
         theirs, ours = os.pipe()
         held = os.open(self.path, os.O_RDONLY)
-        self.close = weakref.finalize(self, _remove, self.path, ours, held, os.getpid())
+        self.close = weakref.finalize(
+            self, _remove, None if is_large else self.path, ours, held, os.getpid()
+        )
         self.close.atexit = False
         _open.add(self)
         with contextlib.suppress(OSError):
@@ -54,9 +57,10 @@ class TemporaryFolder:
         return self.path
 
 
-def _remove(path: Path, sweeper: int, held: int, owner: int) -> None:
+def _remove(path: Path | None, sweeper: int, held: int, owner: int) -> None:
     if os.getpid() == owner:
-        shutil.rmtree(path, ignore_errors=True)
+        if path is not None:
+            shutil.rmtree(path, ignore_errors=True)
         os.close(held)
         os.close(sweeper)
 

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import os
-import socket
-import subprocess
 import sys
 import tarfile
-import tempfile
 import threading
 import weakref
 from pathlib import Path
 
 from _tritonbind_model.spec import ModelSpec
-from _tritonbind_model.wire.line import keep_from_children
 
 from .... import capi
+from ...._server.temporary import TemporaryFolder
 
 PARAMETER = "EXECUTION_ENV_PATH"
 
@@ -37,7 +34,7 @@ class Environment:
                 self._unpacked = _unpack(root)
             except (tarfile.TarError, OSError, EOFError) as error:
                 raise capi.InvalidArgumentError(f"{what} cannot be unpacked: {error}") from None
-            root = self._unpacked.folder
+            root = self._unpacked.path
         elif not root.exists():
             raise capi.NotFoundError(f"{what} does not exist")
         if not os.access(root / "bin" / "python", os.X_OK):
@@ -73,28 +70,8 @@ class Environment:
             ]
 
 
-class _Unpacked:
-    """A folder that a shell removes once this is closed or gone, also if the host was killed.
-
-    So no unload has to wait for the many files of an environment to be deleted.
-    """
-
-    def __init__(self) -> None:
-        self.folder = Path(tempfile.mkdtemp(prefix="tritonbind-environment-"))
-        ours, theirs = socket.socketpair()
-        self.close = weakref.finalize(self, keep_from_children(ours).close)
-        self.close.atexit = False
-        self.users = 0
-        with theirs:
-            theirs.setblocking(True)
-            subprocess.run(
-                ["/bin/sh", "-c", 'exec 3<&0; { read _ <&3; rm -rf "$1"; } &', "-", self.folder],
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-                check=True,
-            )
+class _Unpacked(TemporaryFolder):
+    users = 0
 
 
 _unpacked: weakref.WeakValueDictionary[tuple[int, ...], _Unpacked] = weakref.WeakValueDictionary()
@@ -110,8 +87,8 @@ def _unpack(archive: Path) -> _Unpacked:
     with _unpacking:
         if (unpacked := _unpacked.get(key)) is None or not unpacked.users:
             with tarfile.open(archive) as contents:
-                unpacked = _Unpacked()
-                contents.extractall(unpacked.folder, filter="data")
+                unpacked = _Unpacked("tritonbind-environment-", is_large=True)
+                contents.extractall(unpacked.path, filter="data")
             _unpacked[key] = unpacked
         unpacked.users += 1
         return unpacked
