@@ -58,6 +58,7 @@ nav:
       - Worker processes: workers.md
       - Free-threaded Python: free-threading.md
   - Running a service:
+      - The HTTP API: api.md
       - Serving over HTTP and gRPC: serving.md
       - Deployment: deployment.md
       - Observability: observability.md

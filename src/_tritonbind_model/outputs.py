@@ -7,6 +7,7 @@ from .failure import Failure
 
 STRICT_PARAMETER = "strict_outputs"
 IDEMPOTENT_PARAMETER = "idempotent"
+ANY_RANK_PARAMETER = "any_rank_outputs"
 
 # A name, a type, the shapes that it may have, and whether Triton reshapes it.
 Spec: TypeAlias = tuple[str, DataType, list[list[int]], bool]
@@ -26,6 +27,8 @@ def output_specs(config: dict[str, Any]) -> list[Spec]:
         is_reshaped, dims = "reshape" in output, output["dims"]
         if is_reshaped:
             shapes = [_batched(output["reshape"]["shape"], config)]
+        elif switch(config, ANY_RANK_PARAMETER, default=False):
+            shapes = [[-1] * rank for rank in range(33)]
         else:
             # Many models leave the batch dimension out, NVIDIA's own among them.
             shapes = [_batched(dims, config), dims]

@@ -1,5 +1,8 @@
 """NVIDIA Triton Inference Server inside your Python process."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from _tritonbind_model.public import adopt_classes as _adopt_classes
 
 from . import _exit, _hooks  # noqa: F401 (they register themselves)
@@ -99,3 +102,18 @@ __all__ = [
 ]
 
 _adopt_classes(__name__, "tritonbind._response")
+
+__all__ += ["async_call", "call", "model"]
+
+if TYPE_CHECKING:
+    from .backend._kinds.function.calls import async_call, call
+    from .backend._kinds.function.declaration import model
+else:
+    _MODULES = {"async_call": "calls", "call": "calls", "model": "declaration"}
+
+    def __getattr__(name):
+        """These import pydantic, which takes longer than all the rest."""
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = importlib.import_module(f".backend._kinds.function.{_MODULES[name]}", __name__)
+        return globals().setdefault(name, getattr(module, name))

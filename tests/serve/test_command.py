@@ -79,7 +79,7 @@ def test_a_containers_command_line_carries_over():
     assert (endpoints.http_port, endpoints.grpc_port, endpoints.metrics_port) == (80, None, 8002)
     assert (endpoints.metrics_address, endpoints.grpc_address) == ("::1", "127.0.0.1")
     assert endpoints.http_restricted == dict.fromkeys(
-        ["model-repository", "trace"], ("admin", "a=b")
+        ["model-repository", "trace"], ("admin", ["a=b"])
     )
     assert (endpoints.grpc_options, endpoints.max_body_size) == ({"grpc.keepalive_time_ms": 9}, 10)
     assert not endpoints.allow_load_overrides

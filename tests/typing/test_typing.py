@@ -42,6 +42,9 @@ TYPOS = [
     'tritonbind.to_data_type("FP23")',
     'tritonbind.Tensor.from_object([1.0], "FP23")',
     'server.add_model("m", abs, inputs={"x": ("FP23", [1])})',
+    "app.greet(1)",
+    'app.Double()(["x"])',
+    "tritonbind.model(max_batchsize=8)",
     "request.flags = capi.ResponseCompleteFlag.FINAL",
     'request.add_input("x", capi.MemoryType.GPU, [1])',
     "request.set_response_callback(None, None, callbacks.respond_later)",
@@ -51,7 +54,7 @@ TYPOS = [
     "capi.ServerOptions().set_response_cache_byte_size(1)",
 ]
 PRELUDE = """\
-import callbacks, tritonbind, triton_python_backend_utils as pb_utils
+import app, callbacks, tritonbind, triton_python_backend_utils as pb_utils
 from tritonbind import capi
 server = tritonbind.Server()
 request = capi.InferenceRequest(capi.Server(capi.ServerOptions()), "m")
@@ -88,7 +91,7 @@ def pyright_errors(folder):
 
 @pytest.mark.parametrize("errors_in", [mypy_errors, pyright_errors])
 def test_a_program_passes_and_every_typo_is_caught(tmp_path, errors_in):
-    for name in ("program.py", "model.py", "callbacks.py"):
+    for name in ("program.py", "model.py", "callbacks.py", "app.py"):
         (tmp_path / name).write_text(PROGRAM.with_name(name).read_text())
     (tmp_path / "typos.py").write_text(PRELUDE + "\n".join(TYPOS))
     errors = errors_in(tmp_path)

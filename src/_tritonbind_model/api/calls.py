@@ -123,7 +123,7 @@ def start_call(
 ) -> ResponseIterator:
     """Submit a request. If Triton refuses it, its one response has the error."""
     places = [place] if place else possible_places()
-    host = _host_of(places, call.model_name)
+    host = host_of(places, call.model_name)
     if not any(each.is_serving for each in places):
         raise TritonModelException("other models cannot be called during initialize or finalize")
     by_name = {tensor._name: tensor._data for tensor in inputs}
@@ -137,7 +137,7 @@ def start_call(
         return ResponseIterator(InferenceResponse(error=TritonError(str(error), code_of(error))))
 
 
-def _host_of(places: list[Place], callee: str | None = None) -> Host:
+def host_of(places: list[Place], callee: str | None = None) -> Host:
     hosts = {place.host for place in places if place.host}
     if len(hosts) > 1 and callee is not None:
         hosts = {host for host in hosts if host.is_ready(callee, -1)} or hosts
@@ -165,14 +165,14 @@ def load_model(
 ) -> None:
     """Load a model, in explicit mode. `config` is JSON; `files` has keys like `file:1/model.py`."""
     with as_model_exception():
-        host = _host_of(possible_places())
+        host = host_of(possible_places())
         host.load(to_str(model_name, "model_name"), to_str(config, "config"), files)
 
 
 def unload_model(model_name: Text, unload_dependents: bool = False) -> None:
     """Start to unload a model, in explicit mode."""
     with as_model_exception():
-        host = _host_of(possible_places())
+        host = host_of(possible_places())
         host.unload(to_str(model_name, "model_name"), bool(unload_dependents))
 
 
@@ -184,4 +184,4 @@ def is_model_ready(model_name: Text, model_version: Text | int = "") -> bool:
     except ValueError:
         raise TritonModelException(f"{model_version!r} is not a model version") from None
     with as_model_exception():
-        return _host_of(possible_places(), model_name).is_ready(model_name, version)
+        return host_of(possible_places(), model_name).is_ready(model_name, version)

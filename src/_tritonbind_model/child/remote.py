@@ -80,6 +80,9 @@ class RemoteHost:
     def unload(self, name: str, with_dependents: bool) -> None:
         self.request("unload", name, with_dependents)
 
+    def config(self, name: str, version: int) -> Any:
+        return self.request("config", name, version)
+
     def is_ready(self, name: str, version: int) -> bool:
         return bool(self.request("is_ready", name, version))
 

@@ -115,6 +115,10 @@ class ModelControl:
             _by_address.pop(self._address, None)
         self._stage.folder.close()
 
+    def generation(self) -> tuple[capi.Server, int]:
+        """It changes whenever a model does."""
+        return self.core, self.core._generation
+
     def is_ready(self) -> bool:
         """Whether every model that should be served can answer."""
         is_ready = self.core.is_ready()

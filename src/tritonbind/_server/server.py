@@ -8,7 +8,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, overload
 
 from typing_extensions import Self
 
@@ -24,6 +24,9 @@ from ..capi import LogFormat, MetricFormat, ModelControlMode, RateLimitMode
 from ..config import ModelConfig, ServerMetadata
 from . import control, following
 from .control import ModelControl
+from .functions.config import TensorSpecs, from_arguments
+from .functions.declared import declaration_of
+from .functions.repository import FunctionRepository
 from .model_dictionary import ModelDictionary
 from .options import (
     ControlModeName,
@@ -37,10 +40,6 @@ from .options import (
     StrPath,
 )
 from .parameters import LoadParameters, ModelFiles, load_parameters
-
-if TYPE_CHECKING:
-    from ..backend._kinds.function.config import TensorSpecs
-    from ..backend._kinds.function.repository import FunctionRepository
 
 
 class _Unset:
@@ -58,7 +57,7 @@ class _Run:
     route: Route
     control: ModelControl | None = None
     is_stopping: bool = False
-    functions: "FunctionRepository | None" = None
+    functions: FunctionRepository | None = None
 
 
 class Server:
@@ -284,6 +283,9 @@ class Server:
             lambda: self.load(model_name, parameters, config=config, files=files)
         )
 
+    @overload
+    def add_model(self, model: Callable[..., object], /) -> Model: ...
+    @overload
     def add_model(
         self,
         name: str,
@@ -297,9 +299,24 @@ class Server:
         config: ModelConfig | None = None,
         python_backend: Literal["in_process", "worker"] | None = None,
         idempotent: bool = True,
+    ) -> Model: ...
+    def add_model(
+        self,
+        name: Any,
+        function: Any = _UNSET,
+        *,
+        inputs: "TensorSpecs | None" = None,
+        outputs: "TensorSpecs | None" = None,
+        max_batch_size: int = 0,
+        max_queue_delay_microseconds: int = 0,
+        instance_count: int = 1,
+        config: ModelConfig | None = None,
+        python_backend: Literal["in_process", "worker"] | None = None,
+        idempotent: bool = True,
     ) -> Model:
         """Serve a function as a model. It replaces an earlier function of that name.
 
+        What `tritonbind.model` has decorated needs no further argument. For any other function,
         `inputs` and `outputs` map names to `(data_type, shape)`, or to a data type for a vector of
         any length. The function gets arrays by keyword and returns a dict, or its one output. A
         generator streams. With `max_batch_size`, it gets the rows of several requests at once.
@@ -307,14 +324,26 @@ class Server:
         `python_backend` overrides the server's choice. A worker gets the function by pickle.
         If a call for several requests raises, each is run again alone, unless not `idempotent`.
         """
-        from ..backend._kinds.function.config import from_arguments
-        from ..backend._kinds.function.repository import FunctionRepository
-
+        if function is _UNSET:
+            if (declaration := declaration_of(name)) is None:
+                raise TypeError("add_model needs a name and a function, or a @tritonbind.model")
+            if (
+                inputs
+                or outputs
+                or max_batch_size
+                or config
+                or python_backend
+                or instance_count != 1
+                or max_queue_delay_microseconds
+                or not idempotent
+            ):
+                raise TypeError("the options of a typed model go to @tritonbind.model(...)")
+            return self.add_model(declaration.name, name, **declaration.add_model_keywords())
         with self._lock:
             core, run = _native.manager(self._running()), self._run
             assert run is not None
             functions = run.functions = run.functions or FunctionRepository(
-                core, self._control().catalog.stage.folder
+                core, self._control().catalog.stage
             )
         model = Model(self, name)
         scheduling = max_batch_size, max_queue_delay_microseconds, instance_count
@@ -451,8 +480,11 @@ class Server:
             run.control.core.close()
             run.control.close()
         router.remove(run.route)
-        if run.functions is not None:
-            run.functions.close()
+
+
+def control_of(server: Server) -> ModelControl:
+    """The core and the repositories of a running server, for the package's other parts."""
+    return server._control()
 
 
 def _are_unloaded(core: capi.Server, names: set[str]) -> bool:

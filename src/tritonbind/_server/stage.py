@@ -33,7 +33,7 @@ _PREFIX = "tritonbind-models-"
 @dataclasses.dataclass(eq=False)
 class Repository:
     source: Path | None
-    """The user's folder. The one repository with none holds the models that came as bytes."""
+    """The user's folder. Those with none hold the models that came as bytes, and functions."""
     path: Path
     """What Triton is given: a link to `staged` or, for a native frontend, to `source`."""
     names: Mapping[str, str]
@@ -241,8 +241,10 @@ class Stage:
     def in_users_terms(self, text: str) -> str:
         """A message of Triton's, with the folders that its reader knows."""
         for repository in self.repositories:
-            source = f"{repository.source}/" if repository.source else ""
-            text = text.replace(f"{repository.path}/", source)
+            # A function's config keeps its path, since it is read again to explain a mistake.
+            if repository.source or repository is self.uploads:
+                source = f"{repository.source}/" if repository.source else ""
+                text = text.replace(f"{repository.path}/", source)
         return text
 
     def _link(self, location: Location, new: Release, old: Release | None) -> None:

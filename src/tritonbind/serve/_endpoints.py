@@ -17,11 +17,12 @@ from ._http.app import HttpApp, metrics_app
 from ._http.exchange import App
 from ._http.listener import HttpListener
 from ._protocol.errors import logger
-from ._protocol.headers import HeaderRules, LocalHosts, Restrictions
+from ._protocol.headers import Cors, HeaderRules, LocalHosts, Restrictions
 from ._protocol.limits import IDLE_TIMEOUT, MAX_BODY_SIZE, MAX_REQUESTS, Limits
 from ._run import Listener, Run
 from ._service.control import Control
 from ._service.inference import Inference
+from ._service.monitoring import AccessLog
 from ._sockets import ListenAddress, Tls, TlsFiles, allow_connections, is_loopback
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ class Endpoints:
     """PEM files: `(certificate, key)`, or `(certificate, key, authority)` for mutual TLS."""
     grpc_tls: TlsFiles | None = None
     http_restricted: Restrictions | None = None
-    """For each restricted group of APIs, the name and the secret value of a header."""
+    """For each restricted group of APIs, a header's name and its secret, or a list of secrets."""
     grpc_restricted: Restrictions | None = None
     """Likewise. Clients send the header with the prefix `triton-grpc-protocol-`."""
     http_header_forward_pattern: str | None = None
@@ -79,12 +80,17 @@ class Endpoints:
     """Channel arguments of grpcio, such as `grpc.keepalive_time_ms`."""
     tracer: Tracer | None = None
     """Records a span for each inference request, under the caller's `traceparent`."""
+    cors_origins: Collection[str] = ()
+    """The web pages that may use the HTTP port, such as `https://example.com`; `*` is any."""
+    access_log: AccessLog | None = None
+    """Gets a line for each request, such as `print` or a logger's `info`."""
 
     def __post_init__(self) -> None:
         if isinstance(self.allowed_hosts, str):
             self.allowed_hosts = [self.allowed_hosts]
         self._limits()
         self._header_rules()
+        Cors(self.cors_origins)
         self._run: Run | None = None
 
     def __enter__(self) -> Self:
@@ -147,19 +153,6 @@ class Endpoints:
             return None
         return LocalHosts([self.http_address, self.metrics_address, *self.allowed_hosts])
 
-    def _places(self) -> dict[str, ListenAddress]:
-        """Where each endpoint that is turned on listens."""
-        places = {
-            "HTTP": (self.http_address, self.http_port, self.reuse_http_port),
-            "gRPC": (self.grpc_address, self.grpc_port, self.reuse_grpc_port),
-            "metrics": (self.metrics_address, self.metrics_port, False),
-        }
-        return {
-            protocol: ListenAddress(protocol, address, port, is_shared)
-            for protocol, (address, port, is_shared) in places.items()
-            if port is not None
-        }
-
     def _header_rules(self) -> tuple[HeaderRules, HeaderRules]:
         prefix = "triton-grpc-protocol-"
         return (
@@ -170,19 +163,20 @@ class Endpoints:
     def _listeners(
         self, run: Run, sockets: contextlib.ExitStack, connections: int
     ) -> dict[str, Listener]:
-        places, (http_rules, grpc_rules) = self._places(), self._header_rules()
+        addresses, (http_rules, grpc_rules) = listen_addresses(self), self._header_rules()
         listeners: dict[str, Listener] = {}
         app: App
-        if place := places.get("HTTP"):
+        if address := addresses.get("HTTP"):
             context = Tls(*self.http_tls).context() if self.http_tls else None
-            port = sockets.enter_context(place.listen())
-            app = HttpApp(run.inference, run.control, http_rules, self._hosts(port))
+            port = sockets.enter_context(address.listen())
+            cors, hosts = Cors(self.cors_origins), self._hosts(port)
+            app = HttpApp(run.inference, run.control, http_rules, cors, self.access_log, hosts)
             listeners["HTTP"] = HttpListener(app, port, self.idle_timeout, connections, context)
-        if place := places.get("metrics"):
-            port = sockets.enter_context(place.listen())
+        if address := addresses.get("metrics"):
+            port = sockets.enter_context(address.listen())
             app = metrics_app(run.inference, run.control, self._hosts(port))
             listeners["metrics"] = HttpListener(app, port, self.idle_timeout, connections // 16)
-        if place := places.get("gRPC"):
+        if address := addresses.get("gRPC"):
             # A program that serves only HTTP needs no grpcio.
             try:
                 from ._grpc.listener import GrpcListener
@@ -191,11 +185,25 @@ class Endpoints:
                 raise missing(error, "the gRPC endpoint needs grpcio", "serve") from error
 
             listeners["gRPC"] = GrpcListener(
-                GrpcService(run.inference, run.control, grpc_rules),
-                place,
+                GrpcService(run.inference, run.control, grpc_rules, self.access_log),
+                address,
                 limits=run.inference.limits,
                 tls=Tls(*self.grpc_tls) if self.grpc_tls else None,
                 compression=self.grpc_compression,
                 options=self.grpc_options or {},
             )
         return listeners
+
+
+def listen_addresses(endpoints: Endpoints) -> dict[str, ListenAddress]:
+    """Where each endpoint that is turned on listens."""
+    settings = {
+        "HTTP": (endpoints.http_address, endpoints.http_port, endpoints.reuse_http_port),
+        "gRPC": (endpoints.grpc_address, endpoints.grpc_port, endpoints.reuse_grpc_port),
+        "metrics": (endpoints.metrics_address, endpoints.metrics_port, False),
+    }
+    return {
+        protocol: ListenAddress(protocol, address, port, is_shared)
+        for protocol, (address, port, is_shared) in settings.items()
+        if port is not None
+    }

@@ -5,12 +5,14 @@ from typing import Any
 
 from typing_extensions import Self
 
-from ._endpoints import Endpoints
+from ._endpoints import Endpoints, listen_addresses
 from ._sockets import Tls
 
 # The flags of `tritonbind serve` that the package has no option for.
 UNSUPPORTED_FLAGS = (
+    "access-log",
     "allowed-host",
+    "cors-origin",
     "drain-delay-secs",
     "grpc-restricted-protocol",
     "http-max-input-size",
@@ -67,12 +69,12 @@ class NvidiaEndpoints(Endpoints):
                 service.stop()
 
     def _start(self, protocol: str, kind: Any, **options: Any) -> int | None:
-        if (place := self._places().get(protocol)) is None:
+        if (address := listen_addresses(self).get(protocol)) is None:
             return None
         # The package can neither tell which free port it got nor why it got none.
-        with place.listen() as socket:
+        with address.listen() as socket:
             port = int(socket.getsockname()[1])
-        service = kind(self.server, kind.Options(address=place.address, port=port, **options))
+        service = kind(self.server, kind.Options(address=address.address, port=port, **options))
         service.start()
         self._services.append(service)
         return port

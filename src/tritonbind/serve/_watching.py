@@ -1,4 +1,4 @@
-"""Keeps a server's models in step with their folders."""
+"""Keeps a server's models in step with their files."""
 
 import asyncio
 import time
@@ -7,11 +7,14 @@ from collections.abc import Callable
 from .. import Server, TritonError
 from .._server import following
 from .._server.catalog import Found, differ
+from .._server.server import control_of
+from ._app_files import AppFiles, BrokenApp, Stamps
 from ._protocol.errors import logger
 
 _LOOK_SECONDS = 0.2
 # The share of a core that looking at a large repository may take.
 _MOST_BUSY = 0.1
+_STILL_SERVES = "; the last good version still serves"
 
 
 async def poll(server: Server, interval: float) -> None:
@@ -43,7 +46,7 @@ class Reloader:
         await _repeat(self._look, lambda: max(_LOOK_SECONDS, self._look_seconds / _MOST_BUSY))
 
     def _look(self) -> None:
-        control, began = self._server._control(), time.thread_time()
+        control, began = control_of(self._server), time.thread_time()
         changed = following.changes(control, finds_new_models=self._follows_folders)
         self._look_seconds = time.thread_time() - began
         # Files that are still being written wait for the next look.
@@ -55,12 +58,40 @@ class Reloader:
             return
         outcomes = following.follow(control, settled, finds_new_models=self._follows_folders)
         for name, error in outcomes.items():
-            if error is None:
-                self._say(f"{'Loaded' if settled.get(name, True) else 'Unloaded'} {name}")
-            else:
-                is_serving = self._server.model(name).ready()
-                outcome = "; the last good version still serves" if is_serving else ""
-                self._say(f"Failed to load {name}{outcome}:\n{error}")
+            self._say(_outcome(self._server, name, error, bool(settled.get(name, True))))
+
+
+class AppReloader:
+    """Imports the files anew when one of their modules changes, and replaces their models."""
+
+    def __init__(self, server: Server, say: Callable[[str], None], files: AppFiles) -> None:
+        self._server = server
+        self._say = say
+        self._files = files
+        self._last_seen: Stamps = {}
+
+    async def run(self) -> None:
+        await _repeat(self._look, lambda: _LOOK_SECONDS)
+
+    def _look(self) -> None:
+        before, self._last_seen = self._last_seen, self._files.changes()
+        # Files that are still being written wait for the next look.
+        if not before or before != self._last_seen:
+            return
+        try:
+            self._files.load()
+        except BrokenApp as error:
+            return self._say(
+                f"Failed to load{_STILL_SERVES if self._files.served else ''}: {error}"
+            )
+        for name, failure in self._files.add_to(self._server):
+            self._say(_outcome(self._server, name, failure, name in self._files.models))
+
+
+def _outcome(server: Server, name: str, error: TritonError | None, is_present: bool) -> str:
+    if error is None:
+        return f"{'Loaded' if is_present else 'Unloaded'} {name}"
+    return f"Failed to load {name}{_STILL_SERVES if server.model(name).ready() else ''}:\n{error}"
 
 
 async def _repeat(look: Callable[[], None], pause: Callable[[], float]) -> None:

@@ -1,6 +1,7 @@
 """The flags of `tritonbind serve`: those of NVIDIA's `tritonserver` program, and a few more."""
 
 import argparse
+import os
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
@@ -9,7 +10,7 @@ from ... import ModelLoadDeviceLimit, RateLimiterResource
 
 _SWITCHES = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
 
-_DESCRIPTION = "Serve a repository of models with KServe v2, over HTTP and gRPC."
+_DESCRIPTION = "Serve typed functions and repositories of models, as plain JSON and with KServe v2."
 _EPILOG = """\
 A BOOL is true, false, on, off, 1 or 0.
 
@@ -160,6 +161,10 @@ _ENDPOINT_FLAGS = [
     _Flag("max-requests", _whole, "inference requests in flight (1024)", "max_requests"),
     _Flag("max-buffer-size", _whole, "bytes of all bodies and answers (1 GiB)", "max_buffer_size"),
     _Flag("allowed-host", _NAME, "a further name by which loopback may be reached; * is any"),
+    _Flag(
+        "cors-origin", _Form("ORIGIN", "(.+)"), "a web page that may use the HTTP port; * is any"
+    ),
+    _Flag("access-log", None, "print a line for each request"),
     _Flag("idle-timeout-secs", _amount, "before an idle connection closes (75)", "idle_timeout"),
     _Flag(
         "allow-load-overrides",
@@ -167,7 +172,9 @@ _ENDPOINT_FLAGS = [
         "let a load bring a config or files, and so run the client's code",
         "allow_load_overrides",
     ),
-    _Flag("http-restricted-api", _RESTRICTION, "demand a header for some APIs"),
+    _Flag(
+        "http-restricted-api", _RESTRICTION, "demand a header for some APIs; repeat for more keys"
+    ),
     _Flag("grpc-restricted-protocol", _RESTRICTION, "likewise, as triton-grpc-protocol-HEADER"),
     *(
         flag
@@ -243,10 +250,12 @@ class Flags:
         parser = _parser(prog)
         parsed = vars(parser.parse_intermixed_args(_spelled_out(argv)))
         self.given: dict[str, Any] = {k: v for k, v in parsed.items() if v is not None}
-        self.repositories: list[str] = self.given.pop("repositories", [])
+        paths: list[str] = self.given.pop("repositories", [])
+        self.files = [k for k in paths if k.lower().endswith(".py") and not os.path.isdir(k)]
+        self.repositories = [path for path in paths if path not in self.files]
         self.repositories += [folder for (folder,) in self.given.pop("model-repository", [])]
-        if not self.repositories:
-            raise UsageError("give a folder of models, as an argument or with --model-repository")
+        if not self.repositories and not self.files:
+            raise UsageError("give a folder of models, or a Python file such as app.py")
         self.without_effect = [flag.name for flag in _IDLE_FLAGS if flag.name in self.given]
         for name, setting in _TRACE_FLAGS.items():
             if name in self.given:
@@ -297,6 +306,7 @@ class Flags:
         keywords = self._as_they_are(_ENDPOINT_FLAGS)
         keywords["model_control"] = self.mode == "explicit"
         keywords["allowed_hosts"] = [name for (name,) in get("allowed-host", [])]
+        keywords["cors_origins"] = [origin for (origin,) in get("cors-origin", [])]
         for each, port in (("http", 8000), ("grpc", 8001), ("metrics", 8002)):
             port = get(f"{each}-port", port)
             keywords[f"{each}_port"] = port if get(f"allow-{each}", True) else None
@@ -325,13 +335,14 @@ class Flags:
             settings.setdefault(group, {})[name] = value
         return settings
 
-    def _restrictions(self, flag: str) -> dict[str, tuple[str, str]]:
-        restrictions = {}
+    def _restrictions(self, flag: str) -> dict[str, tuple[str, list[str]]]:
+        restrictions: dict[str, tuple[str, list[str]]] = {}
         for groups, header, secret in self.given.get(flag, []):
             for group in groups.split(","):
-                if group in restrictions:
-                    raise UsageError(f"--{flag} names {group!r} twice")
-                restrictions[group] = header, secret
+                name, secrets = restrictions.setdefault(group, (header, []))
+                if name.lower() != header.lower():
+                    raise UsageError(f"--{flag} names {group!r} twice, with two headers")
+                secrets.append(secret)
         return restrictions
 
     def _tls(self, protocol: str) -> tuple[str, str, str | None] | None:
@@ -388,13 +399,18 @@ def _choice(choices: list[str]) -> Callable[[str], str]:
 def _parser(prog: str) -> _Parser:
     parser = _Parser(
         prog,
-        usage="%(prog)s REPOSITORY ... [FLAG ...]",
+        usage="%(prog)s [APP.py ...] [REPOSITORY ...] [FLAG ...]",
         description=_DESCRIPTION,
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    parser.add_argument("repositories", metavar="REPOSITORY", nargs="*", help="a folder of models")
+    parser.add_argument(
+        "repositories",
+        metavar="REPOSITORY",
+        nargs="*",
+        help="a folder of models, or a Python file with @tritonbind.model",
+    )
     for title, flags in _GROUPS.items():
         group = parser.add_argument_group(title)
         for name, kind, text, _ in flags:

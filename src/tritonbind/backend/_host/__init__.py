@@ -10,7 +10,7 @@ from _tritonbind_model.spec import Kind, ModelSpec
 from ... import capi
 from ..._runtime.backends import python_backend_of
 from ..._server.files import files_at
-from .._kinds.function import repository
+from ..._server.functions import repository
 from .._kinds.function.model import FunctionKind
 from .._kinds.in_process.model import InProcessModel
 from .._kinds.worker.supervisor import WorkerModel

@@ -73,6 +73,9 @@ class ServerHost:
     def is_ready(self, name: str, version: int) -> bool:
         return self._model(name, version).ready()
 
+    def config(self, name: str, version: int) -> Mapping[str, Any]:
+        return self._model(name, version).config()
+
     def is_stopping(self) -> bool:
         return _native.stop_timeout(self._address) is not None
 

@@ -20,7 +20,7 @@ class GrpcListener:
     def __init__(
         self,
         service: GrpcService,
-        place: ListenAddress,
+        address: ListenAddress,
         *,
         limits: Limits,
         tls: Tls | None,
@@ -31,11 +31,11 @@ class GrpcListener:
             raise ValueError(f"grpc_compression is gzip or deflate, not {compression!r}")
         credentials = None if tls is None else _credentials(tls)
         # grpcio would log a paragraph about a busy port, and raise an error without the cause.
-        place.listen().close()
+        address.listen().close()
         idle_ms = min(int(limits.idle_timeout * 1000), 2**31 - 1)
         max_calls = min(limits.max_requests + _SPARE_CALLS, 2**31 - 1)
         settings = {
-            "grpc.so_reuseport": int(place.is_shared),
+            "grpc.so_reuseport": int(address.is_shared),
             "grpc.max_receive_message_length": min(limits.max_body_size, 2**31 - 1),
             "grpc.max_connection_idle_ms": idle_ms,
             "grpc.server_handshake_timeout_ms": idle_ms,
@@ -56,11 +56,11 @@ class GrpcListener:
         )
         try:
             if credentials is None:
-                self.port = self._server.add_insecure_port(str(place))
+                self.port = self._server.add_insecure_port(str(address))
             else:
-                self.port = self._server.add_secure_port(str(place), credentials)
+                self.port = self._server.add_secure_port(str(address), credentials)
         except RuntimeError:
-            raise OSError(f"cannot listen for gRPC on {place}") from None
+            raise OSError(f"cannot listen for gRPC on {address}") from None
 
     async def start(self) -> None:
         await self._server.start()

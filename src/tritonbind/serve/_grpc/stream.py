@@ -175,7 +175,7 @@ class InferStream:
             if self._fails_on_error:
                 failure = error
             else:
-                last = messages.encode_outputless(request, True, report(error)[1])
+                last = messages.encode_outputless(request, True, report(error, request.id)[1])
         finally:
             self._steps[sequence] -= 1
             if not self._steps[sequence]:
@@ -191,7 +191,9 @@ class InferStream:
             return await encoded(self._inference, messages.encode_streamed, response)
         if self._fails_on_error:
             raise copy.copy(response.error)
-        return messages.encode_outputless(request, response.final, report(response.error)[1])
+        return messages.encode_outputless(
+            request, response.final, report(response.error, request.id)[1]
+        )
 
     async def _send_in_turn(
         self, previous: asyncio.Task[object] | None, message: bytes, request_size: int

@@ -1,13 +1,14 @@
-"""KServe v2 as an ASGI application."""
+"""KServe v2 and the plain API, as an ASGI application."""
 
 from __future__ import annotations
 
-import asyncio
 import base64
+import contextlib
 import copy
 import functools
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -16,7 +17,9 @@ from ... import (
     InferenceResponse,
     InternalError,
     InvalidArgumentError,
+    Model,
     ModelBatchFlag,
+    ModelTxnPropertyFlag,
     NotFoundError,
     Server,
     TritonError,
@@ -25,23 +28,29 @@ from ... import (
 from .._protocol import http_messages as messages
 from .._protocol import json
 from .._protocol.calls import NO_SHARED_MEMORY, InferCall, size_of
-from .._protocol.errors import FORBIDDEN, WRONG_METHOD, Refusal, report
-from .._protocol.headers import HeaderRules, LocalHosts, Restrictions
+from .._protocol.errors import FORBIDDEN, WRONG_METHOD, Refusal
+from .._protocol.headers import PREFLIGHT, Cors, HeaderRules, LocalHosts, Restrictions
 from .._protocol.limits import MAX_BODY_SIZE, MAX_INLINE, MAX_REQUESTS, Limits
+from .._service import monitoring
 from .._service.buffers import UNCOUNTED, Lease
 from .._service.control import FIXED_SETTINGS, Control
-from .._service.inference import Inference, Ticket, model_of, reads_parameters
-from .._service.send_queue import SendQueue
-from .exchange import HEAD, JSON, App, Departures, HttpExchange, Message, Receive, Send
+from .._service.inference import Inference, Ticket, is_loaded, reads_parameters
+from .._service.monitoring import AccessLog, Recorder
+from . import viewer
+from .api import JsonApi
+from .events import Encode, send_events
+from .exchange import HEAD, JSON, App, HttpExchange, Message, Receive, Send, Watcher
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Tracer
 
 _JSON_SIZE = b"inference-header-content-length"
 _BINARY = (b"content-type", b"application/octet-stream")
-_EVENTS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-cache")]
 _PROMETHEUS = [(b"content-type", b"text/plain; charset=utf-8")]
 _MAX_PATH_LENGTH = 4096
+_MAX_PATHS_KEPT = 1024
+# As nginx has it: the request ended with no answer.
+_UNANSWERED = 499
 _USE_STREAM = "use generate_stream"
 
 
@@ -56,10 +65,13 @@ def http_app(
     restricted: Restrictions | None = None,
     header_forward_pattern: str | None = None,
     tracer: Tracer | None = None,
-) -> App:
+    cors_origins: Collection[str] = (),
+    access_log: AccessLog | None = None,
+) -> HttpApp:
     """The HTTP endpoints of `server` as an ASGI application, to mount in your own.
 
     The keywords are those of `Endpoints`. The server may be started later, and you stop it.
+    Call the application's `drain()` to fail readiness before that.
     """
     limits = Limits(max_body_size, max_requests, max_buffer_size)
     control = Control(
@@ -69,7 +81,9 @@ def http_app(
         traces=tracer is not None,
     )
     rules = HeaderRules(restricted, header_forward_pattern)
-    return HttpApp(Inference(server, limits, tracer), control, rules)
+    return HttpApp(
+        Inference(server, limits, tracer), control, rules, Cors(cors_origins), access_log
+    )
 
 
 def metrics_app(inference: Inference, control: Control, hosts: LocalHosts | None) -> App:
@@ -82,7 +96,7 @@ def metrics_app(inference: Inference, control: Control, hosts: LocalHosts | None
                 raise NotFoundError("Not Found")
             if scope["method"] != "GET":
                 raise Refusal(WRONG_METHOD, "Method Not Allowed")
-            await exchange.answer((await control.metrics()).encode(), _PROMETHEUS)
+            await exchange.answer(await control.metrics(), _PROMETHEUS)
         except Exception as error:
             await exchange.fail(error)
 
@@ -103,11 +117,15 @@ _decode_settings = json.Decoder(dict[str, Any])
 
 
 class HttpApp:
+    """What `http_app` gives: an ASGI application that can `drain`."""
+
     def __init__(
         self,
         inference: Inference,
         control: Control,
         rules: HeaderRules,
+        cors: Cors,
+        access_log: AccessLog | None,
         hosts: LocalHosts | None = None,
     ) -> None:
         self._inference = inference
@@ -115,19 +133,35 @@ class HttpApp:
         self._control = control
         self._rules = rules
         self._hosts = hosts
-        self._departures: Departures | None = None
+        self._cors = cors if cors.origins else None
+        self._access_log = access_log
+        self._declared = functools.partial(_declared, inference.server)
+        self._watcher = Watcher()
+        self._api = JsonApi(inference, rules, self._watcher)
+        self._recorders: dict[tuple[str, int], Recorder] = {}
+
+    def drain(self) -> None:
+        """Fail readiness from now on, so that a load balancer turns away. All else goes on."""
+        self._control.is_draining = True
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await _serve_other(scope["type"], receive, send)
-        exchange = HttpExchange(scope, receive, send, self._inference)
+        began, exchange = time.perf_counter(), HttpExchange(scope, receive, send, self._inference)
+        path, is_listed = scope["path"][: _MAX_PATH_LENGTH + 1], False
+        if (root := scope.get("root_path")) and path.startswith(f"{root}/"):
+            path = path[len(root) :]
         try:
+            if self._access_log is not None:
+                exchange.request_id()
+            if self._cors is not None:
+                is_listed = self._cors.allows(exchange.headers)
+                exchange.added_headers += self._cors.answer_headers(exchange.headers)
             if self._hosts is not None:
-                self._hosts.require(exchange.headers)
-            path = scope["path"]
-            if len(path) > _MAX_PATH_LENGTH:
-                raise NotFoundError("Not Found")
-            route, arguments = _route(scope["method"], path, scope.get("root_path", ""))
+                self._hosts.require(exchange.headers, is_listed)
+            if is_listed and scope["method"] == "OPTIONS" and PREFLIGHT in exchange.headers:
+                return await exchange.answer(b"", [])
+            route, arguments = _route(scope["method"], path)
             if self._rules.secrets:
                 self._rules.authorize(route.group, exchange.headers)
             result = await route.handler(self, exchange, *arguments)
@@ -135,6 +169,39 @@ class HttpApp:
                 await exchange.answer(json.encode(result))
         except Exception as error:
             await exchange.fail(error)
+        finally:
+            self._record(exchange, path, time.perf_counter() - began)
+
+    def _record(self, exchange: HttpExchange, path: str, seconds: float) -> None:
+        scope, status = exchange.scope, exchange.status or _UNANSWERED
+        (self._recorders.get((path, status)) or self._recorder(path, status))(seconds)
+        if self._access_log is not None:
+            client, request = (scope.get("client") or "-")[0], f"{scope['method']} {path}"
+            line = monitoring.access_line(client, request, status, seconds, exchange.request_id())
+            self._access_log(line)
+
+    def _recorder(self, path: str, status: int) -> Recorder:
+        """A model's name is part of the route only if it is loaded, so the series stay few."""
+        if not (found := _matches(path)):
+            return monitoring.recorder(monitoring.NO_ROUTE, status)
+        route, match = found[0]
+        name = match.groupdict().get("model")
+        with contextlib.suppress(TritonError, ValueError):
+            if name is None or is_loaded(self._inference.server.model(name)):
+                recorder = monitoring.recorder(route.label.replace("{model}", name or ""), status)
+                if len(self._recorders) < _MAX_PATHS_KEPT:
+                    self._recorders[path, status] = recorder
+                return recorder
+        return monitoring.recorder(route.label, status)
+
+    def api(self, exchange: HttpExchange, name: str) -> Awaitable[None]:
+        return self._api.post(exchange, name)
+
+    async def openapi(self, exchange: HttpExchange) -> None:
+        await exchange.answer(await self._api.describe(exchange.scope.get("root_path", "")))
+
+    async def docs(self, exchange: HttpExchange, name: str = "") -> None:
+        await exchange.answer(*await self._inference.convert(viewer.file, name))
 
     async def infer(self, exchange: HttpExchange, name: str, version: str) -> None:
         binary: messages.BinaryOutputs
@@ -143,7 +210,7 @@ class HttpApp:
             limit = self._limits.max_body_size
             text, data = messages.split_body(await exchange.chunks(ticket, limit), json_size)
             if json_size and not text:
-                declared = self._declared(name, version)
+                declared = self._inference.described(name, version, self._declared)
                 call, binary = messages.decode_raw(name, version, data, declared), True
             elif len(text) > MAX_INLINE:
                 arguments = name, version, text, data, self._limits.max_values
@@ -154,7 +221,7 @@ class HttpApp:
             if self._rules.forwarded:
                 self._rules.forward(exchange.headers, call, exchange.scope.get(HEAD, b""))
             responses = ticket.single(call, exchange.headers)
-            departures = self._watch(ticket, exchange)
+            departures = self._watcher.watch(ticket, exchange)
             try:
                 response = await responses.result()
             finally:
@@ -173,105 +240,45 @@ class HttpApp:
 
     async def generate(self, exchange: HttpExchange, name: str, version: str) -> None:
         with Ticket(self._inference) as ticket:
-            responses = await self._generate(ticket, exchange, name, version)
-            only, departures = None, self._watch(ticket, exchange)
+            call, declared = await self._generate_call(ticket, exchange, name, version)
+            departures = self._watcher.watch(ticket, exchange)
             try:
-                async for response in responses:
-                    if response.error is not None:
-                        raise copy.copy(response.error)  # The original would form a cycle.
-                    # An empty response that only carries FINAL is no second answer.
-                    if only is None and not response.flags_only:
-                        only = response
-                    elif response.outputs or not response.final:
-                        raise InternalError("the model sent more than 1 response: " + _USE_STREAM)
+                if declared.is_decoupled:
+                    response = await _only(ticket.stream(call, exchange.headers))
+                else:
+                    response = await ticket.single(call, exchange.headers).result()
             finally:
                 departures.remove(ticket)
-            if only is None:
+            if response is None or response.flags_only:
                 raise InternalError("the model sent no response: " + _USE_STREAM)
-            await exchange.answer(await self._generated(ticket, only))
+            await exchange.answer(await self._generated(ticket, response))
 
     async def generate_stream(self, exchange: HttpExchange, name: str, version: str) -> None:
-        """A refusal is an ordinary error. Each response is an event; the first sets the status."""
-        status: int | None = None
+        async def submit(ticket: Ticket) -> tuple[AsyncIterator[InferenceResponse], Encode]:
+            call, _ = await self._generate_call(ticket, exchange, name, version)
+            return ticket.stream(call, exchange.headers), functools.partial(self._generated, ticket)
 
-        async def produce() -> None:
-            nonlocal status
-            try:
-                async for response in responses:
-                    if response.flags_only:
-                        continue
-                    held = ticket.size
-                    if response.error is None:
-                        code, event = 200, await self._generated(ticket, response)
-                    else:
-                        code, event = _failure(response.error)
-                    status = status or code
-                    await unsent.put(b"data: %b\n\n" % event)
-                    ticket.hold(held - ticket.size)
-            except Exception as error:
-                ticket.cancel(error)
-            finally:
-                unsent.end()
+        await send_events(self._inference, self._watcher, exchange, submit)
 
-        ticket = Ticket(self._inference)
-        unsent = SendQueue(self._inference.buffers, self._limits.idle_timeout, ticket.cancel)
-        is_started = False
-        try:
-            with unsent, ticket:
-                responses = await self._generate(ticket, exchange, name, version)
-                producer, departures = asyncio.create_task(produce()), self._watch(ticket, exchange)
-                try:
-                    async for event in unsent:
-                        if not is_started:
-                            is_started = True
-                            await exchange.start(status or 200, _EVENTS)
-                        await exchange.write(event)
-                finally:
-                    departures.remove(ticket)
-                    producer.cancel()
-        except (TritonError, Refusal) as error:
-            if not is_started:
-                raise
-            await exchange.write(b"data: %b\n\n" % _failure(error)[1])
-        if not is_started:
-            await exchange.start(200, _EVENTS)
-        await exchange.finish()
-
-    async def _generate(
+    async def _generate_call(
         self, ticket: Ticket, exchange: HttpExchange, name: str, version: str
-    ) -> AsyncIterator[InferenceResponse]:
+    ) -> tuple[InferCall, messages.Declared]:
         body = await exchange.body(ticket, self._limits.max_body_size)
-        arguments = name, version, body, self._declared(name, version), self._limits.max_values
-        call: InferCall
+        declared = self._inference.described(name, version, self._declared)
+        arguments = name, version, body, declared, self._limits.max_values
         if len(body) > MAX_INLINE:
             call = await self._inference.convert(messages.decode_generate, *arguments)
             ticket.hold(sum(tensor.size for tensor in call.inputs.values()) - len(body))
         else:
             call = messages.decode_generate(*arguments)
         self._rules.forward(exchange.headers, call, exchange.scope.get(HEAD, b""))
-        return ticket.stream(call, exchange.headers)
+        return call, declared
 
     async def _generated(self, ticket: Ticket, response: InferenceResponse) -> bytes:
         ticket.hold(size := size_of(response))
         if size <= MAX_INLINE:
             return messages.encode_generate(response)
         return await self._inference.convert(messages.encode_generate, response, ticket.hold)
-
-    def _declared(self, name: str, version: str) -> messages.Declared:
-        server = self._inference.server
-        model = model_of(server, name, version)
-        return messages.Declared(
-            model.metadata()["inputs"],
-            ModelBatchFlag.FIRST_DIM in model.batch_properties(),
-            lambda: reads_parameters(server, model),
-        )
-
-    def _watch(self, ticket: Ticket, exchange: HttpExchange) -> Departures:
-        loop = asyncio.get_running_loop()
-        if (departures := self._departures) is None or departures.loop is not loop:
-            departures = self._departures = Departures(loop)
-        departures.add(ticket, exchange)
-        return departures
 
     async def live(self, exchange: HttpExchange) -> None:
         is_live = await self._control.live()
@@ -344,6 +351,28 @@ class HttpApp:
         await exchange.answer(b"")
 
 
+def _declared(server: Server, model: Model) -> messages.Declared:
+    return messages.Declared(
+        model.metadata()["inputs"],
+        ModelBatchFlag.FIRST_DIM in model.batch_properties(),
+        functools.cache(lambda: reads_parameters(server, model)),
+        ModelTxnPropertyFlag.DECOUPLED in model.transaction_properties(),
+    )
+
+
+async def _only(responses: AsyncIterator[InferenceResponse]) -> InferenceResponse | None:
+    only = None
+    async for response in responses:
+        if response.error is not None:
+            raise copy.copy(response.error)  # The original would form a cycle.
+        # An empty response that only carries FINAL is no second answer.
+        if only is None and not response.flags_only:
+            only = response
+        elif response.outputs or not response.final:
+            raise InternalError("the model sent more than 1 response: " + _USE_STREAM)
+    return only
+
+
 async def _serve_other(kind: str, receive: Receive, send: Send) -> None:
     if kind == "lifespan":
         for stage in ("startup", "shutdown"):
@@ -373,23 +402,30 @@ def _load_parameters(body: bytes) -> dict[str, Any]:
     return parameters
 
 
-def _failure(error: Exception) -> tuple[int, bytes]:
-    status, message = report(error)
-    return status.http, json.encode({"error": message})
-
-
 class _Route(NamedTuple):
     method: str
     pattern: str
     group: str
     handler: Callable[..., Awaitable[object]]
 
+    @property
+    def label(self) -> str:
+        """The pattern without its optional parts and its choices."""
+        named = self.pattern.replace(_NAME, "{model}").replace("(?:system|cuda)", "")
+        return re.sub(r"\(\?:.*?\)\?|/\(.*\)|\\", "", named)
 
-_MODEL = r"/v2/models/([^/]+)(?:/versions/([0-9]+))?"
+
+_NAME = r"(?P<model>[^/]+)"
+_MODEL = rf"/v2/models/{_NAME}(?:/versions/([0-9]+))?"
 _REPOSITORY = r"/v2/repository(?:/([^/]+))?"
 _REGION = r"/v2/(?:system|cuda)sharedmemory(?:/region/([^/]+))?"
 _TRACE = r"/v2(?:/models/[^/]+)?/trace/setting"
 _ROUTES = (
+    _Route("POST", f"/api/{_NAME}", "inference", HttpApp.api),
+    _Route("GET", r"/openapi\.json", "metadata", HttpApp.openapi),
+    # The page says nothing of the server, and a browser could send no key for it.
+    _Route("GET", "/docs", "", HttpApp.docs),
+    _Route("GET", f"/docs/({viewer.FILES})", "", HttpApp.docs),
     _Route("POST", f"{_MODEL}/infer", "inference", HttpApp.infer),
     _Route("POST", f"{_MODEL}/generate", "inference", HttpApp.generate),
     _Route("POST", f"{_MODEL}/generate_stream", "inference", HttpApp.generate_stream),
@@ -402,8 +438,8 @@ _ROUTES = (
     _Route("GET", _MODEL, "metadata", HttpApp.model_metadata),
     _Route("GET", f"{_MODEL}/config", "model-config", HttpApp.model_config),
     _Route("POST", f"{_REPOSITORY}/index", "model-repository", HttpApp.index),
-    _Route("POST", f"{_REPOSITORY}/models/([^/]+)/load", "model-repository", HttpApp.load),
-    _Route("POST", f"{_REPOSITORY}/models/([^/]+)/unload", "model-repository", HttpApp.unload),
+    _Route("POST", f"{_REPOSITORY}/models/{_NAME}/load", "model-repository", HttpApp.load),
+    _Route("POST", f"{_REPOSITORY}/models/{_NAME}/unload", "model-repository", HttpApp.unload),
     _Route("GET", "/v2/logging", "logging", HttpApp.log_settings),
     _Route("POST", "/v2/logging", "logging", HttpApp.log_settings),
     _Route("GET", _TRACE, "trace", HttpApp.trace_settings),
@@ -414,11 +450,14 @@ _ROUTES = (
 )
 
 
-@functools.lru_cache(1024)
-def _route(method: str, path: str, mounted_at: str) -> tuple[_Route, tuple[str, ...]]:
-    if path.startswith(f"{mounted_at}/"):
-        path = path[len(mounted_at) :]
-    found = [(route, match) for route in _ROUTES if (match := re.fullmatch(route.pattern, path))]
+def _matches(path: str) -> list[tuple[_Route, re.Match[str]]]:
+    routes = _ROUTES if len(path) <= _MAX_PATH_LENGTH else ()
+    return [(route, match) for route in routes if (match := re.fullmatch(route.pattern, path))]
+
+
+@functools.lru_cache(_MAX_PATHS_KEPT)
+def _route(method: str, path: str) -> tuple[_Route, tuple[str, ...]]:
+    found = _matches(path)
     for route, match in found:
         if route.method == method:
             return route, match.groups("")

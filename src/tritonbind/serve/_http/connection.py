@@ -9,6 +9,8 @@ from typing import cast
 
 import httptools
 
+from .._service import monitoring
+
 MAX_HEAD_SIZE = 1 << 20
 _MAX_HELD = 1 << 16
 _MAX_CORKED = 1 << 16
@@ -127,6 +129,7 @@ class Connection(asyncio.Protocol):
         return True
 
     def _refuse(self, status: bytes) -> None:
+        monitoring.recorder(monitoring.NO_ROUTE, int(status[:3]))(0)
         self._transport.write(_REFUSAL % status)
         self._transport.close()
 

@@ -12,6 +12,7 @@ from .._protocol import compression, json
 from .._protocol.errors import TOO_LARGE, Refusal, report
 from .._protocol.headers import Headers
 from .._protocol.limits import MAX_INLINE
+from .._service import monitoring
 from .._service.buffers import Lease
 from .._service.inference import Inference, Ticket
 
@@ -22,6 +23,7 @@ App: TypeAlias = Callable[[Message, Receive, Send], Awaitable[None]]
 Header: TypeAlias = tuple[bytes, bytes]
 
 JSON: list[Header] = [(b"content-type", b"application/json")]
+_EVENTS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-cache")]
 # Where our own listener leaves the request's head as it came.
 HEAD = "tritonbind.head"
 _CLIENT_LEFT = "the client has left"
@@ -32,7 +34,17 @@ _WRITE_SIZE = 1 << 20
 class HttpExchange:
     """A request and the means to answer it."""
 
-    __slots__ = ("_inference", "_is_answered", "_send", "headers", "receive", "scope")
+    __slots__ = (
+        "_id",
+        "_inference",
+        "_is_events",
+        "_send",
+        "added_headers",
+        "headers",
+        "receive",
+        "scope",
+        "status",
+    )
 
     def __init__(self, scope: Message, receive: Receive, send: Send, inference: Inference) -> None:
         self.scope = scope
@@ -40,7 +52,20 @@ class HttpExchange:
         self.receive = receive
         self._send = send
         self._inference = inference
-        self._is_answered = False
+        self._is_events = False
+        self._id = ""
+        self.status = 0
+        """That of the answer, once it has begun."""
+        self.added_headers: list[Header] = []
+        if monitoring.ID_HEADER in self.headers:
+            self.request_id()
+
+    def request_id(self) -> str:
+        """The client's, or a new one. From now on, the answer has it."""
+        if not self._id:
+            self._id = monitoring.request_id(self.headers)
+            self.added_headers.append((monitoring.ID_HEADER, self._id.encode()))
+        return self._id
 
     async def chunks(self, lease: Lease, limit: int) -> list[bytes]:
         """The body, decompressed, in the pieces that it came in."""
@@ -65,9 +90,13 @@ class HttpExchange:
     async def body(self, lease: Lease, limit: int) -> bytes:
         return b"".join(await self.chunks(lease, limit))
 
-    async def start(self, status: int, headers: Sequence[Header]) -> None:
-        self._is_answered = True
-        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+    async def start_events(self, status: int) -> None:
+        """Unless they have started."""
+        if not self._is_events:
+            self._is_events, self.status = True, status
+            self.request_id()  # A failure may follow.
+            headers = [*_EVENTS, *self.added_headers]
+            await self._send({"type": "http.response.start", "status": status, "headers": headers})
 
     async def write(self, data: Any) -> None:
         """In pieces, so that what the client has not read stays here, where it is counted."""
@@ -90,8 +119,8 @@ class HttpExchange:
         size = len(body)
         for tensor in tensors:
             size += tensor.size
-        headers = [*headers, (b"content-length", b"%d" % size)]
-        self._is_answered = True
+        headers = [*headers, *self.added_headers, (b"content-length", b"%d" % size)]
+        self.status = status
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
         if size <= MAX_INLINE:
             body = b"".join([body, *tensors]) if tensors else body
@@ -115,20 +144,41 @@ class HttpExchange:
             tensors = ()
         await self.answer(body, headers, 200, tensors)
 
+    def failure(self, error: Exception) -> tuple[int, bytes]:
+        """The status and the body that tell of an error."""
+        status, message = report(error, self.request_id())
+        return status.http, json.encode({"error": message})
+
     async def fail(self, error: Exception) -> None:
-        """Answer with an error, unless an answer has begun."""
+        """Answer with an error, or end the events with one. Any other answer is left cut short."""
         # To a client that has left, a server may raise OSError from `send`.
-        if self._is_answered and isinstance(error, OSError):
+        if self.status and isinstance(error, OSError):
             return
-        status, message = report(error)
-        if not self._is_answered:
-            with contextlib.suppress(OSError):
-                await self.answer(json.encode({"error": message}), status=status.http)
+        status, body = self.failure(error)
+        with contextlib.suppress(OSError):
+            if self._is_events:
+                await self.write(b"data: %b\n\n" % body)
+                await self.finish()
+            elif not self.status:
+                await self.answer(body, status=status)
 
     async def cancel_on_disconnect(self, ticket: Ticket) -> None:
         while (await self.receive())["type"] != "http.disconnect":
             pass
         ticket.cancel(CancelledError(_CLIENT_LEFT))
+
+
+class Watcher:
+    """Keeps the `Departures` of the event loop that serves an application."""
+
+    _departures: Departures | None = None
+
+    def watch(self, ticket: Ticket, exchange: HttpExchange) -> Departures:
+        loop = asyncio.get_running_loop()
+        if (departures := self._departures) is None or departures.loop is not loop:
+            departures = self._departures = Departures(loop)
+        departures.add(ticket, exchange)
+        return departures
 
 
 class Departures:

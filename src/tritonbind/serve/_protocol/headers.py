@@ -13,8 +13,8 @@ from .errors import FORBIDDEN, RESTRICTED, Refusal
 
 Headers: TypeAlias = Mapping[bytes, bytes]
 """By their names in lower case."""
-Restrictions: TypeAlias = Mapping[str, tuple[str, str]]
-"""The name and the value of the header that each restricted group of APIs needs."""
+Restrictions: TypeAlias = Mapping[str, tuple[str, str | Collection[str]]]
+"""For each restricted group of APIs, the name of a header and its secret, or several."""
 
 API_GROUPS = (
     "health",
@@ -27,6 +27,8 @@ API_GROUPS = (
     "trace",
     "logging",
 )
+PREFLIGHT = b"access-control-request-method"
+_ORIGIN = re.compile(r"\*|[\w+.-]+://[^/*\s]+/?", re.ASCII)
 _FIELD_NAME = re.compile(rb"\n([^:\n]+):")
 _AUTHORITY = re.compile(r"(?:[a-z]+://)?(\[[^]]*\]|[^:]*)(?::\d*)?")
 
@@ -35,13 +37,14 @@ class HeaderRules:
     def __init__(
         self, restricted: Restrictions | None, forward_pattern: str | None, prefix: str = ""
     ) -> None:
-        self.secrets: dict[str, tuple[bytes, bytes]] = {}
+        self.secrets: dict[str, tuple[bytes, list[bytes]]] = {}
         for group, (name, value) in (restricted or {}).items():
             if group not in API_GROUPS:
                 raise ValueError(f"cannot restrict {group!r}: the APIs are {', '.join(API_GROUPS)}")
-            if not name or not value:
+            keys = [value] if isinstance(value, str) else value
+            if not (name and keys and all(keys)):
                 raise ValueError(f"restricting {group!r} needs a header's name and its value")
-            self.secrets[group] = (prefix + name).lower().encode(), value.encode()
+            self.secrets[group] = (prefix + name).lower().encode(), [key.encode() for key in keys]
         try:
             self.forwarded = re.compile(forward_pattern, re.I) if forward_pattern else None
         except re.error as error:
@@ -49,8 +52,8 @@ class HeaderRules:
 
     def authorize(self, group: str, headers: Headers) -> None:
         if group in self.secrets:
-            name, secret = self.secrets[group]
-            if not hmac.compare_digest(headers.get(name, b""), secret):
+            name, keys = self.secrets[group]
+            if not any(hmac.compare_digest(headers.get(name, b""), key) for key in keys):
                 problem = f"This API is restricted, expecting header {name.decode()!r}"
                 raise Refusal(RESTRICTED, problem)
 
@@ -70,6 +73,31 @@ class HeaderRules:
                 call.set_model_parameter(key, value.decode(errors="replace"))
 
 
+class Cors:
+    """Lets the pages of the listed origins read our answers."""
+
+    def __init__(self, origins: Collection[str]) -> None:
+        listed = [origins] if isinstance(origins, str) else origins
+        for origin in listed:
+            if not _ORIGIN.fullmatch(origin):
+                raise ValueError(f"{origin!r} is no origin, such as 'https://example.com' or '*'")
+        self.origins = {origin.lower().removesuffix("/").encode() for origin in listed}
+
+    def allows(self, headers: Headers) -> bool:
+        return b"origin" in headers and not self.origins.isdisjoint((headers[b"origin"], b"*"))
+
+    def answer_headers(self, headers: Headers) -> list[tuple[bytes, bytes]]:
+        answer = [(b"vary", b"origin")]
+        if self.allows(headers):
+            answer.append((b"access-control-allow-origin", headers[b"origin"]))
+            answer.append((b"access-control-expose-headers", b"*"))
+            if PREFLIGHT in headers:
+                wanted = headers.get(b"access-control-request-headers", b"")
+                answer.append((b"access-control-allow-headers", wanted))
+                answer.append((b"access-control-allow-methods", b"GET, POST"))
+        return answer
+
+
 class LocalHosts:
     """Keeps web pages from a server that listens only on loopback.
 
@@ -81,8 +109,8 @@ class LocalHosts:
         self._names = {name.lower() for name in ("localhost", socket.gethostname(), *allowed)}
         self._is_local = functools.lru_cache(16)(self._examine)
 
-    def require(self, headers: Headers) -> None:
-        for header in (b"host", b"origin"):
+    def require(self, headers: Headers, is_origin_listed: bool = False) -> None:
+        for header in (b"host",) if is_origin_listed else (b"host", b"origin"):
             if (value := headers.get(header)) and not self._is_local(value):
                 raise Refusal(
                     FORBIDDEN,

@@ -68,6 +68,7 @@ class Declared(NamedTuple):
     inputs: Sequence[Mapping[str, Any]]
     is_batched: bool
     reads_parameters: Callable[[], bool]
+    is_decoupled: bool = False
 
 
 def split_body(chunks: list[bytes], size_header: bytes | None) -> tuple[bytes, memoryview]:
@@ -236,14 +237,13 @@ def decode_generate(
     """Each member, also of `parameters`, is the input of that name or else a parameter."""
     call, inputs = InferCall(name, version), {each["name"]: each for each in declared.inputs}
     members = _decode_object(text or b"{}", max_values, is_exact)
+    if not is_exact and json.may_have_dropped_a_member(text, members):
+        return decode_generate(name, version, text, declared, max_values, is_exact=True)
     nested = None if "parameters" in inputs else members.pop("parameters", None)
     if not isinstance(nested, dict | None):
         raise InvalidArgumentError("'parameters' must be an object")
     require_few(members, nested)
     try:
-        colons = len(members) + (0 if nested is None else 1 + len(nested))
-        if not is_exact and len(text) <= PIECE and text.count(b":") > colons:
-            raise NeedsDigits  # The quick parser may have dropped a member that came twice.
         if "id" not in inputs and isinstance(members.get("id"), str):
             call.options["request_id"] = members.pop("id")
         if twice := members.keys() & (nested or {}).keys():

@@ -14,8 +14,9 @@ from .limits import MAX_NAMES, MIN_VALUES
 
 _Message = TypeVar("_Message")
 
+OBJECT_WEIGHT = 16
 # What each mark costs to parse, in numbers.
-_WEIGHTS = {b",": 1, b"[": 1, b'"': 1, b"{": 16}
+_WEIGHTS = {b",": 1, b"[": 1, b'"': 1, b"{": OBJECT_WEIGHT}
 
 encode = msgspec.json.Encoder().encode
 
@@ -49,6 +50,16 @@ class Decoder(Generic[_Message]):
             raise InvalidArgumentError(f"the request's JSON is not valid: {error}") from None
 
 
+def may_have_dropped_a_member(text: bytes, members: Any) -> bool:
+    """Whether only the exact parser can tell that no member came twice."""
+    if len(text) > PIECE or (colons := text.count(b":")) == len(members):
+        return False
+    try:
+        return b"\\u003" in text or encode(members).count(b":") != colons
+    except (UnicodeEncodeError, RecursionError):
+        return True
+
+
 def _weight(text: bytes) -> int:
     return sum(text.count(mark) * weight for mark, weight in _WEIGHTS.items())
 
@@ -68,11 +79,39 @@ def encode_with_tensors(message: object, hold: Callable[[int], None] | None) -> 
     """
     if hold is None:
         return _encode_with_tensors(message)
-    pieces = []
-    for piece in _pieces(message):
+    return _joined(_pieces(message), hold)
+
+
+def encode_nested(array: Any, hold: Callable[[int], None] | None) -> bytes:
+    """An array as nested lists of strict JSON. `hold` is as above."""
+    return _strict(array) if hold is None else _joined(_nested_pieces(array), hold)
+
+
+def _joined(pieces: Iterator[bytes], hold: Callable[[int], None]) -> bytes:
+    held = []
+    for piece in pieces:
         hold(len(piece))
-        pieces.append(piece)
-    return b"".join(pieces)
+        held.append(piece)
+    return b"".join(held)
+
+
+def _nested_pieces(array: Any) -> Iterator[bytes]:
+    if array.size <= PIECE:
+        yield _strict(array)
+        return
+    rows = PIECE * len(array) // array.size
+    for start in range(0, len(array), rows or 1):
+        yield b"," if start else b"["
+        yield from (
+            [_strict(array[start : start + rows])[1:-1]] if rows else _nested_pieces(array[start])
+        )
+    yield b"]"
+
+
+def _strict(array: Any) -> bytes:
+    if array.dtype.kind != "O" and b"n" not in (text := encode(array.tolist())):
+        return text
+    return encode(to_lists(array))
 
 
 def elements_of(tensor: Tensor) -> bytes:

@@ -20,6 +20,7 @@ from ... import (
 )
 from .._protocol.calls import parameter
 from .._protocol.errors import FORBIDDEN, Refusal
+from . import monitoring
 from .inference import model_of
 
 _Result = TypeVar("_Result")
@@ -65,8 +66,8 @@ class Control:
         offered = [each for each in metadata["extensions"] if each not in _ABSENT_EXTENSIONS]
         return {**metadata, "extensions": offered}
 
-    async def metrics(self) -> str:
-        return await self._ask(self._server.metrics)
+    async def metrics(self) -> bytes:
+        return await self._ask(lambda: self._server.metrics().encode() + monitoring.series())
 
     async def model_metadata(self, name: str, version: str) -> Mapping[str, Any]:
         return await self._ask(model_of(self._server, name, version).metadata)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ... import (
     AsyncResponseIterator,
@@ -19,9 +19,11 @@ from ... import (
     UnsupportedError,
 )
 from ..._model.gathering import Gatherer
+from ..._server.server import control_of
 from .._protocol.calls import InferCall
 from .._protocol.headers import Headers
 from .._protocol.limits import Limits
+from . import monitoring
 from .buffers import Buffers, Lease
 
 if TYPE_CHECKING:
@@ -46,13 +48,26 @@ class Inference:
         self.buffers = Buffers(limits.buffer_size)
         self.tracer = tracer
         self.tickets: set[Ticket] = set()
+        monitoring.in_flight.add(self)
         # The later steps of sequences, which count only as bytes.
         self.steps: set[Ticket] = set()
         # Those that were last seen to send one response, by name and version. Asking Triton for
         # each request would pass the GIL to a Python model and back.
         self.plain_models: dict[tuple[str, str], Gatherer] = {}
+        self._descriptions: tuple[object, dict[object, Any]] = None, {}
         # Few, since they compete with the event loop for the GIL, and each needs much memory.
         self._converters = ThreadPoolExecutor(2, "tritonbind-convert")
+
+    def described(self, name: str, version: str, describe: Callable[[Model], _Result]) -> _Result:
+        """What `describe` says of a model, which is kept until any model changes."""
+        generation = control_of(self.server).generation()
+        known_at, known = self._descriptions
+        if known_at != generation or len(known) > _MAX_MODELS_KEPT:
+            self._descriptions = _, known = generation, {}
+        if (key := (name, version, describe)) not in known:
+            known[key] = describe(model_of(self.server, name, version))
+        description: _Result = known[key]
+        return description
 
     def cancel_all(self) -> None:
         for ticket in [*self.tickets, *self.steps]:
@@ -67,7 +82,7 @@ class Inference:
 
 
 class Ticket(Lease):
-    """The place and the bytes of one request in flight.
+    """The place and the bytes of one request in flight, which may make several calls.
 
     Leaving `with` cancels a request that has not ended. It keeps both until Triton has ended it.
     """
@@ -88,7 +103,7 @@ class Ticket(Lease):
         Lease.__init__(self, inference.buffers)
         self._inference = inference
         self._is_step = is_step
-        self._responses: AsyncResponseIterator | None = None
+        self._responses: list[AsyncResponseIterator] = []
         self._span: Span | None = None
         self._cause: Exception | None = None
         self._model_key = "", ""
@@ -107,8 +122,9 @@ class Ticket(Lease):
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         may_run_on = error is not None or self._is_unfinished_stream
-        if may_run_on and self._responses is not None and not isinstance(error, GeneratorExit):
-            self._responses.cancel()
+        if may_run_on and self._responses and not isinstance(error, GeneratorExit):
+            for responses in self._responses:
+                responses.cancel()
             self._draining = asyncio.create_task(_drain(self._responses))
             self._draining.add_done_callback(self._leave)
         else:
@@ -125,21 +141,29 @@ class Ticket(Lease):
 
     def _leave(self, _: object = None) -> None:
         (self._inference.steps if self._is_step else self._inference.tickets).discard(self)
-        if self._responses is not None:
-            self._responses.close()
+        for responses in self._responses:
+            responses.close()
         self.release()
 
     def cancel(self, cause: Exception) -> None:
         """Ask the model to stop. Once it has, the `with` block raises `cause`."""
         self._cause = cause
-        if self._responses is not None:
-            self._responses.cancel()
+        for responses in self._responses:
+            responses.cancel()
 
     def close(self, cause: Exception) -> None:
         """Like `cancel`, but with no wait for the model."""
         self._cause = cause
-        if self._responses is not None:
-            self._responses.close()
+        for responses in self._responses:
+            responses.close()
+
+    def require_wanted(self) -> None:
+        if self._cause is not None:
+            raise self._cause
+
+    def forget_answered(self) -> None:
+        """Every call so far has had its response."""
+        self._responses = []
 
     def single(self, call: InferCall, headers: Headers) -> AsyncResponseIterator:
         """Submit to a model that is not decoupled, to await the `result()`."""
@@ -149,7 +173,7 @@ class Ticket(Lease):
             try:
                 return self._submit(gatherer.model, call, headers, gatherer)
             except TritonError:
-                if _is_loaded(gatherer.model):  # If not, it may be of an earlier run of the server.
+                if is_loaded(gatherer.model):  # If not, it may be of an earlier run of the server.
                     raise
         model = self._find(call)
         if self.is_decoupled:
@@ -189,27 +213,29 @@ class Ticket(Lease):
     def _submit(
         self, model: Model, call: InferCall, headers: Headers, gatherer: Gatherer | None = None
     ) -> AsyncResponseIterator:
-        if self._cause is not None:
-            raise self._cause
+        self.require_wanted()
         if (tracer := self._inference.tracer) is None:
-            self._responses = _submit(model, call, gatherer, len(self._inference.tickets))
+            in_flight = len(self._inference.tickets) + len(self._responses)
+            responses = _submit(model, call, gatherer, in_flight)
         else:
             from .tracing import start_span, tracing
 
             self._span = self._span or start_span(tracer, headers)
             with tracing(self._span, tracer, call):
-                self._responses = _submit(model, call)
-        return self._responses
+                responses = _submit(model, call)
+        self._responses.append(responses)
+        return responses
 
 
-async def _drain(responses: AsyncResponseIterator) -> None:
-    while True:
-        try:
-            await anext(responses)
-        except TritonError:
-            pass
-        except StopAsyncIteration:
-            return
+async def _drain(calls: list[AsyncResponseIterator]) -> None:
+    for responses in calls:
+        while True:
+            try:
+                await anext(responses)
+            except TritonError:
+                pass
+            except StopAsyncIteration:
+                break
 
 
 def model_of(server: Server, name: str, version: str) -> Model:
@@ -229,7 +255,7 @@ def reads_parameters(server: Server, model: Model) -> bool:
     return config.get("backend") not in _BACKENDS_WITHOUT_PARAMETERS
 
 
-def _is_loaded(model: Model) -> bool:
+def is_loaded(model: Model) -> bool:
     try:
         model.transaction_properties()
     except TritonError:

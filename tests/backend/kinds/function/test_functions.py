@@ -200,8 +200,8 @@ def test_the_server_outlives_a_cleaner_of_temporary_files(tmp_path, monkeypatch)
     with tritonbind.Server(model_control_mode="explicit") as server:
         first = server.add_model("first", np.negative, **ONE_TO_ONE)
         for round in range(2):
-            (folder,) = tmp_path.glob("*/functions-*" if round else "tritonbind-*")
-            shutil.rmtree(folder)
+            (found,) = tmp_path.glob("*/*.staged/first" if round else "tritonbind-*")
+            shutil.rmtree(found.parent if round else found)
             assert "first" in [model.name for model in server.models().values()]
             assert ask(server.add_model(f"new{round}", np.abs, **ONE_TO_ONE), -1) == [1]
             assert ask(server.load("first"), 1) == ask(first, 1) == [-1]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy
 
@@ -16,6 +17,12 @@ from .model import Arrays, Outputs, Request, to_tensor
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+
+class Batcher(Protocol):
+    def stack(self, requests: list[Request]) -> Arrays: ...
+    def deal(self, outputs: Outputs, requests: list[Request], /) -> Sequence[Outputs | Exception]:
+        """An exception fails its request alone."""
 
 
 class Batching:

@@ -12,7 +12,7 @@ from _tritonbind_model.place import Place
 from _tritonbind_model.port import Served, platform
 from _tritonbind_model.runner import Runner
 
-from .batching import Batching
+from .batching import Batcher, Batching
 from .cancelling import cancelled_with, tell_cancelled
 from .model import ArrayModel, Outputs, Request
 
@@ -20,10 +20,16 @@ from .model import ArrayModel, Outputs, Request
 class ArrayRunner(Runner):
     """One instance of an `ArrayModel`."""
 
-    def __init__(self, model: ArrayModel, config: dict[str, Any], place: Place) -> None:
+    def __init__(
+        self,
+        model: ArrayModel,
+        config: dict[str, Any],
+        place: Place,
+        batching: Batcher | None = None,
+    ) -> None:
         overlaps = not (config["max_batch_size"] or "sequence_batching" in config)
         super().__init__(model, config, place, overlaps=overlaps)
-        self._batching = Batching(config, keeps_rows=model.keeps_rows)
+        self._batching = batching or Batching(config, keeps_rows=model.keeps_rows)
 
     def _run(self, batch: Sequence[Served]) -> None:
         model: ArrayModel = self._model
@@ -63,13 +69,16 @@ class ArrayRunner(Runner):
             return super()._describe(summary, error)
         return f"{summary}: {error}"
 
-    def _shares(self, requests: list[Request], result: object) -> list[Outputs]:
+    def _shares(self, requests: list[Request], result: object) -> Sequence[Outputs | Exception]:
         return self._batching.deal(self._model.to_outputs(result), requests)
 
     def _respond(self, requests: list[Request], result: object) -> None:
         for position, share in enumerate(self._shares(requests, result)):
             try:
-                requests[position].served.answer((share.items(), None, None))
+                if isinstance(share, Exception):
+                    self._fail([requests[position].served], share)
+                else:
+                    requests[position].served.answer((share.items(), None, None))
             except Exception as error:
                 self._fail([requests[position].served], error)
 
@@ -82,7 +91,7 @@ class ArrayRunner(Runner):
         with contextlib.closing(results):
             for result in results:
                 for share in zip(requests, self._shares(requests, result), strict=True):
-                    _send(listeners, *share)
+                    self._send(listeners, *share)
                 if not listeners:
                     break
         _finish(listeners)
@@ -95,21 +104,22 @@ class ArrayRunner(Runner):
             async with contextlib.aclosing(results):
                 async for result in results:
                     for share in zip(requests, self._shares(requests, result), strict=True):
-                        await platform().send_paced(functools.partial(_send, listeners, *share))
+                        await platform().send_paced(
+                            functools.partial(self._send, listeners, *share)
+                        )
                     if not listeners:
                         break
             _finish(listeners)
 
-
-def _send(listeners: set[Request], request: Request, share: Outputs) -> None:
-    """Send a request its share, or take it off the listeners."""
-    if request.served.is_cancelled():
-        tell_cancelled(request)
-        listeners.discard(request)
-        return
-    try:
-        request.served.send((share.items(), None, None), False)
-    except Exception:  # The request has ended, and has been told why.
+    def _send(self, listeners: set[Request], request: Request, share: Outputs | Exception) -> None:
+        """Send a request its share, or take it off the listeners."""
+        if request.served.is_cancelled():
+            tell_cancelled(request)
+        elif not isinstance(share, Exception):
+            with contextlib.suppress(Exception):  # The request has ended, and has been told why.
+                return request.served.send((share.items(), None, None), False)
+        elif request in listeners:
+            self._fail([request.served], share)
         listeners.discard(request)
 
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-import inspect
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy
@@ -14,10 +12,10 @@ from _tritonbind_model.api.errors import TritonModelException
 from _tritonbind_model.outputs import states
 from _tritonbind_model.spec import ModelSpec
 
+from ...._server.functions.function import Function, is_generator
 from ...._tensor.dtypes import to_data_type
 from ...._tensor.tensor import Tensor, has_own_type
 from ....capi import InvalidArgumentError
-from ..arrays.config import added_inputs
 from ..arrays.model import ArrayModel, Arrays, Outputs, Request, to_tensor
 from ..arrays.runner import ArrayRunner
 
@@ -25,36 +23,39 @@ from ..arrays.runner import ArrayRunner
 class FunctionKind:
     """Makes the instances of a function."""
 
-    def __init__(self, spec: ModelSpec, model: FunctionModel) -> None:
+    def __init__(self, spec: ModelSpec, function: Function) -> None:
         self._spec = spec
-        self._model = model
+        self._function = function
 
     def complete_config(self) -> None:
         return None
 
     def start_instance(self, config: str, name: str, kind: str, device: int) -> ArrayRunner:
-        return ArrayRunner(self._model, json.loads(config), self._spec.new_place())
+        function, parsed, place = self._function, json.loads(config), self._spec.new_place()
+        if not function.is_typed:
+            return ArrayRunner(FunctionModel(function, parsed), parsed, place)
+        from .typed import start_runner  # Only a typed model pays for importing pydantic.
+
+        return start_runner(function.target, parsed, place)
 
     def close(self) -> None:
         pass
 
 
 class FunctionModel(ArrayModel):
-    """Calls a function once for each batch. Its instances share this object."""
+    """Calls a function once for each batch."""
 
     keeps_rows = True
     has_own_frames = True
 
-    def __init__(self, function: Callable[..., object], config: dict[str, Any]) -> None:
-        inputs = [each["name"] for each in config["input"]]
-        inputs += [name for name, _ in added_inputs(config)]
+    def __init__(self, function: Function, config: dict[str, Any]) -> None:
         types = {each["name"]: each["data_type"] for each in config["output"]}
         types |= {each["output_name"]: each["data_type"] for each in states(config)}
-        self.is_streaming = is_generator(function)
-        self._function = function
-        self._by_keyword = _takes_keywords(function, inputs)
+        self.is_streaming = is_generator(function.target)
+        self._function = function.target
+        self._by_keyword = function.takes_keywords
         self._outputs = {name: to_data_type(each) for name, each in types.items()}
-        self._other_keywords = _keywords(function).difference(inputs)
+        self._other_keywords = function.other_keywords
 
     def prepare(self, request: Request) -> None:
         """No client may replace a default argument, nor be left to think that it has."""
@@ -97,41 +98,3 @@ class FunctionModel(ArrayModel):
             return Tensor.from_object(value, None if has_own_type(value) else self._outputs[name])
         except InvalidArgumentError as error:
             raise TritonModelException(f"output {name!r}: {error}") from None
-
-
-def is_generator(function: Callable[..., object]) -> bool:
-    """Whether it streams, be it async, wrapped or an object's `__call__`."""
-    return any(
-        inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each)
-        for each in (function, inspect.unwrap(function), type(function).__call__)
-    )
-
-
-def _takes_keywords(function: Callable[..., object], inputs: list[str]) -> bool:
-    """A lone input goes by position if the function has no parameter of its name."""
-    try:
-        inspect.signature(function).bind(**dict.fromkeys(inputs))
-    except ValueError:  # Some built-in functions have no signature.
-        return len(inputs) != 1
-    except TypeError as error:
-        with contextlib.suppress(TypeError):
-            if len(inputs) == 1:
-                inspect.signature(function).bind(None)
-                return False
-        raise TypeError(f"the function cannot take the inputs {inputs}: {error}") from None
-    # A wrapper, such as a torch.nn.Module, takes any keyword and passes it on.
-    return len(inputs) != 1 or _names(function, inputs[0])
-
-
-def _names(function: Callable[..., object], name: str) -> bool:
-    parameters = inspect.signature(function).parameters
-    kinds = [parameter.kind for parameter in parameters.values()]
-    return name in parameters or inspect.Parameter.VAR_POSITIONAL not in kinds
-
-
-def _keywords(function: Callable[..., object]) -> set[str]:
-    """The names of its arguments that have defaults."""
-    with contextlib.suppress(ValueError):
-        parameters = inspect.signature(function).parameters.values()
-        return {each.name for each in parameters if each.default is not each.empty}
-    return set()

@@ -11,7 +11,8 @@ from _tritonbind_model.api.monitoring import Logger
 from _tritonbind_model.outputs import states
 
 from ....capi import InvalidArgumentError, UnsupportedError
-from ..arrays.config import added_inputs, controls, model_dims
+from ....config._inputs import added_inputs, controls
+from ..arrays.config import model_dims
 from .graph import Graph, Port
 
 Config: TypeAlias = dict[str, Any]

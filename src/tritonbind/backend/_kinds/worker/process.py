@@ -27,16 +27,12 @@ from _tritonbind_model.wire.peer import Peer
 
 from .... import capi
 from ...._memory_file import memory_file
+from ..errors import to_exception
 from .dispatch import Batch, Dispatcher
 from .environment import Environment
 from .services import Services
 
 _BOOT = Path(child.__file__).with_name("boot.py")
-_ERRORS = {
-    int(code_of(kind)): kind
-    for kind in capi.TritonError.__subclasses__()
-    if kind.__module__ == capi.__name__
-}
 _SECONDS_BETWEEN_CHECKS = 0.1
 _SECONDS_TO_EXIT = 1.0
 _LONGEST_LAST_WORDS = 2**14
@@ -174,7 +170,9 @@ class Process:
             descriptors = [each.fileno() for each in (*pipes, inbox, outbox)]
             descriptors.append(far_control.fileno())
             search_path = os.pathsep.join(environment.search_path)
-            self._peer = Peer(control, os.dup(outbox.fileno()), os.dup(inbox.fileno()), _failure)
+            self._peer = Peer(
+                control, os.dup(outbox.fileno()), os.dup(inbox.fileno()), to_exception
+            )
             self._lines = (
                 PipeLine(answers, calls, is_host=True),
                 PipeLine(early, None, is_host=True),
@@ -236,10 +234,6 @@ class Process:
             self._peer.handler = None
             self.check = self.on_end = lambda _: None
             self._ended.set()
-
-
-def _failure(message: str, code: int) -> capi.TritonError:
-    return _ERRORS[code](message)
 
 
 def _fate(status: int) -> str:

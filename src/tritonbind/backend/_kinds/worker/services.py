@@ -35,7 +35,7 @@ class Services:
         self._host = host
         self._loop: LoopThread | None = None
         self.log = platform().log
-        self.load, self.unload = host.load, host.unload
+        self.load, self.unload, self.config = host.load, host.unload, host.config
         self.is_ready, self.is_stopping = host.is_ready, host.is_stopping
 
     def close(self) -> None:

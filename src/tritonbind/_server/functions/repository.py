@@ -9,8 +9,6 @@ from __future__ import annotations
 import contextlib
 import inspect
 import os
-import shutil
-import tempfile
 import threading
 import time
 import uuid
@@ -19,32 +17,40 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from .... import _native, capi
-from ...._server import control
-from ...._server.stage import is_folder_name
-from ...._server.temporary import TemporaryFolder
-from ....config._forms import to_pbtxt
+from ... import _native, capi
+from ...config._forms import to_pbtxt
+from .. import control
+from ..stage import Stage, is_folder_name
 from .config import BACKEND, completed
-from .model import FunctionModel, is_generator
+from .declared import declaration_of
+from .function import Function, is_generator
 
 _KEY = "tritonbind_function"
-_CONTENTS = _VERSION, _LIBRARY, _CONFIG = "1", f"libtriton_{BACKEND}.so", "config.pbtxt"
+_LIBRARY, _CONFIG = f"libtriton_{BACKEND}.so", "config.pbtxt"
 
 _by_key: weakref.WeakValueDictionary[str, _Entry] = weakref.WeakValueDictionary()
 
 
-def find(config: Mapping[str, Any]) -> FunctionModel | None:
+def find(config: Mapping[str, Any]) -> Function | None:
     """The function that a configuration stands for; None if it is that of a `model.py`."""
     if config["backend"] != BACKEND:
         return None
-    entry = _by_key.get(config["parameters"].get(_KEY, {}).get("string_value"))
-    if entry is None:
+    if (entry := _entry_of(config)) is None:
         raise capi.NotFoundError(f"model {config['name']!r} was not made by add_model")
     if (model := entry.model()) is None:
         raise capi.NotFoundError(
             f"the function of model {config['name']!r} was freed by its unload: add it again"
         )
     return model
+
+
+def function_of(config: Mapping[str, Any]) -> Callable[..., object] | None:
+    """What `add_model` was given, if that happened in this process."""
+    return entry.function() if (entry := _entry_of(config)) else None
+
+
+def _entry_of(config: Mapping[str, Any]) -> _Entry | None:
+    return _by_key.get(config["parameters"].get(_KEY, {}).get("string_value"))
 
 
 class _Entry:
@@ -54,67 +60,42 @@ class _Entry:
         key = uuid.uuid4().hex
         config["parameters"][_KEY] = {"string_value": key}
         self.config = config
-        self._function: Callable[[], Callable[..., object] | None] = lambda: None
-        self._model: Callable[[], FunctionModel | None] = lambda: None
+        versions = config.get("version_policy", {}).get("specific", {}).get("versions", [1])
+        self.contents = {_LIBRARY, _CONFIG, *map(str, versions)}
+        self.function: Callable[[], Callable[..., object] | None] = lambda: None
+        self._model: Callable[[], Function | None] = lambda: None
         with contextlib.suppress(TypeError):  # Not every callable takes weak references.
             is_method = inspect.ismethod(function)
-            self._function = weakref.WeakMethod(function) if is_method else weakref.ref(function)
+            self.function = weakref.WeakMethod(function) if is_method else weakref.ref(function)
         _by_key[key] = self
 
-    def build(self, function: Callable[..., object]) -> FunctionModel:
-        model = FunctionModel(function, self.config)
+    def build(self, function: Callable[..., object]) -> Function:
+        model = Function(function, self.config)
         self._model = weakref.ref(model)
         return model
 
-    def model(self) -> FunctionModel | None:
-        model, function = self._model(), self._function()
+    def model(self) -> Function | None:
+        model, function = self._model(), self.function()
         return self.build(function) if model is None and function is not None else model
 
     def is_freed(self) -> bool:
-        return self._model() is None and self._function() is None
-
-
-class _Folder:
-    """A temporary folder that a cleaner may remove, which Triton knows by a file descriptor.
-
-    Without a repository's path, Triton can list and load nothing. This one reads as empty instead.
-    """
-
-    def __init__(self, parent: TemporaryFolder) -> None:
-        self._parent = parent
-        self._descriptor = os.open(os.devnull, os.O_RDONLY)
-        self.path = Path(f"/proc/self/fd/{self._descriptor}")
-        self.close = weakref.finalize(self, _remove, self.path, os.getpid())
-        self.renew()
-
-    def renew(self) -> None:
-        """Make sure that it can be written to."""
-        if not (self.path.is_dir() and self.path.resolve().exists()):
-            fresh = os.open(
-                tempfile.mkdtemp(prefix="functions-", dir=self._parent.renew()), os.O_RDONLY
-            )
-            os.dup2(fresh, self._descriptor, inheritable=False)
-            os.close(fresh)
-
-
-def _remove(path: Path, owner: int) -> None:
-    if os.getpid() == owner:
-        shutil.rmtree(path.resolve(), ignore_errors=True)
-        os.close(int(path.name))
+        return self._model() is None and self.function() is None
 
 
 class FunctionRepository:
     """The functions of one running server."""
 
-    def __init__(self, core: capi.Server, parent: TemporaryFolder) -> None:
-        self._folder = _Folder(parent)
-        self.close = self._folder.close
+    def __init__(self, core: capi.Server, stage: Stage) -> None:
+        self._stage = stage
+        repository = stage.add_repository(None)
+        self._folder = repository.staged
         self._names: set[str] = set()
         self._entries: dict[str, _Entry] = {}
         self._lock = threading.Lock()
         try:
-            core.register_model_repository(self._folder.path, [])
+            core.register_model_repository(repository.path, [])
         except capi.UnsupportedError:
+            stage.remove_repository(repository)
             raise capi.UnsupportedError(
                 "add_model needs a server that may load models on request: give it "
                 "model_control_mode='explicit', and startup_models=['*'] to load its repository"
@@ -136,14 +117,16 @@ class FunctionRepository:
             raise capi.InvalidArgumentError(f"{name!r} cannot be the name of a model")
         if not callable(function):
             raise TypeError(f"function must be callable, not {type(function).__name__}")
-        entry = _Entry(function, completed(name, arguments, config, is_generator(function)))
+        declaration = declaration_of(function)
+        is_streaming = declaration.interface.is_streaming if declaration else is_generator(function)
+        entry = _Entry(function, completed(name, arguments, config, is_streaming))
         try:
             # The loaded model takes this reference over.
             model = entry.build(function)
         except KeyError as missing:
             raise capi.InvalidArgumentError(f"a part of the config has no {missing}") from None
         with self._lock:
-            self._folder.renew()
+            self._stage.renew()
             self._forget_freed()
             self._load(core, name, entry)
         del model
@@ -154,10 +137,10 @@ class FunctionRepository:
         if not self._lock.acquire(blocking=False):
             return
         try:
-            self._folder.renew()
+            self._stage.renew()
             for name, entry in self._entries.items():
-                folder = self._folder.path / name
-                if not all(os.path.lexists(folder / each) for each in _CONTENTS):
+                folder = self._folder / name
+                if not all(os.path.lexists(folder / each) for each in entry.contents):
                     _write(folder, entry)
         finally:
             self._lock.release()
@@ -165,14 +148,14 @@ class FunctionRepository:
     def _forget_freed(self) -> None:
         """Each folder makes every later load slower."""
         for name in [name for name, entry in self._entries.items() if entry.is_freed()]:
-            _native.remove_model_folder(os.fsencode(self._folder.path / name))
+            _native.remove_model_folder(os.fsencode(self._folder / name))
             del self._entries[name]
 
     def _load(self, core: capi.Server, name: str, entry: _Entry) -> None:
         previous = self._entries.get(name)
         if previous is None and self._is_taken(core, name):
             raise capi.AlreadyExistsError(f"the server already has a model named {name!r}")
-        folder = self._folder.path / name
+        folder = self._folder / name
         try:
             _write(folder, entry)
             control.load(core, name, {})
@@ -192,7 +175,10 @@ class FunctionRepository:
 
 
 def _write(folder: Path, entry: _Entry) -> None:
-    (folder / _VERSION).mkdir(parents=True, exist_ok=True)
+    for stale in {each.name for each in folder.glob("[0-9]*")} - entry.contents:
+        (folder / stale).rmdir()
+    for version in entry.contents - {_LIBRARY, _CONFIG}:
+        (folder / version).mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(FileExistsError):
         (folder / _LIBRARY).symlink_to(Path(_native.__file__).resolve())
     (folder / _CONFIG).write_text(to_pbtxt(entry.config), encoding="utf-8")

@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 
 from _tritonbind_model.outputs import IDEMPOTENT_PARAMETER, STRICT_PARAMETER
 
-from .... import capi
-from ...._arguments import to_integer, to_switch
-from ...._tensor.dtypes import DataTypeLike, to_config_type, to_data_type
-from ....config._forms import as_dict
+from ... import capi
+from ..._arguments import to_integer, to_switch
+from ..._tensor.dtypes import DataTypeLike, to_config_type, to_data_type
+from ...config._forms import as_dict
 
 TensorSpecs: TypeAlias = "Mapping[str, DataTypeLike | tuple[DataTypeLike, Sequence[int]]]"
 
@@ -52,9 +52,7 @@ def completed(
     """The arguments, the caller's own configuration, and then the defaults."""
     fixed = {"name": name, "backend": BACKEND}
     policy = {"model_transaction_policy": {"decoupled": is_streaming}}
-    config: dict[str, Any] = _merged(
-        as_dict(arguments | fixed | policy), as_dict({} if given is None else given), "config"
-    )
+    config = merged(arguments | fixed | policy, given)
     batch = config.get("max_batch_size", 0)
     for kind in "input", "output":
         if kind not in config:
@@ -70,6 +68,14 @@ def completed(
     config.setdefault("instance_group", [{"kind": "KIND_CPU", "count": 1}])
     parameters = config.setdefault("parameters", {})
     parameters.setdefault(STRICT_PARAMETER, {"string_value": "true"})
+    return config
+
+
+def merged(ours: Mapping[str, object], given: Mapping[str, object] | None) -> dict[str, Any]:
+    """Both configurations, which must not contradict each other."""
+    config: dict[str, Any] = _merged(
+        as_dict(ours), as_dict({} if given is None else given), "config"
+    )
     return config
 
 

@@ -1,0 +1,1 @@
+"""What `Server.add_model` does before Triton loads a function. `backend` then runs it."""
