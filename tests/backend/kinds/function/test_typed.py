@@ -200,6 +200,15 @@ def test_a_batch_must_get_a_row_for_each_request(server):
         output(server.add_model(short), x=1)
 
 
+def test_a_model_that_calls_itself_is_told_so(server):
+    @model
+    def again(x: int) -> int:
+        return tritonbind.call("again", x=x)
+
+    with pytest.raises(tritonbind.UnsupportedError, match="would wait for itself"):
+        server.add_model(again).infer(inputs={"x": 1}).result(timeout=30)
+
+
 def test_a_scripts_own_model_runs_in_a_worker_and_importing_stays_light():
     finished = run_script("""
         import dataclasses, os, sys, tritonbind

@@ -46,7 +46,9 @@ class _Results:
             name = model
         else:
             raise TypeError(f"{model!r} is neither a name nor decorated with @tritonbind.model")
-        host = host_of(possible_places(), name)
+        host = host_of(places := possible_places(), name)
+        if {place.model_name for place in places} == {name}:
+            raise capi.UnsupportedError(f"model {name!r} would wait for itself: call it directly")
         interface = declaration.interface if declaration else interface_of(host.config(name, -1))
         interface = self._interface = interface.fitting(arguments)
         try:
