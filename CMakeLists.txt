@@ -56,4 +56,11 @@ function(add_plugin library folder)
 endfunction()
 add_plugin(triton_python _backends/python)
 add_plugin(triton_onnxruntime _backends/onnxruntime)
+add_plugin(triton_fil _backends/fil)
+add_plugin(triton_pytorch _backends/pytorch)
+# For `runtime: "model.py"`, Triton wants that file in the backend's folder, and then looks there
+# first for a Python backend. So such a model is ours whichever Python backend the server has.
+file(CONFIGURE OUTPUT model.py CONTENT "")
+install(FILES ${CMAKE_BINARY_DIR}/model.py DESTINATION tritonbind/_backends/pytorch)
+install(TARGETS triton_python LIBRARY DESTINATION tritonbind/_backends/pytorch)
 add_plugin(tritoncache_tritonbind _caches/tritonbind)

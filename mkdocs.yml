@@ -54,6 +54,8 @@ nav:
       - Functions: functions.md
       - Python models: python-models.md
       - ONNX models: onnx.md
+      - PyTorch models: pytorch.md
+      - Tree models: trees.md
       - Model configurations: configs.md
       - Worker processes: workers.md
       - Free-threaded Python: free-threading.md

@@ -137,7 +137,14 @@ def test_the_wheel_holds_the_package_and_nothing_else(wheel):
     assert extension.startswith("tritonbind/_native.")
     assert cache == "tritonbind/_caches/tritonbind/libtritoncache_tritonbind.so"
     assert backends == [
-        f"tritonbind/_backends/{name}/libtriton_{name}.so" for name in ("onnxruntime", "python")
+        f"tritonbind/_backends/{folder}/libtriton_{name}.so"
+        for folder, name in [
+            ("fil", "fil"),
+            ("onnxruntime", "onnxruntime"),
+            ("python", "python"),
+            ("pytorch", "python"),
+            ("pytorch", "pytorch"),
+        ]
     ]
     assert not [name for name in names if "fixture" in name or "__pycache__" in name]
 

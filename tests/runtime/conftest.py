@@ -28,7 +28,7 @@ def full_installation(tmp_path_factory):
     (root / "lib").mkdir()
     shutil.copy(pip_core(), root / "lib/libtritonserver.so")
     python = "python/libtriton_python.so", "python/triton_python_backend_stub"
-    for name in *python, "onnxruntime/library":
+    for name in *python, "fil/library", "onnxruntime/library", "pytorch/library":
         (root / "backends" / name).parent.mkdir(parents=True, exist_ok=True)
         (root / "backends" / name).touch()
     search_path = filter(None, [str(pip_core().parent), os.environ.get("LD_LIBRARY_PATH")])

@@ -13,7 +13,7 @@ from tests.support import nvidia_backend_env, pip_core, run_script, write_reposi
 from tests.support.environments import nvidia_programs
 from tests.support.inference import run_inference
 from tritonbind import _runtime
-from tritonbind._runtime.backends import python_backend_of
+from tritonbind._runtime.backends import own_backends, python_backend_of
 from tritonbind._runtime.compose import compose
 
 PRINT_DIRECTORY = """
@@ -60,11 +60,15 @@ def test_auto_keeps_the_python_backend_of_a_base(tmp_path):
     assert (_runtime.backend_directory(base=base) / "python").samefile(base / "python")
 
 
-def test_our_onnx_backend_is_added_only_where_there_is_none(tmp_path):
+def test_our_backends_for_libraries_are_added_only_where_there_are_none(tmp_path):
     base = make_base(tmp_path / "base", "python/libtriton_python.so")
-    library = "onnxruntime/libtriton_onnxruntime.so"
-    assert (_runtime.backend_directory(base=base) / library).read_bytes().startswith(b"\x7fELF")
-    make_base(base, library)
+    names = {"fil", "onnxruntime", "pytorch"}
+    for name in sorted(names):
+        directory, library = _runtime.backend_directory(base=base), f"{name}/libtriton_{name}.so"
+        assert (directory / library).read_bytes().startswith(b"\x7fELF")
+        assert own_backends(directory) == names
+        make_base(base, library)
+        names.remove(name)
     assert _runtime.backend_directory(base=base) == base
     assert (_runtime.backend_directory("in_process", base) / library).read_text() == library
 

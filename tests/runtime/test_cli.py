@@ -32,7 +32,7 @@ def test_doctor_describes_the_pip_runtime(pip_env):
 def test_doctor_describes_a_full_installation(full_installation, bare_env):
     report = json.loads(tritonbind("doctor", "--json", env=bare_env | full_installation[1]).stdout)
     assert (report["runtime_kind"], report["python_backend"]) == ("full", "subprocess")
-    assert report["backends"] == ["onnxruntime", "python"]
+    assert report["backends"] == ["fil", "onnxruntime", "python", "pytorch"]
 
 
 def test_doctor_lists_what_an_old_core_lacks(bare_env):

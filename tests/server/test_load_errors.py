@@ -33,8 +33,8 @@ def test_two_servers_fail_to_load_one_name_at_once(tmp_path, fault):
 @pytest.mark.parametrize(
     "backend, config, file",
     [
-        ("pytorch", 'platform: "pytorch_libtorch"', "model.pt"),
-        ("pytorch", 'backend: "pytorch" runtime: "libtriton_pytorch.so"', "model.pt"),
+        ("tensorrt", 'platform: "tensorrt_plan"', "model.plan"),
+        ("openvino", 'backend: "openvino" runtime: "libtriton_openvino.so"', "model.xml"),
         ("tensorrt", "", "model.plan"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Chooses the Python and ONNX backends, and the directories that a server starts with."""
+"""Chooses the backends, and the directories that a server starts with."""
 
 import importlib.util
 import os
@@ -18,7 +18,7 @@ PYTHON_BACKENDS = ("auto", "in_process", "worker", "subprocess")
 # A file of such a name tells our Python backend what runs in workers, unless a model chooses.
 _ALL_IN_WORKERS = "python-models-run-in-workers"
 _FILES_IN_WORKERS = "python-files-run-in-workers"
-_ONNX = "onnxruntime"
+_LIBRARY_BACKENDS = ("fil", "onnxruntime", "pytorch")
 OWN_CACHE = "tritonbind"
 
 
@@ -34,7 +34,7 @@ def default_directories() -> dict[str, str]:
 
 def backend_directory(python_backend: str | None = None, base: Path | None = None) -> Path:
     """Return the directory to hand Triton: the backends of `base`, with the chosen Python backend,
-    and with tritonbind's ONNX backend if `base` has none.
+    and with tritonbind's for ONNX, PyTorch and trees where `base` has none.
 
     `python_backend` defaults to TRITONBIND_PYTHON_BACKEND, then to `auto`; `base` to the runtime's
     backends. As in Triton, a `base` that does not exist holds no backends.
@@ -42,11 +42,18 @@ def backend_directory(python_backend: str | None = None, base: Path | None = Non
     runtime = current()
     base = Path(runtime.backend_directory if base is None else base).resolve()
     present: dict[str, Entry] = {path.name: path for path in base.glob("*")}
-    entries = {_ONNX: _own_backend(_ONNX), **present}
+    entries = {name: _own_backend(name) for name in _LIBRARY_BACKENDS} | present
     for name in "python", _ALL_IN_WORKERS, _FILES_IN_WORKERS:
         entries.pop(name, None)
     entries |= _python_entries(_checked_choice(python_backend), runtime, base)
     return base if entries == present else compose(entries)
+
+
+def own_backends(directory: Path) -> set[str]:
+    """Which of a directory's backends for ONNX, PyTorch and trees are tritonbind's."""
+    return {
+        name for name in _LIBRARY_BACKENDS if (directory / name).resolve() == _own_backend(name)
+    }
 
 
 def cache_directory(base: Path | None = None) -> Path:

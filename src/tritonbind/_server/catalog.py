@@ -12,7 +12,7 @@ from .._logging.records import Record
 from ..config import ModelIndexEntry
 from . import diagnosis
 from .files import ModelFiles, Outputs, is_clutter
-from .release import read_release
+from .release import Target, read_release
 from .stage import Location, Releases, Stage, is_folder_name
 from .turns import Turns
 
@@ -40,14 +40,14 @@ Plan = dict[str, Attempt]
 
 class Catalog:
     def __init__(
-        self, config_name: str | None, cpu_only: bool, turns: Turns, has_remote: bool
+        self, config_name: str | None, target: Target, turns: Turns, has_remote: bool
     ) -> None:
         self.stage = Stage()
         self.turns = turns
         self.attempts: dict[str, Attempt] = {}
         """The latest, for each model that has not been unloaded since."""
         self.has_remote = has_remote
-        self._settings = config_name, cpu_only
+        self._settings = config_name, target
         self._leaving: set[str] = set()
 
     def find(self, name: str) -> Found:

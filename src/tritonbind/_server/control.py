@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import _native, capi
-from .._arguments import naming_option, to_switch
+from .._arguments import naming_option
 from .._logging.records import Record
 from .._logging.router import router
 from ..capi import ModelControlMode
@@ -25,6 +25,7 @@ from .options import (
     has_nvidias_python,
     repository_paths,
     startup_model_names,
+    target_of,
     to_server_options,
 )
 from .parameters import split_parameters
@@ -95,9 +96,9 @@ class ModelControl:
         self._one_registration = threading.Lock()
         self._address = 0
         self._is_strict = bool(options.strict_readiness)
-        cpu_only = to_switch(options.cpu_only, "cpu_only")
+        target = target_of(options)
         turns = Turns(patience=options.exit_timeout)
-        self.catalog = Catalog(options.model_config_name, cpu_only, turns, has_remote=bool(remote))
+        self.catalog = Catalog(options.model_config_name, target, turns, has_remote=bool(remote))
         self._stage = self.catalog.stage
         try:
             for source in dict.fromkeys(Path(p).absolute() for p in paths if p not in remote):

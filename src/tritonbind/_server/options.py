@@ -12,9 +12,10 @@ import numpy
 from .. import _native, _runtime, capi
 from .._arguments import items_of, naming_option, to_enum, to_integer, to_json, to_switch
 from .._logging.delivery import LogCallback
-from .._runtime.backends import python_backend_of
+from .._runtime.backends import own_backends, python_backend_of
 from .._tensor import cuda
 from ..capi import InstanceGroupKind, LogFormat, ModelControlMode, RateLimitMode
+from .release import Target
 
 StrPath: TypeAlias = str | os.PathLike[str]
 Settings: TypeAlias = Mapping[str, Mapping[str, str | int | float | bool | os.PathLike[str]]]
@@ -220,6 +221,11 @@ def has_nvidias_python(options: Options) -> bool:
     """Whether a `model.py` runs in NVIDIA's backend."""
     directory = _backend_directory(options)
     return (directory / "python").exists() and python_backend_of(directory) == "subprocess"
+
+
+def target_of(options: Options) -> Target:
+    cpu_only = to_switch(options.cpu_only, "cpu_only")
+    return Target(cpu_only, own_backends(_backend_directory(options)))
 
 
 def _backend_directory(options: Options) -> Path:

@@ -13,14 +13,25 @@ from typing import Any
 from .. import capi
 from ..config._forms import as_dict, parse_pbtxt, to_pbtxt
 from ..config._text import read_config, read_labels
+from . import frameworks
 from .files import ModelFiles, is_clutter, is_version
 
 CONFIG = "config.pbtxt"
 # Most configs have none of these, and are spared the import of protobuf.
-_OF_INTEREST = re.compile(r"label_filename|ensemble_scheduling|repository_agents|runtime\b|\.\.")
+_OF_INTEREST = re.compile(
+    r"label_filename|ensemble_scheduling|repository_agents|runtime\b|\.\.|torch_aoti|default_model"
+)
 # Triton takes the folder `2.bak` for version 2.
 _READ_AS_NUMBER = re.compile(r"\s*[-+]?[0-9]")
 _OWN_FOLDER = "$$TRITON_MODEL_DIRECTORY"
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    """The server that a config is adapted to."""
+
+    cpu_only: bool
+    own_backends: set[str]
 
 
 @dataclasses.dataclass
@@ -55,15 +66,15 @@ class Release:
 
 
 def read_release(
-    files: ModelFiles, override: str | None, config_name: str | None, cpu_only: bool
+    files: ModelFiles, override: str | None, config_name: str | None, target: Target
 ) -> Release:
     """Raises for what Triton would misread or crash on. All else is left for it to judge."""
     try:
         release = Release(files, _entries(files.folder))
         if override is None:
-            _read_config(release, config_name, cpu_only)
+            _read_config(release, config_name, target)
         else:
-            _read_override(release, override, cpu_only)
+            _read_override(release, override, target)
     except OSError as error:
         raise capi.InvalidArgumentError(f"cannot read {error.filename}: {error.strerror}") from None
     return release
@@ -127,16 +138,19 @@ def _entries(folder: Path) -> list[str]:
     return entries
 
 
-def _read_config(release: Release, config_name: str | None, cpu_only: bool) -> None:
+def _read_config(release: Release, config_name: str | None, target: Target) -> None:
     folder = release.files.folder
     if config_name and (path := folder / "configs" / f"{config_name}.pbtxt").exists():
         release.config_path = f"configs/{config_name}.pbtxt"
     elif spellings := [name for name in release.entries if name.lower() == CONFIG]:
         path = folder / max(spellings)
     else:
+        config: dict[str, Any] = {}
+        if frameworks.name_backend(config, folder, target.own_backends):
+            release.contents[CONFIG] = to_pbtxt(config).encode()
         return
     text = read_config(path)
-    if cpu_only or _OF_INTEREST.search(text):
+    if target.cpu_only or _OF_INTEREST.search(text) or frameworks.model_file(folder):
         try:
             config = parse_pbtxt(text, path)
         except capi.InvalidArgumentError:
@@ -149,24 +163,24 @@ def _read_config(release: Release, config_name: str | None, cpu_only: bool) -> N
                 f"{path}: model_repository_agents names no agent, on which Triton would crash; "
                 "remove the block"
             )
-        if _adapt(release, config, cpu_only):
+        if _adapt(release, config, target):
             # A field that we do not know must not be dropped in silence.
             parse_pbtxt(text, path, is_strict=True)
             text = to_pbtxt(config)
     release.contents[release.config_path] = text.encode(errors="surrogateescape")
 
 
-def _read_override(release: Release, override: str, cpu_only: bool) -> None:
+def _read_override(release: Release, override: str, target: Target) -> None:
     release.override = override
     try:
         config = as_dict(override)
     except capi.InvalidArgumentError:
         return  # Triton will refuse it too.
-    if _adapt(release, config, cpu_only):
+    if _adapt(release, config, target):
         release.override = json.dumps(config)
 
 
-def _adapt(release: Release, config: dict[str, Any], cpu_only: bool) -> bool:
+def _adapt(release: Release, config: dict[str, Any], target: Target) -> bool:
     """Take in the files that the config names. True if the config itself had to be changed."""
     folder, before = release.files.folder, json.dumps(config)
     steps = config.get("ensemble_scheduling", {}).get("step", ())
@@ -184,7 +198,8 @@ def _adapt(release: Release, config: dict[str, Any], cpu_only: bool) -> bool:
     environment = config.get("parameters", {}).get("EXECUTION_ENV_PATH", {})
     if ".." in (given := environment.get("string_value", "")):
         environment["string_value"] = given.replace(_OWN_FOLDER, str(folder))
-    if cpu_only and not steps:
+    frameworks.name_backend(config, folder, target.own_backends)
+    if target.cpu_only and not steps:
         _move_to_cpu(config)
     return json.dumps(config) != before
 

@@ -13,10 +13,11 @@ from ..._server.files import files_at
 from ..._server.functions import repository
 from .._kinds.function.model import FunctionKind
 from .._kinds.in_process.model import InProcessModel
+from .._kinds.trees.model import TreeModel
 from .._kinds.worker.supervisor import WorkerModel
 from .server import ServerHost
 
-_ONNX = "onnxruntime"
+_ONNX, _PYTORCH, _TREES = "onnxruntime", "pytorch", "fil"
 
 # Before any model imports it: its wheel would start an uploader and store an id of the device.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -36,6 +37,12 @@ def open_model(
         from .._kinds.onnx.model import OnnxModel
 
         return OnnxModel(spec, settings)
+    if spec.config["backend"] == _PYTORCH:
+        from .._kinds.pytorch.model import PyTorchModel
+
+        return PyTorchModel(spec)
+    if spec.config["backend"] == _TREES:
+        return TreeModel(spec)
     install()
     function = repository.find(spec.config)
     if _runs_in_workers(spec, Path(settings["backend-directory"]), function is not None):
@@ -47,11 +54,15 @@ def open_model(
 
 def prefers_cpu(backend_name: str) -> bool:
     """Whether a model with no `instance_group` must stay off the machine's GPUs."""
-    if backend_name != _ONNX:
-        return False
-    from .._kinds.onnx.session import has_cuda
+    if backend_name == _ONNX:
+        from .._kinds.onnx.session import has_cuda
 
-    return not has_cuda()
+        return not has_cuda()
+    if backend_name == _PYTORCH:
+        from .._kinds.pytorch.library import torch
+
+        return not torch.cuda.is_available()
+    return backend_name == _TREES
 
 
 def _runs_in_workers(spec: ModelSpec, backends: Path, is_function: bool) -> bool:

@@ -36,7 +36,7 @@ _MAX_MODELS_KEPT = 4096
 # Enough to keep a model busy. The bound in bytes is the `SendQueue` that they go to.
 _MAX_BUFFERED = 16
 # These give a model nothing but its inputs.
-_BACKENDS_WITHOUT_PARAMETERS = ("tritonbind", "onnxruntime")
+_BACKENDS_WITHOUT_PARAMETERS = ("tritonbind", "onnxruntime", "pytorch", "fil")
 
 
 class Inference:

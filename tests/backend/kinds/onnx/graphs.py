@@ -25,12 +25,3 @@ def write_onnx(repository, name, model, config=None, *, file="model.onnx", versi
         onnx.save(graph(model) if isinstance(model, str) else model, path, **options)
     if config is not None:
         write_model(repository, name, config, versions=())
-
-
-def ask(model, options=None, **inputs):
-    """The outputs of the one response, as lists."""
-    return values(model.infer(inputs=inputs, **options or {}).result(timeout=30))
-
-
-def values(response):
-    return {name: tensor.as_numpy().tolist() for name, tensor in response.outputs.items()}

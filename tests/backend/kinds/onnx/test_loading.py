@@ -6,7 +6,8 @@ import pytest
 
 import tritonbind
 from tests import support
-from tests.backend.kinds.onnx.graphs import ADD_ONE, ask, graph, write_onnx
+from tests.backend.kinds.asking import ask
+from tests.backend.kinds.onnx.graphs import ADD_ONE, graph, write_onnx
 
 IDENTITY = "({0} x) => ({0} y) {{ y = Identity(x) }}".format
 

@@ -9,11 +9,12 @@ import onnx
 import pytest
 
 import tritonbind
-from tests.backend.kinds.onnx.graphs import ADD_ONE, ask, graph, write_onnx
-from tests.backend.kinds.onnx.test_settings import opened, parameters  # noqa: F401
+from tests.backend.kinds.asking import ask, megabytes, parameters
+from tests.backend.kinds.onnx.graphs import ADD_ONE, graph, write_onnx
+from tests.backend.kinds.onnx.test_settings import opened  # noqa: F401
 from tests.support import wait_until
 from tests.support.isolation import isolated
-from tritonbind.backend._kinds.onnx.resources import quotas
+from tritonbind.backend._kinds.arrays.resources import quotas
 
 ENDLESS = """(int64[1] x) => (float[1] y) {
     turns = Squeeze(x)
@@ -100,20 +101,15 @@ def test_a_cancelling_stop_ends_a_run(tmp_path):
 @isolated
 @pytest.mark.unsanitized
 def test_an_unload_gives_the_memory_back(tmp_path):
-    def megabytes():
-        with open("/proc/self/status") as status:
-            return next(int(line.split()[1]) for line in status if "RssAnon" in line) / 1024
-
     layers = " ".join(f"t{i + 1} = MatMul(t{i}, w{i})" for i in range(40))
     model = graph(f"(float[1, 500] t0) => (float[1, 500] t40) {{ {layers} }}")
     for i in range(40):
         weights = np.full((500, 500), i, np.float32)
         model.graph.initializer.append(onnx.numpy_helper.from_array(weights, f"w{i}"))
     write_onnx(tmp_path, "large", model)
-    write_onnx(tmp_path, "small", ADD_ONE)
     with tritonbind.Server(model_repository=tmp_path, model_control_mode="explicit") as server:
-        server.unload(server.load("small"), wait_until_unloaded=True)
-        before = megabytes()
+        # Not against the start: glibc keeps some for each thread that has loaded a model.
         for _ in range(3):
-            server.unload(server.load("large"), wait_until_unloaded=True)
-        assert megabytes() < before + 20
+            model, loaded = server.load("large"), megabytes()
+            server.unload(model, wait_until_unloaded=True)
+            assert megabytes() < loaded - 35

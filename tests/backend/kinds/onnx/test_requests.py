@@ -7,29 +7,12 @@ import pytest
 
 import tritonbind
 from tests import support
-from tests.backend.kinds.onnx.graphs import ADD_ONE, ask, values
+from tests.backend.kinds.asking import ONE_INSTANCE, ask, batches_of, statistics, together, values
+from tests.backend.kinds.onnx.graphs import ADD_ONE
 
 IDENTITY = "({0} x) => ({0} y) {{ y = Identity(x) }}".format
-ONE_INSTANCE = "instance_group { count: 1 kind: KIND_CPU }"
 NUMBERS = {"float16": "f2", "float": "f4", "double": "f8", "bfloat16": ml_dtypes.bfloat16}
 NUMBERS |= {f"{sign}int{n}": f"{sign}int{n}" for sign in ("", "u") for n in (8, 16, 32, 64)}
-
-
-def batches_of(rows):
-    """The configuration of a model that runs only when it has so many rows."""
-    waits = f"preferred_batch_size: {rows} max_queue_delay_microseconds: 20000000"
-    return f"max_batch_size: {rows} dynamic_batching {{ {waits} }} {ONE_INSTANCE}"
-
-
-def together(model, *inputs, **options):
-    pending = [model.infer(inputs=each, raise_on_error=False, **options) for each in inputs]
-    responses = [each.result(timeout=30) for each in pending]
-    assert statistics(model)["execution_count"] == 1
-    return [response.error or values(response) for response in responses]
-
-
-def statistics(model):
-    return model.statistics()["model_stats"][0]
 
 
 @pytest.mark.parametrize(("onnx_type", "dtype"), [*NUMBERS.items(), ("bool", bool)])
@@ -198,7 +181,7 @@ def test_instances_run_side_by_side_without_the_gil(serve, monkeypatch):
         assert ask(model, rounds=[1]) == {"y": [0]}
     finally:
         options.terminate = True
-    assert "terminate" in str(endless.result(timeout=30).error)
+    assert isinstance(endless.result(timeout=30).error, tritonbind.CancelledError)
 
 
 def test_warm_up_and_an_ensemble(server, serve, repository):

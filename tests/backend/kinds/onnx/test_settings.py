@@ -4,7 +4,8 @@ import onnxruntime
 import pytest
 
 import tritonbind
-from tests.backend.kinds.onnx.graphs import ADD_ONE, ask
+from tests.backend.kinds.asking import ask, parameters
+from tests.backend.kinds.onnx.graphs import ADD_ONE
 from tritonbind.backend._kinds.onnx import session
 
 LEVELS = onnxruntime.GraphOptimizationLevel
@@ -21,10 +22,6 @@ def opened(monkeypatch):
 
     monkeypatch.setattr(onnxruntime, "InferenceSession", record)
     return sessions
-
-
-def parameters(**values):
-    return {"parameters": {key: {"string_value": value} for key, value in values.items()}}
 
 
 def test_threads_and_memory(serve, opened):
@@ -59,8 +56,8 @@ def test_graph_optimisation(serve, opened, level, expected):
 
 @pytest.mark.parametrize(("threads", "sessions"), [("0", 1), ("1", 1), ("2", 3)])
 def test_instances_share_a_session_unless_each_has_its_threads(serve, opened, threads, sessions):
-    instances = {"instance_group": [{"count": 3, "kind": "KIND_CPU"}]}
-    serve(ADD_ONE, instances | parameters(intra_op_thread_count=threads))
+    instances = "instance_group { count: 3 kind: KIND_CPU }"
+    serve(ADD_ONE, instances + parameters(intra_op_thread_count=threads))
     assert len(opened) == sessions
 
 

@@ -56,6 +56,10 @@ class ArrayModel(abc.ABC):
         """Raise if the result is of no use."""
 
 
+def requested_outputs(requests: list[Request]) -> set[str]:
+    return {name for request in requests for name in request.served.details()[5]}
+
+
 def to_tensor(array: NDArray[Any]) -> Tensor:
     """It shares the array's memory where it can."""
     return _native.lend_array(Tensor, array) or Tensor.from_object(array)

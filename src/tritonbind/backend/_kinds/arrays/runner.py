@@ -39,9 +39,9 @@ class ArrayRunner(Runner):
         elif not (requests := self._mergeable(batch)):
             return
         result = model.run(self._batching.stack(requests), requests)
-        if isinstance(result, Generator) and model.is_streaming:
+        if model.is_streaming and isinstance(result, Generator):
             self._stream(requests, result)
-        elif isinstance(result, AsyncGenerator) and model.is_streaming:
+        elif model.is_streaming and isinstance(result, AsyncGenerator):
             self._await(batch, self._stream_async(requests, result))
         elif model.is_streaming:
             raise TypeError(f"the function must return a generator, not {type(result).__name__}")

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from ..arrays.graph import Graph, Port
 from .ranks import without_rank
 
 _CONFIG_TYPES = {
@@ -23,39 +23,13 @@ _CONFIG_TYPES = {
 _TENSOR = re.compile(r"(?:optional\()?tensor\((\w+)\)\)?")
 
 
-@dataclasses.dataclass(frozen=True)
-class Port:
-    """One input or output."""
-
-    onnx_type: str
-    """Such as `tensor(float)` or `seq(map(int64,tensor(float)))`."""
-    dims: list[int]
-    """-1 is any extent. A scalar has none, and nor has a tensor of unknown rank."""
-    has_rank: bool
-    is_optional: bool
-
-    @property
-    def is_scalar(self) -> bool:
-        return self.has_rank and not self.dims
-
-    @property
-    def data_type(self) -> str | None:
-        """Such as `TYPE_FP32`, or None if Triton cannot carry it."""
-        match = _TENSOR.fullmatch(self.onnx_type)
-        return _CONFIG_TYPES.get(match[1]) if match else None
-
-
-class Graph:
+def read_graph(session: Any, file: Path) -> Graph:
     """What an `onnxruntime.InferenceSession` takes and gives."""
-
-    def __init__(self, session: Any, file: Path) -> None:
-        inputs, outputs = session.get_inputs(), session.get_outputs()
-        has_scalars = not all(node.shape for node in (*inputs, *outputs))
-        unranked = without_rank(file) if has_scalars else set()
-        self.inputs = _ports(inputs, unranked)
-        self.outputs = _ports(outputs, unranked)
-        # Weights that a request may replace. A configuration has them only if its author wants.
-        self.initializers = _ports(session.get_overridable_initializers(), unranked)
+    inputs, outputs = session.get_inputs(), session.get_outputs()
+    has_scalars = not all(node.shape for node in (*inputs, *outputs))
+    unranked = without_rank(file) if has_scalars else set()
+    initializers = session.get_overridable_initializers()
+    return Graph(*(_ports(nodes, unranked) for nodes in (inputs, outputs, initializers)))
 
 
 def _ports(nodes: Iterable[Any], unranked: set[str]) -> dict[str, Port]:
@@ -63,9 +37,15 @@ def _ports(nodes: Iterable[Any], unranked: set[str]) -> dict[str, Port]:
     return {
         node.name: Port(
             node.type,
+            _data_type(node.type),
             [extent if isinstance(extent, int) else -1 for extent in node.shape],
-            bool(node.shape) or node.name not in unranked,
-            node.type.startswith("optional"),
+            has_rank=bool(node.shape) or node.name not in unranked,
+            is_optional=node.type.startswith("optional"),
         )
         for node in sorted(nodes, key=lambda node: node.name)
     }
+
+
+def _data_type(onnx_type: str) -> str | None:
+    match = _TENSOR.fullmatch(onnx_type)
+    return _CONFIG_TYPES.get(match[1]) if match else None

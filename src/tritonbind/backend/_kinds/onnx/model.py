@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from _tritonbind_model.spec import ModelSpec
 
-from .... import capi
-from . import config as configs
-from .graph import Graph
-from .resources import return_free_memory
+from ..arrays.config import is_complete
+from ..arrays.files import find_file
+from ..arrays.graph import check, completed
+from ..arrays.resources import return_free_memory
+from ..arrays.settings import Settings
+from .graph import read_graph
 from .run import SessionModel, SessionRunner
-from .session import Settings, is_shareable, open_session
+from .session import is_shareable, open_session
 
 _FILE_NAME = "model.onnx"
 _DEFAULT_MAX_BATCH_SIZE = 4
@@ -26,26 +27,23 @@ class OnnxModel:
     def __init__(self, spec: ModelSpec, backend_settings: Mapping[str, str]) -> None:
         self._spec = spec
         self._settings = Settings(backend_settings)
-        name = spec.config["default_model_filename"] or _FILE_NAME
-        path = Path(spec.directory, str(spec.version), name)
+        path = find_file(spec, [name := spec.config["default_model_filename"] or _FILE_NAME])
         # A model with its weights in other files may be a folder.
-        self._file = path / _FILE_NAME if path.is_dir() else path
-        if not self._file.exists():
-            raise capi.UnavailableError(f"model {spec.name!r} has no file {self._file}")
+        self._file = find_file(spec, [f"{name}/{_FILE_NAME}"]) if path.is_dir() else path
         # By GPU, or None for the CPU: a session that the next instance can take.
         self._spares: dict[int | None, Any] = {}
 
     def complete_config(self) -> str | None:
         """The configuration with what the graph adds, or None if it needs nothing."""
         config = self._spec.config
-        if configs.is_complete(config):
+        if is_complete(config):
             return None
         # Triton has settled each group's kind by now.
         group = config["instance_group"][0]
         gpu = group["gpus"][0] if group["kind"] == "KIND_GPU" else None
         session = self._spares[gpu] = self._session(gpu)
         default = self._settings.integer("default-max-batch-size", _DEFAULT_MAX_BATCH_SIZE)
-        return json.dumps(configs.completed(config, Graph(session, self._file), default))
+        return json.dumps(completed(config, read_graph(session, self._file), default))
 
     def start_instance(self, config: str, name: str, kind: str, device: int) -> SessionRunner:
         """Create an instance, and check the configuration against the graph."""
@@ -53,8 +51,8 @@ class OnnxModel:
         session = self._session(gpu)
         if gpu is None and is_shareable(self._spec.config, self._settings):
             self._spares[gpu] = session
-        graph, parsed = Graph(session, self._file), json.loads(config)
-        configs.check(parsed, graph)
+        graph, parsed = read_graph(session, self._file), json.loads(config)
+        check(parsed, graph)
         return SessionRunner(SessionModel(session, graph, parsed), parsed, self._spec.new_place())
 
     def close(self) -> None:

@@ -5,30 +5,24 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from .... import capi
 from ...._server.diagnosis import CPU_ONLY_ADVICE
-from .config import Config
-from .resources import usable_cores
+from ..arrays.config import Config
+from ..arrays.resources import import_library, usable_cores
+from ..arrays.settings import Settings
 from .weights import private_copy
 
-try:
-    import onnxruntime as onnxruntime  # type: ignore[import-untyped]
-except ImportError as error:
-    raise capi.UnavailableError(
-        f"an ONNX model needs the onnxruntime package ({error}): pip install 'tritonbind[onnx]'"
-    ) from None
+onnxruntime = import_library("onnxruntime", "'tritonbind[onnx]'")
 
 Provider: TypeAlias = tuple[str, dict[str, str]]
 
 _LEVELS = {-1: "ORT_ENABLE_BASIC", 1: "ORT_ENABLE_EXTENDED", 2: "ORT_DISABLE_ALL"}
-_TRUTHS = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
 _SESSION_ENTRIES = ("session.", "optimization.", "mlas.", "ep.")
 # Its threads would spin for a long while after each run, in case another follows.
 _DEFAULT_ENTRIES = {"session.force_spinning_stop": "1"}
 _RUN_ENTRY = "memory.enable_memory_arena_shrinkage"
-_INT32_MAX = 2**31 - 1
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _TENSORRT, _OPENVINO = "TensorrtExecutionProvider", "OpenVINOExecutionProvider"
@@ -54,32 +48,6 @@ _TENSORRT_SWITCHES = (
     "_build_log",
     "_dump_ep_context_model",
 )
-
-
-class Settings(NamedTuple):
-    """Text by name: a model's parameters, or those that the server gives the backend."""
-
-    values: Mapping[str, str]
-
-    @staticmethod
-    def of(config: Config) -> Settings:
-        return Settings({key: each["string_value"] for key, each in config["parameters"].items()})
-
-    def integer(self, key: str, default: int, largest: int = _INT32_MAX) -> int:
-        """As with NVIDIA's backend, a negative number means none."""
-        text = self.values.get(key, str(default))
-        try:
-            if int(text) <= largest:
-                return max(int(text), 0)
-        except ValueError:
-            pass
-        raise capi.InvalidArgumentError(f"{key} must be an integer up to {largest}, not {text!r}")
-
-    def truth(self, key: str, default: bool) -> bool:
-        text = self.values.get(key, str(default))
-        if text.lower() not in _TRUTHS:
-            raise capi.InvalidArgumentError(f"{key} must be 0, 1, false or true, not {text!r}")
-        return _TRUTHS[text.lower()]
 
 
 def open_session(file: Path, config: Config, backend: Settings, gpu: int | None) -> Any:

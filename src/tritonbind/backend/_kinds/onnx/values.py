@@ -1,4 +1,4 @@
-"""Runs a session on the arrays that NumPy and ONNX Runtime do not agree on: text and BF16."""
+"""Runs a session on BF16 arrays, on which NumPy and ONNX Runtime do not agree."""
 
 from __future__ import annotations
 
@@ -8,25 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy
 
 from ...._tensor.dtypes import to_numpy_dtype
-from ....capi import InvalidArgumentError, UnsupportedError
-from .graph import Graph
+from ....capi import UnsupportedError
+from ..arrays.graph import Graph
 from .session import onnxruntime
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _ONNX_BFLOAT16 = 16
-
-
-def to_text(name: str, array: NDArray[Any]) -> NDArray[Any]:
-    """An array of `str`. ONNX Runtime would take `bytes` for their `repr`."""
-    try:
-        texts = [each.decode() for each in array.flat]
-    except UnicodeDecodeError as error:
-        raise InvalidArgumentError(
-            f"input {name!r} is not UTF-8, as an ONNX string must be: {error}"
-        ) from None
-    return numpy.array(texts, object).reshape(array.shape)
 
 
 def has_bfloat16(graph: Graph) -> bool:

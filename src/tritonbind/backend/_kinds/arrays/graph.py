@@ -5,34 +5,51 @@ Shapes are those that NVIDIA's ONNX backend gives, so that its clients keep work
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+import dataclasses
 
 from _tritonbind_model.api.monitoring import Logger
 from _tritonbind_model.outputs import states
 
 from ....capi import InvalidArgumentError, UnsupportedError
 from ....config._inputs import added_inputs, controls
-from ..arrays.config import model_dims
-from .graph import Graph, Port
-
-Config: TypeAlias = dict[str, Any]
+from .config import Config, model_dims, with_asked_batching
 
 
-def is_complete(config: Config) -> bool:
-    """Whether it names both inputs and outputs. Then nothing is added, not even batching."""
-    return bool((config["input"] or config["batch_input"]) and config["output"])
+@dataclasses.dataclass(frozen=True)
+class Port:
+    """One input or output."""
+
+    type_name: str
+    """Such as `tensor(float)` or `seq(map(int64,tensor(float)))`."""
+    data_type: str | None
+    """Such as `TYPE_FP32`, or None if Triton cannot carry it."""
+    dims: list[int]
+    """-1 is any extent. A scalar has none, and nor has a tensor of unknown rank."""
+    has_rank: bool = True
+    is_optional: bool = False
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.has_rank and not self.dims
+
+
+@dataclasses.dataclass(frozen=True)
+class Graph:
+    """What a model's file says that it takes and gives."""
+
+    inputs: dict[str, Port]
+    outputs: dict[str, Port]
+    initializers: dict[str, Port] = dataclasses.field(default_factory=dict)
+    """Weights that a request may replace. A configuration has them only if its author wants."""
 
 
 def completed(config: Config, graph: Graph, default_max_batch_size: int) -> Config:
     """A copy with the batching, and the inputs or outputs, that `config` leaves out."""
-    result = dict(config)
+    result = with_asked_batching(config)
     ports = [*graph.inputs.values(), *graph.outputs.values()]
     # A sequence or a map has no dimensions. It is refused below, if it is needed.
     tensors = [port for port in ports if port.data_type]
-    if config["max_batch_size"]:
-        if config["max_batch_size"] > 1 and "sequence_batching" not in config:
-            result.setdefault("dynamic_batching", {})
-    elif all(port.dims[:1] == [-1] for port in tensors):
+    if not config["max_batch_size"] and all(port.dims[:1] == [-1] for port in tensors):
         # A free first dimension need not be a batch: a softmax may run along it.
         result["max_batch_size"] = max(default_max_batch_size, 0)
         if not config.keys() & {"dynamic_batching", "sequence_batching"}:
@@ -134,14 +151,14 @@ def _matching_port(what: str, name: str, data_type: str, ports: dict[str, Port])
 def _data_type(what: str, port: Port) -> str:
     if port.data_type is not None:
         return port.data_type
-    if port.onnx_type.startswith("tensor("):
+    if port.type_name.startswith("tensor("):
         problem = "Triton has no such type: cast it in the graph"
     else:
         problem = (
             "Triton carries only tensors, not sequences or maps: export the model with tensors "
             "(for scikit-learn, with zipmap=False)"
         )
-    raise UnsupportedError(f"{what} is {port.onnx_type} in the graph, and {problem}")
+    raise UnsupportedError(f"{what} is {port.type_name} in the graph, and {problem}")
 
 
 def _check_shape(what: str, dims: list[int], port: Port, config: Config, is_exact: bool) -> None:

@@ -1,12 +1,37 @@
-"""This process's share of the machine. ONNX Runtime would take all of it."""
+"""This process's share of the machine. A model's library would take all of it."""
 
 import contextlib
 import ctypes
 import os
+import threading
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+
+from ....capi import UnavailableError
 
 _GROUPS = Path("/sys/fs/cgroup")
+_WAIT_POLICY = "OMP_WAIT_POLICY"
+_importing = threading.RLock()
+
+
+def import_library(name: str, requirement: str) -> Any:
+    """Import a library that runs models, so that its OpenMP threads sleep when they have no work.
+
+    OpenMP reads its variable once, as it is loaded. Child processes are not meant to inherit it.
+    """
+    with _importing:
+        is_ours = _WAIT_POLICY not in os.environ
+        os.environ.setdefault(_WAIT_POLICY, "PASSIVE")
+        try:
+            return __import__(name)
+        except (ImportError, OSError) as error:
+            raise UnavailableError(
+                f"the model needs the {name} package ({error}): pip install {requirement}"
+            ) from None
+        finally:
+            if is_ours:
+                del os.environ[_WAIT_POLICY]
 
 
 def usable_cores() -> int:

@@ -1,0 +1,1 @@
+"""Runs PyTorch's formats with the `torch` package, as NVIDIA's PyTorch backend would."""

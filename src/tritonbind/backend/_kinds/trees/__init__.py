@@ -1,0 +1,1 @@
+"""Runs tree models with the libraries that made them, as NVIDIA's FIL backend would."""
