@@ -64,6 +64,11 @@ def logged_causes(errors: Iterable[Record]) -> list[str]:
     )
 
 
+def backend_causes(errors: Iterable[Record]) -> list[str]:
+    """Those of the models that were read, and that their backends could not load."""
+    return logged_causes(each for each in errors if each.filename == "model_lifecycle.cc")
+
+
 def by_model(causes: Iterable[str], names: Collection[str]) -> dict[str, list[str]]:
     """Each cause belongs to the model that it names first. An ensemble's goes on to name a step."""
     result: dict[str, list[str]] = {}

@@ -103,6 +103,6 @@ def _let_triton_poll(control: ModelControl, changed: Mapping[str, Found]) -> lis
         control.core.poll_model_repository()
     causes = control.judge(plan, capture.errors, were_loaded=True)
     catalog.attempts.update(plan)
-    if any(plan[name].error for name in plan.keys() & serving_names(control.core)):
+    if diagnosis.by_model(diagnosis.backend_causes(capture.errors), serving_names(control.core)):
         _native.note_failed_reload(control.core)
     return causes
