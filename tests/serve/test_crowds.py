@@ -68,7 +68,7 @@ def test_a_crowd_goes_as_one_burst(server):
 
     async def main():
         gatherer = Gatherer(model)
-        waiting = [gatherer.submit({"INPUT0": [n]}, {}, in_flight=40) for n in range(40)]
+        waiting = [gatherer.submit({"INPUT0": [n]}, {}) for n in range(40)]
         model.infer(inputs={"INPUT0": [0]}).result()  # It would queue behind any that had gone.
         assert len(seen) == 1
         return [(await each).outputs["OUTPUT0"].as_numpy().item() for each in waiting]

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "backend/exchange.h"
+#include "request/burst_gate.h"
 
 namespace tb::backend {
 
@@ -47,6 +48,7 @@ Instance::Instance(TRITONBACKEND_ModelInstance* handle, const TRITONSERVER_Serve
 void Instance::enlist() { ticket_ = work_->add(shared_from_this()); }
 
 void Instance::execute(TRITONBACKEND_Request** requests, uint32_t count) noexcept {
+  burst_gate::pass();
   backlog_.execute(requests, count);
 }
 

@@ -39,7 +39,8 @@ class Window : public ChannelEnd {
         // A batcher would start on the first few rows, and its model then keep the GIL from us.
         burst_size_(std::max(std::clamp<size_t>(concurrency / 4, 1, kLargestBurst),
                              std::min(concurrency / 2, batch_size))),
-        is_ordered_(is_ordered) {}
+        is_ordered_(is_ordered),
+        burst_(/*is_gated=*/batch_size > 1) {}
   ~Window() { close(); }
 
   // A row that cannot be converted is answered with the reason.

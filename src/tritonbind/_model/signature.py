@@ -15,8 +15,6 @@ from ..config import FullModelConfig
 from .ensemble import Hazards, Step, hazards_of, steps_of
 from .scheduling import Scheduling, scheduling_of
 
-_SCHEDULERS = {"dynamic_batching", "sequence_batching", "ensemble_scheduling"}
-
 
 @dataclass(frozen=True)
 class Signature:
@@ -28,9 +26,6 @@ class Signature:
     outputs: dict[str, DataType]
     is_batched: bool
     is_decoupled: bool
-    is_python: bool
-    # With no batcher, sequences, steps or cache.
-    has_plain_queue: bool
     # How many rows a batcher may merge for it, or for one of its steps.
     largest_merge: int
     priority_levels: int | None
@@ -115,8 +110,6 @@ def _read(
         {each["name"]: to_data_type(each["data_type"]) for each in config["output"]},
         is_batched,
         config.get("model_transaction_policy", {}).get("decoupled", False),
-        config.get("backend") == "python",
-        not is_cached and not config.keys() & _SCHEDULERS,
         max(merges),
         # An ensemble hands the priority on to its steps.
         None if steps else levels,

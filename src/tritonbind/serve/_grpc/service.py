@@ -118,7 +118,7 @@ class GrpcService:
             ticket.hold(len(data))
             call, _ = await read_request(self._inference, data, messages.decode_infer)
             self._rules.forward(headers, call)
-            response = await ticket.single(call, headers).result()
+            response = await ticket.answer(call, headers)
             answer = await encoded(self._inference, messages.encode_infer, response)
             if len(answer) > UNCOUNTED:
                 # grpcio keeps it until the client has read it.

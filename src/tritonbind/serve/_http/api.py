@@ -67,7 +67,9 @@ class JsonApi:
                 if isinstance(body, list):
                     answer = await self._answer_each(ticket, exchange, name, interface, body)
                 else:
-                    response = await self._submit(ticket, exchange, body[0]).result()
+                    response = await ticket.answer(
+                        self._forwarding(exchange, body[0]), exchange.headers
+                    )
                     answer = await self._encoded(ticket, body[1], response)
             finally:
                 departures.remove(ticket)
@@ -102,7 +104,7 @@ class JsonApi:
         if isinstance(row, Exception):
             return row
         try:
-            return self._submit(ticket, exchange, row[0]), row[1]
+            return ticket.single(self._forwarding(exchange, row[0]), exchange.headers), row[1]
         except TritonError as error:
             return error.with_traceback(None)
 
@@ -122,9 +124,8 @@ class JsonApi:
         body = await self._read(ticket, exchange, name, interface)
         if isinstance(body, list):
             raise Refusal(BAD_INPUT, f"model {name!r} streams, so it takes one body at a time")
-        self._rules.forward(exchange.headers, body[0], exchange.scope.get(HEAD, b""))
         encode = functools.partial(self._encoded, ticket, body[1])
-        return ticket.stream(body[0], exchange.headers), encode
+        return ticket.stream(self._forwarding(exchange, body[0]), exchange.headers), encode
 
     async def _read(
         self, ticket: Ticket, exchange: HttpExchange, name: str, interface: Interface
@@ -139,12 +140,10 @@ class JsonApi:
             ticket.hold(sum(tensor.size for tensor in body[0].inputs.values()) - len(text))
         return body
 
-    def _submit(
-        self, ticket: Ticket, exchange: HttpExchange, call: InferCall
-    ) -> AsyncResponseIterator:
+    def _forwarding(self, exchange: HttpExchange, call: InferCall) -> InferCall:
         if self._rules.forwarded:
             self._rules.forward(exchange.headers, call, exchange.scope.get(HEAD, b""))
-        return ticket.single(call, exchange.headers)
+        return call
 
     async def _encoded(
         self, ticket: Ticket, interface: Interface, response: InferenceResponse

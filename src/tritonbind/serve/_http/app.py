@@ -220,10 +220,9 @@ class HttpApp:
                 call, binary = messages.decode_infer(name, version, text, data)
             if self._rules.forwarded:
                 self._rules.forward(exchange.headers, call, exchange.scope.get(HEAD, b""))
-            responses = ticket.single(call, exchange.headers)
             departures = self._watcher.watch(ticket, exchange)
             try:
-                response = await responses.result()
+                response = await ticket.answer(call, exchange.headers)
             finally:
                 departures.remove(ticket)
             ticket.hold(size := size_of(response))
@@ -246,7 +245,7 @@ class HttpApp:
                 if declared.is_decoupled:
                     response = await _only(ticket.stream(call, exchange.headers))
                 else:
-                    response = await ticket.single(call, exchange.headers).result()
+                    response = await ticket.answer(call, exchange.headers)
             finally:
                 departures.remove(ticket)
             if response is None or response.flags_only:

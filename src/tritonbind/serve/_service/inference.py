@@ -51,15 +51,15 @@ class Inference:
         monitoring.in_flight.add(self)
         # The later steps of sequences, which count only as bytes.
         self.steps: set[Ticket] = set()
-        # Those that were last seen to send one response, by name and version. Asking Triton for
-        # each request would pass the GIL to a Python model and back.
-        self.plain_models: dict[tuple[str, str], Gatherer] = {}
         self._descriptions: tuple[object, dict[object, Any]] = None, {}
         # Few, since they compete with the event loop for the GIL, and each needs much memory.
         self._converters = ThreadPoolExecutor(2, "tritonbind-convert")
 
     def described(self, name: str, version: str, describe: Callable[[Model], _Result]) -> _Result:
-        """What `describe` says of a model, which is kept until any model changes."""
+        """What `describe` says of a model, which is kept until any model changes.
+
+        To ask Triton for each request would pass the GIL to a Python model and back.
+        """
         generation = control_of(self.server).generation()
         known_at, known = self._descriptions
         if known_at != generation or len(known) > _MAX_MODELS_KEPT:
@@ -93,7 +93,6 @@ class Ticket(Lease):
         "_inference",
         "_is_step",
         "_is_unfinished_stream",
-        "_model_key",
         "_responses",
         "_span",
         "is_decoupled",
@@ -106,7 +105,6 @@ class Ticket(Lease):
         self._responses: list[AsyncResponseIterator] = []
         self._span: Span | None = None
         self._cause: Exception | None = None
-        self._model_key = "", ""
         self._is_unfinished_stream = False
         self.is_decoupled = False
 
@@ -129,8 +127,6 @@ class Ticket(Lease):
             self._draining.add_done_callback(self._leave)
         else:
             self._leave()
-        if error is not None:
-            self._inference.plain_models.pop(self._model_key, None)  # A reload may have changed it.
         if self._span is not None:
             from .tracing import end_span
 
@@ -167,27 +163,18 @@ class Ticket(Lease):
 
     def single(self, call: InferCall, headers: Headers) -> AsyncResponseIterator:
         """Submit to a model that is not decoupled, to await the `result()`."""
-        known = self._inference.plain_models
-        key = self._model_key = call.model_name, call.model_version
-        if (gatherer := known.get(key)) is not None:
-            try:
-                return self._submit(gatherer.model, call, headers, gatherer)
-            except TritonError:
-                if is_loaded(gatherer.model):  # If not, it may be of an earlier run of the server.
-                    raise
-        model = self._find(call)
-        if self.is_decoupled:
-            raise UnsupportedError(
-                f"model {model.name!r} has the decoupled transaction policy: "
-                "use generate_stream or a gRPC stream"
-            )
-        if len(known) < _MAX_MODELS_KEPT:
-            known[key] = Gatherer(model)
-        return self._submit(model, call, headers)
+        gatherer = self._inference.described(call.model_name, call.model_version, _gatherer)
+        return self._submit(gatherer.model, call, headers, gatherer)
+
+    async def answer(self, call: InferCall, headers: Headers) -> InferenceResponse:
+        responses = self.single(call, headers)
+        await asyncio.sleep(0)  # By then a quick model has answered, and nothing has to wake us.
+        return await responses.result()
 
     def stream(self, call: InferCall, headers: Headers) -> AsyncIterator[InferenceResponse]:
         """Submit to any model. Errors come as responses, and the last response is `final`."""
-        model = self._find(call)
+        model = model_of(self._inference.server, call.model_name, call.model_version)
+        self.is_decoupled = _is_decoupled(model)
         call.options["raise_on_error"] = False
         if self.is_decoupled:
             call.options["max_buffered"] = _MAX_BUFFERED
@@ -205,18 +192,12 @@ class Ticket(Lease):
             if response.final:
                 return
 
-    def _find(self, call: InferCall) -> Model:
-        model = model_of(self._inference.server, call.model_name, call.model_version)
-        self.is_decoupled = ModelTxnPropertyFlag.DECOUPLED in model.transaction_properties()
-        return model
-
     def _submit(
         self, model: Model, call: InferCall, headers: Headers, gatherer: Gatherer | None = None
     ) -> AsyncResponseIterator:
         self.require_wanted()
         if (tracer := self._inference.tracer) is None:
-            in_flight = len(self._inference.tickets) + len(self._responses)
-            responses = _submit(model, call, gatherer, in_flight)
+            responses = _submit(model, call, gatherer)
         else:
             from .tracing import start_span, tracing
 
@@ -225,6 +206,19 @@ class Ticket(Lease):
                 responses = _submit(model, call)
         self._responses.append(responses)
         return responses
+
+
+def _gatherer(model: Model) -> Gatherer:
+    if _is_decoupled(model):
+        raise UnsupportedError(
+            f"model {model.name!r} has the decoupled transaction policy: "
+            "use generate_stream or a gRPC stream"
+        )
+    return Gatherer(model)
+
+
+def _is_decoupled(model: Model) -> bool:
+    return ModelTxnPropertyFlag.DECOUPLED in model.transaction_properties()
 
 
 async def _drain(calls: list[AsyncResponseIterator]) -> None:
@@ -264,12 +258,12 @@ def is_loaded(model: Model) -> bool:
 
 
 def _submit(
-    model: Model, call: InferCall, gatherer: Gatherer | None = None, in_flight: int = 0
+    model: Model, call: InferCall, gatherer: Gatherer | None = None
 ) -> AsyncResponseIterator:
     try:
         if gatherer is None:
             return model.async_infer(inputs=call.inputs, **call.options)
-        return gatherer.submit(call.inputs, call.options, in_flight)
+        return gatherer.submit(call.inputs, call.options)
     except InvalidArgumentError:
         priority = call.options.pop("priority", 0)
         if priority <= 0 or priority <= _priority_levels(model):
@@ -277,7 +271,7 @@ def _submit(
     except (ValueError, TypeError, OverflowError) as error:
         raise InvalidArgumentError(str(error)) from None
     # The protocol gives the default to a priority that the model lacks; `infer` refuses it.
-    return _submit(model, call, gatherer, in_flight)
+    return _submit(model, call, gatherer)
 
 
 def _priority_levels(model: Model) -> int:
