@@ -117,6 +117,21 @@ def _generate(side):
     return _plain(side, f"/v2/models/{side.model}/generate{suffix}")
 
 
+def _api(side):
+    """A model with batches takes a row in each body, and several rows as an array of bodies."""
+    request, model = _plain(side, f"/api/{side.model}"), MODELS[side.model]
+    if not model.max_batch_size:
+        return request
+    ((name, rows),) = _inputs(side).items()
+    bodies = [{name: row} for row in rows.tolist()]
+    if len(bodies) == 1:
+        return request._replace(body=json.dumps(bodies[0]).encode())
+    return request._replace(
+        body=json.dumps(bodies).encode(),
+        read=lambda text: [each[model.output] for each in json.loads(text)],
+    )
+
+
 def _json(side):
     inputs = [
         _described(*each) | {"data": each[1].ravel().tolist()} for each in _inputs(side).items()
@@ -219,6 +234,7 @@ DOORS = {
     "json": _text_door("HTTP, JSON", _json),
     "binary": Door("HTTP, binary", functools.partial(_network, _binary)),
     "generate": _text_door("`generate`", _generate),
+    "api": _text_door("`/api`", _api),
     "grpc": Door("gRPC", functools.partial(_network, _grpc, protocol="grpc")),
     "predict": _text_door("JSON", lambda side: _plain(side, web_peers.PATH)),
     "c": Door("the C API"),

@@ -21,7 +21,7 @@ import time
 
 import numpy
 
-from tools.benchmarks.models import MODELS, files, function_of
+from tools.benchmarks.models import MODELS, files, function_of, typed_functions
 
 
 class Client:
@@ -38,11 +38,12 @@ class Client:
             numpy.from_dlpack if settings["package"] == "tritonserver" else numpy.asarray
         )
         self.server = self.package.Server(**settings["options"]).start(wait_until_ready=True)
-        if MODELS[name].kind == "function":
-            batch = MODELS[name].max_batch_size
-            self.server.add_model(
-                name, function_of(name), **settings["tensors"], max_batch_size=batch
-            )
+        model, batch = MODELS[name], {"max_batch_size": MODELS[name].max_batch_size}
+        if model.kind == "function":
+            self.server.add_model(name, function_of(name), **settings["tensors"], **batch)
+        elif model.kind == "typed":
+            typed = typed_functions(function_of(name))[next(iter(model.inputs(model.sample)))]
+            self.server.add_model(self.package.model(name=name, **batch)(typed))
         self.model = self.server.model(name)
 
     def infer(self, inputs, count, in_flight):

@@ -3,6 +3,7 @@
 Peers import this without tritonbind, and only the model at hand imports its library.
 """
 
+import io
 import json
 import os
 import time
@@ -11,11 +12,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy
+from numpy.typing import NDArray
 
 SMALL, LARGE_AS_TEXT, LARGE = 16, 4096, 1 << 20  # In floats.
 FILES_VARIABLE = "BENCHMARK_FILES"
 _MINILM = "Xenova/all-MiniLM-L6-v2"
-_TOKENS = 16
 
 
 def files():
@@ -35,14 +36,20 @@ def many_vectors(floats):
     return {f"INPUT{number}": row for number, row in enumerate(table(floats)["input__0"])}
 
 
+def ids(floats):
+    return {
+        "input_ids": numpy.random.default_rng(0).integers(1000, 20000, (floats // SMALL, SMALL))
+    }
+
+
 def tokens(floats):
-    ids = numpy.random.default_rng(0).integers(1000, 20000, (floats // _TOKENS, _TOKENS))
-    return {"input_ids": ids, "attention_mask": 0 * ids + 1, "token_type_ids": 0 * ids}
+    (rows,) = ids(floats).values()
+    return {"input_ids": rows, "attention_mask": 0 * rows + 1, "token_type_ids": 0 * rows}
 
 
 def texts(floats):
     text = "A request that waits in a queue can share a batch with others."
-    return {"text": numpy.full((floats // SMALL, 1), text, object)}
+    return {"text": numpy.full(floats // SMALL, text, object)}
 
 
 def strings(floats):
@@ -85,6 +92,49 @@ def run_onnx(path):
     return lambda **inputs: session.run(None, inputs)[0]
 
 
+def torch_file(is_tiny):
+    import torch
+
+    module, file = torch.nn.ReLU(), io.BytesIO()
+    if not is_tiny:  # MiniLM's shape, with random weights.
+        layer = torch.nn.TransformerEncoderLayer(384, 12, 1536, batch_first=True)
+        layers = torch.nn.TransformerEncoder(layer, 6, enable_nested_tensor=False)
+        module = torch.nn.Sequential(torch.nn.Embedding(20000, 384), layers)
+    torch.jit.save(torch.jit.script(module.eval()), file)
+    return file.getvalue()
+
+
+def run_torch(path):
+    import torch
+
+    module = torch.jit.load(path)
+
+    def run(**inputs):
+        with torch.inference_mode():
+            return module(*map(torch.from_numpy, inputs.values())).numpy()
+
+    return run
+
+
+def _training_data():
+    rows = table(2000 * SMALL)["input__0"]
+    return rows, numpy.sin(3 * rows).sum(axis=1)
+
+
+def trees_file():
+    import xgboost
+
+    booster = xgboost.train({"max_depth": 6}, xgboost.DMatrix(*_training_data()), 200)
+    return bytes(booster.save_raw("json"))
+
+
+def run_trees(path):
+    import xgboost
+
+    booster = xgboost.Booster(model_file=path)
+    return lambda input__0: booster.inplace_predict(input__0).reshape(-1, 1)
+
+
 def embedder(path):
     from tokenizers import Tokenizer
 
@@ -95,8 +145,7 @@ def embedder(path):
     tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
     def embed(text):
-        rows = [each if isinstance(each, str) else each.decode() for each in text.flat]
-        ids = numpy.array([each.ids for each in tokenizer.encode_batch(rows)], numpy.int64)
+        ids = numpy.array([each.ids for each in tokenizer.encode_batch(list(text))], numpy.int64)
         mask = (ids != 0).astype(numpy.int64)
         states = encoder(input_ids=ids, attention_mask=mask, token_type_ids=0 * ids)
         total = states.sum(axis=1, where=mask[..., None] == 1)
@@ -105,17 +154,45 @@ def embedder(path):
     return embed
 
 
+def pipeline(path):
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    rows, scores = _training_data()
+    fitted = make_pipeline(StandardScaler(), LogisticRegression()).fit(rows, scores > scores.mean())
+    return lambda input__0: fitted.predict_proba(input__0)[:, 1]
+
+
+def typed_functions(function):
+    """By the name of the input. Each is for `@tritonbind.model`, and calls the plain function."""
+
+    def of_vector(INPUT0: NDArray[numpy.float32]) -> NDArray[numpy.float32]:
+        return function(INPUT0)
+
+    def of_texts(text: list[str]) -> list[NDArray[numpy.float32]]:
+        return list(function(text))
+
+    def of_rows(input__0: list[list[float]]) -> list[float]:
+        return function(numpy.array(input__0)).tolist()
+
+    return {"INPUT0": of_vector, "text": of_texts, "input__0": of_rows}
+
+
 class Model(NamedTuple):
-    kind: str  # A backend's name, "ensemble", or "function" for `add_model`.
+    kind: str  # A backend's name, "ensemble", "function" or "typed".
     make_function: Callable = lambda path: echo
     inputs: Callable = vector  # From a number of floats.
     output: str = "OUTPUT0"
     file: tuple[str, Callable] | None = None  # Its name, and what gives its bytes.
     max_batch_size: int = 0
     responses: int = 1
-    largest: int = LARGE
     sample: int = SMALL  # The size of the request from which its tensors are declared.
     config: str = ""
+
+    @property
+    def is_added(self):
+        return self.kind in ("function", "typed")
 
 
 def path_of(name):
@@ -141,16 +218,35 @@ _MINILM_FILE = {"file": ("model.onnx", minilm_file), "max_batch_size": 32}
 MODELS = {
     "native": Model("fixture"),
     "function": Model("function"),
+    "typed-function": Model("typed", output="output"),
     "worker": Model("python"),
     "in-process": Model("python", config=_parameters(python_backend="in_process")),
     "onnx": Model("onnxruntime", run_onnx, file=("model.onnx", tiny_onnx_file)),
+    "torch": Model("pytorch", run_torch, file=("model.pt", lambda: torch_file(is_tiny=True))),
+    "trees": Model(
+        "fil",
+        run_trees,
+        table,
+        "output__0",
+        ("xgboost.json", trees_file),
+        256,
+        config=_parameters(model_type="xgboost_json", is_classifier="false"),
+    ),
     "ensemble": Model("ensemble"),
-    "stream": Model("python", responses=16, largest=LARGE_AS_TEXT),
+    "stream": Model("python", responses=16),
     "native-stream": Model("fixture", responses=2000, config=_parameters(responses=2000)),
     "long-stream": Model("fixture", responses=20_000, config=_parameters(responses=20_000)),
     "text": Model("fixture", inputs=strings),
-    "minilm": Model("function", embedder, texts, "vector", **_MINILM_FILE),
+    "minilm": Model("typed", embedder, texts, "output", **_MINILM_FILE),
+    "scikit-learn": Model("typed", pipeline, table, "output", max_batch_size=256),
     "minilm-onnx": Model("onnxruntime", run_onnx, tokens, "last_hidden_state", **_MINILM_FILE),
+    "transformer": Model(
+        "pytorch",
+        run_torch,
+        ids,
+        file=("model.pt", lambda: torch_file(is_tiny=False)),
+        max_batch_size=32,
+    ),
     "busy-function": Model("function", **_BUSY, max_batch_size=256),
     "busy": Model("python", **_BUSY),
     "busy-twice": Model("python", **_BUSY, config="instance_group { kind: KIND_CPU count: 2 }"),

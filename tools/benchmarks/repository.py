@@ -43,7 +43,7 @@ def repository(name, for_nvidia=False):
     folder.mkdir(parents=True)
     if MODELS[name].kind == "ensemble":
         _write(folder, "worker", for_nvidia)
-    if MODELS[name].kind != "function" or for_nvidia:
+    if not MODELS[name].is_added:
         _write(folder, name, for_nvidia)
     return folder
 

@@ -4,7 +4,7 @@ import itertools
 from typing import NamedTuple
 
 from tools.benchmarks.doors import DOORS
-from tools.benchmarks.models import LARGE, MODELS, SMALL
+from tools.benchmarks.models import LARGE, LARGE_AS_TEXT, MODELS, SMALL
 from tools.benchmarks.stacks import OWN
 
 MATRIX = "matrix"
@@ -54,13 +54,18 @@ CALL, C_LOOP = on(BARE, door="call", in_flight=1), {"door": "c"}
 
 
 def _web():
-    for model, seconds in ("function", 0.15), ("minilm", 0.4):
-        for in_flight, goal in (1, None), (32, 2):
-            names = ["FastAPI", "LitServe", "mosec"]
-            names += ["LitServe, batching", "mosec, batching"] * (in_flight > 1)
-            peers = [on(name, door="predict") for name in names]
-            own = Side(model, "generate", in_flight)
-            yield row("web", own, *peers, aim=Aim("speed", 1, goal), seconds=seconds)
+    alone = [on(name, door="predict") for name in ("FastAPI", "LitServe", "mosec")]
+    batching = [on(f"{name}, batching", door="predict") for name in ("LitServe", "mosec")]
+    for name, door in ("function", "generate"), ("typed-function", "api"), ("minilm", "api"):
+        effort = {"seconds": 0.3 if name == "minilm" else 0.15}
+        twin = {"model": name.removeprefix("typed-")}
+        for in_flight, peers, goal in (1, alone, None), (32, alone + batching, 2):
+            own, peers = Side(name, door, in_flight), [each | twin for each in peers]
+            yield row("web", own, *peers, aim=Aim("speed", 1, goal), **effort)
+    for name, must in ("typed-function", 1), ("scikit-learn", 3):
+        fastapi = on("FastAPI", door="predict", model=name.removeprefix("typed-"))
+        yield row("fastapi", Side(name, "api", 32), fastapi, aim=Aim("speed", must))
+        yield row("fastapi", Side(name, "api", 32, LARGE_AS_TEXT), fastapi)
 
 
 def _program():
@@ -98,15 +103,19 @@ def _floor():
     yield row("floor", Side("native-stream", "infer", 1), C_LOOP, aim=Aim("cost"))
     full_batches = on(BARE, door="batch", in_flight=256)
     yield row("floor", Side("busy-function", "map", 512), full_batches, aim=Aim("cost"))
-    for in_flight in 1, 32:
-        yield row("floor", Side("onnx", "infer", in_flight), CALL, aim=Aim("extra"))
-    yield row("floor", Side("minilm-onnx", "infer", 1, 8 * SMALL), CALL, seconds=0.4)
-    yield row("floor", Side("minilm-onnx", "infer", 32), CALL, seconds=0.4)
+    for name, in_flight in itertools.product(("onnx", "torch", "trees"), (1, 32)):
+        aim = Aim("speed", 5) if name == "trees" and in_flight > 1 else Aim("extra", 30)
+        yield row("floor", Side(name, "infer", in_flight), CALL, aim=aim)
+    for name in "minilm-onnx", "transformer":
+        batch = Side(name, "infer", 1, 8 * SMALL)
+        yield row("floor", batch, CALL, aim=Aim("speed", 0.95), seconds=0.3)
+    yield row("floor", Side("minilm-onnx", "infer", 32), CALL, seconds=0.3)
 
 
 def _own():
     as_infer = Aim("cost", 1.2, 1, "cpu")
-    yield row("own", Side("function", "generate", 32), {"door": "json"}, aim=as_infer)
+    for name, door in ("function", "generate"), ("function", "api"), ("typed-function", "api"):
+        yield row("own", Side(name, door, 32), {"door": "json"}, aim=as_infer)
     as_function = Aim("cost", 1.3, 1, "cpu")
     yield row("own", Side("onnx", "json", 32), {"model": "function"}, aim=as_function)
     typed = {"aim": Aim("extra", 2, None, "caller"), "rounds": 41, "seconds": 0.015}
@@ -120,25 +129,36 @@ def _own():
     yield row("own", Side("busy-twice", "infer", 32), {"model": "busy"})
 
 
-MATRIX_MODELS = ["native", "function", "worker", "in-process", "onnx", "ensemble", "stream"]
-_NETWORK = ["json", "binary", "generate", "grpc"]
+MATRIX_MODELS = [
+    "native",
+    "function",
+    "typed-function",
+    "worker",
+    "in-process",
+    "onnx",
+    "torch",
+    "trees",
+    "ensemble",
+    "stream",
+]
+_NETWORK = ["json", "binary", "generate", "api", "grpc"]
 MATRIX_DOORS = ["infer", "asyncio", "map", "typed", "shell", *_NETWORK]
 
 
 def _matrix_peer(name, door, in_flight):
     """The best peer that runs here, or None where the door does not take such a model."""
     model = MODELS[name]
-    if model.kind == "function" and door in ("typed", "shell"):
+    if model.is_added and door in ("typed", "shell"):
         return None
     if model.responses > 1 and door in ("map", "shell", "json", "binary"):
         return None
-    twin = "worker" if name in ("function", "in-process") else name
+    twin = "worker" if model.is_added or name == "in-process" else name
     if door == "shell":
         return {"door": "map"}
-    if door == "generate" and (model.file or model.kind == "function"):
-        return on("FastAPI", door="predict")
+    if door in ("generate", "api") and (model.file or model.is_added):
+        return on("FastAPI", door="predict", model=name.removeprefix("typed-"))
     if door in _NETWORK:
-        return on(PROGRAM, model=twin)
+        return on(PROGRAM, model=twin, door="generate" if door == "api" else door)
     if model.file:
         return CALL
     plain = "asyncio" if door == "asyncio" or (door == "typed" and in_flight > 1) else "infer"
@@ -148,7 +168,10 @@ def _matrix_peer(name, door, in_flight):
 def _matrix():
     for name, door, in_flight in itertools.product(MATRIX_MODELS, MATRIX_DOORS, (1, 32)):
         if peer := _matrix_peer(name, door, in_flight):
-            for floats in SMALL, min(DOORS[door].large, MODELS[name].largest):
+            for floats in (
+                SMALL,
+                LARGE_AS_TEXT if name in ("stream", "trees") else DOORS[door].large,
+            ):
                 own = Side(name, door, in_flight, floats)
                 # Each turn opens its connections anew, and must be long enough to hide that.
                 seconds = 0.12 if door in _NETWORK and in_flight > 1 else 0.03

@@ -126,7 +126,7 @@ def _tritonbind(name, python=sys.executable):
 
 
 def _loadable(name):
-    models = [] if MODELS[name].kind == "function" else [name]
+    models = [] if MODELS[name].is_added else [name]
     return {"model_control_mode": "explicit", "startup_models": models}
 
 
