@@ -2,9 +2,11 @@
 
 import argparse
 import fnmatch
+import importlib.metadata
 import json
 import os
 import platform
+import re
 import shutil
 import sys
 import tempfile
@@ -47,6 +49,16 @@ def _chosen(arguments):
             yield row
 
 
+def _machine():
+    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    packages = "fastapi", "litserve", "mosec", "onnxruntime", "torch", "xgboost-cpu"
+    return (
+        f"{os.cpu_count()} cores of {processor[1] if processor else platform.machine()}, "
+        f"with CPython {platform.python_version()}, "
+        + ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
+    )
+
+
 def main():
     parser = _parser()
     arguments = parser.parse_args()
@@ -57,8 +69,7 @@ def main():
         return print(*(row.key for row in rows), sep="\n")
     if rows and shutil.which("h2load") is None:
         parser.error("h2load is not on PATH: on Debian, install nghttp2-client")
-    machine = f"{os.cpu_count()} cores, {platform.machine()}, CPython {platform.python_version()}"
-    run = {"format_version": 1, "machine": machine, "rows": {}}
+    run = {"format_version": 1, "machine": _machine(), "rows": {}}
     if arguments.read:
         run = json.loads(arguments.read.read_text())
     with tempfile.TemporaryDirectory() as folder:

@@ -21,7 +21,7 @@ import numpy
 from tools.benchmarks import web_peers
 from tools.benchmarks.models import LARGE, LARGE_AS_TEXT, MODELS, files
 from tools.benchmarks.repository import DATA_TYPES, expected, repository
-from tools.benchmarks.stacks import PATIENCE, fixture_backends, started
+from tools.benchmarks.stacks import PATIENCE, backends, started
 from tritonbind.config._protos import message_class
 
 _LENGTH = "inference-header-content-length"
@@ -63,9 +63,16 @@ def _in_process(side, run):
 @contextlib.contextmanager
 def _shell(side, run):
     """The command reads one line for ever, and rests whenever its output is not read."""
-    command = [run.python(side), "-m", "tritonbind", "infer", repository(side.model), side.model]
+    command = [
+        run.python(side),
+        "-m",
+        "tritonbind",
+        "infer",
+        repository(side.model, False),
+        side.model,
+    ]
     command += ["--requests=-", "--json", f"--concurrency={side.in_flight}"]
-    command += [f"--backend-directory={fixture_backends()}"]
+    command += [f"--backend-directory={backends(False)}"]
     with (
         started(["yes", _by_name(side)], stdin=subprocess.DEVNULL) as lines,
         started(command, stdin=lines.popen.stdout) as process,

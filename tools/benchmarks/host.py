@@ -187,7 +187,8 @@ def main():
         if settings["serves"]:
             from tritonbind.serve import Endpoints
 
-            endpoints = Endpoints(client.server, http_port=0, grpc_port=0, metrics_port=0)
+            grpc_port = None if "t" in sys.abiflags else 0  # grpcio needs the GIL.
+            endpoints = Endpoints(client.server, http_port=0, grpc_port=grpc_port, metrics_port=0)
             stack.enter_context(endpoints)
             ports = {"http": endpoints.http_port, "grpc": endpoints.grpc_port}
             gc.freeze()  # As `tritonbind serve` does.

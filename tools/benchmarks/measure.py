@@ -6,7 +6,7 @@ import sys
 import time
 
 from tools.benchmarks.doors import DOORS
-from tools.benchmarks.models import MODELS
+from tools.benchmarks.models import MODELS, SMALL
 from tools.benchmarks.stacks import OTHER, Unavailable, stacks
 
 
@@ -34,7 +34,9 @@ class Run:
 
 def measure(rows, other_python=None):
     """Yield each row's result: what the JSON file holds of it."""
-    run, rows = Run(other_python), sorted(rows, key=lambda row: row.own.model)
+    # Rows that share processes run together, since some peers use CPU time even when idle.
+    rows = sorted(rows, key=lambda row: (row.own.model.removeprefix("typed-"), row.table != "web"))
+    run = Run(other_python)
     try:
         for number, row in enumerate(rows, 1):
             result, start = {"key": row.key, "aim": row.aim._asdict()}, time.perf_counter()
@@ -72,7 +74,8 @@ def _take_turns(row, run):
 def _warm_up(send, side, seconds):
     """Return the number of requests that take about that long."""
     count = side.in_flight
-    send(count)  # The first requests can be far slower than the rest.
+    if side.floats == SMALL:
+        send(count)  # The first requests can be far slower than the rest.
     while True:
         wall = send(count)["wall"]
         fitting = math.ceil(count * seconds / wall / side.in_flight) * side.in_flight

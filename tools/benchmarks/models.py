@@ -37,9 +37,7 @@ def many_vectors(floats):
 
 
 def ids(floats):
-    return {
-        "input_ids": numpy.random.default_rng(0).integers(1000, 20000, (floats // SMALL, SMALL))
-    }
+    return {"input_ids": (1000 + 19000 * table(floats)["input__0"]).astype(numpy.int64)}
 
 
 def tokens(floats):
@@ -95,7 +93,7 @@ def run_onnx(path):
 def torch_file(is_tiny):
     import torch
 
-    module, file = torch.nn.ReLU(), io.BytesIO()
+    module, file = torch.nn.Hardsigmoid(), io.BytesIO()
     if not is_tiny:  # MiniLM's shape, with random weights.
         layer = torch.nn.TransformerEncoderLayer(384, 12, 1536, batch_first=True)
         layers = torch.nn.TransformerEncoder(layer, 6, enable_nested_tensor=False)
@@ -131,7 +129,7 @@ def trees_file():
 def run_trees(path):
     import xgboost
 
-    booster = xgboost.Booster(model_file=path)
+    booster = xgboost.Booster({"nthread": 1}, model_file=path)  # The quickest for few rows.
     return lambda input__0: booster.inplace_predict(input__0).reshape(-1, 1)
 
 
@@ -214,6 +212,8 @@ def _parameters(**values):
 
 
 _BUSY = {"make_function": lambda path: holding_the_gil, "inputs": table}
+_REGRESSION = _parameters(model_type="xgboost_json", is_classifier="false")
+_TREES = {"file": ("xgboost.json", trees_file), "config": _REGRESSION}
 _MINILM_FILE = {"file": ("model.onnx", minilm_file), "max_batch_size": 32}
 MODELS = {
     "native": Model("fixture"),
@@ -223,15 +223,7 @@ MODELS = {
     "in-process": Model("python", config=_parameters(python_backend="in_process")),
     "onnx": Model("onnxruntime", run_onnx, file=("model.onnx", tiny_onnx_file)),
     "torch": Model("pytorch", run_torch, file=("model.pt", lambda: torch_file(is_tiny=True))),
-    "trees": Model(
-        "fil",
-        run_trees,
-        table,
-        "output__0",
-        ("xgboost.json", trees_file),
-        256,
-        config=_parameters(model_type="xgboost_json", is_classifier="false"),
-    ),
+    "trees": Model("fil", run_trees, table, "output__0", **_TREES, max_batch_size=256),
     "ensemble": Model("ensemble"),
     "stream": Model("python", responses=16),
     "native-stream": Model("fixture", responses=2000, config=_parameters(responses=2000)),

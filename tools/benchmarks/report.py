@@ -13,7 +13,7 @@ from tools.benchmarks.stacks import OWN
 _CLOCKS = {"wall": "", "cpu": " in CPU time", "caller": " in the caller"}
 _FORMS = {"speed": "{}x the speed", "cost": "{}x the time", "extra": "{} µs more"}
 _HEAD = ["Work", "tritonbind", "Beside", "Its time", "Result", "Must / goal"]
-_CHARTED = "web", "fastapi", "program", "client"
+_CHARTED = "web", "fastapi", "program", "client", "workers"
 
 
 def _number(value):

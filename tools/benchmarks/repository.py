@@ -37,7 +37,7 @@ def tensors(name):
 
 
 @functools.cache
-def repository(name, for_nvidia=False):
+def repository(name, for_nvidia):
     """A repository of one model. NVIDIA's has a `model.py` for each backend that it lacks here."""
     folder = files() / ("nvidia" if for_nvidia else "own") / name
     folder.mkdir(parents=True)

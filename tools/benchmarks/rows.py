@@ -89,11 +89,14 @@ def _client():
     for door in "infer", "lent":
         yield row("client", Side("native", door, 1, 16 * LARGE), on(PACKAGE, door="infer"))
     yield row("client", Side("text", "codec", 1, 100_000), on(PACKAGE))
-    yield row("client", Side("worker", "infer", 1), on(BACKEND), aim=Aim("speed", 1))
-    yield row("client", Side("worker", "infer", 64), on(BACKEND), aim=Aim("speed", 2.5))
-    yield row("client", Side("worker", "infer", 1, LARGE), on(BACKEND))
-    yield row("client", Side("worker", "load", 1), on(BACKEND), rounds=2)
-    yield row("client", Side("in-process", "infer", 64), on(BACKEND, model="worker"))
+
+
+def _workers():
+    yield row("workers", Side("worker", "infer", 1), on(BACKEND), aim=Aim("speed", 1))
+    yield row("workers", Side("worker", "infer", 64), on(BACKEND), aim=Aim("speed", 2.5))
+    yield row("workers", Side("worker", "infer", 1, LARGE), on(BACKEND))
+    yield row("workers", Side("worker", "load", 1), on(BACKEND), rounds=2)
+    yield row("workers", Side("in-process", "infer", 64), on(BACKEND, model="worker"))
 
 
 def _floor():
@@ -120,27 +123,15 @@ def _own():
     yield row("own", Side("onnx", "json", 32), {"model": "function"}, aim=as_function)
     typed = {"aim": Aim("extra", 2, None, "caller"), "rounds": 41, "seconds": 0.015}
     yield row("own", Side("native", "typed", 1), {"door": "infer"}, **typed)
-    fewer = {"model": "100-tensors", "floats": 100 * SMALL}
-    yield row(
-        "own", Side("1000-tensors", "infer", 1, 1000 * SMALL), fewer, aim=Aim("cost", goal=10)
-    )
+    many, fewer = Side("1000-tensors", "infer", 1, 1000 * SMALL), {"model": "100-tensors"}
+    yield row("own", many, fewer | {"floats": 100 * SMALL}, aim=Aim("cost", goal=10))
     yield row("own", Side("native", "infer", 10_000), {"in_flight": 1000}, aim=Aim("cost"))
     yield row("own", Side("long-stream", "infer", 1), {"model": "native-stream"}, aim=Aim("cost"))
     yield row("own", Side("busy-twice", "infer", 32), {"model": "busy"})
 
 
-MATRIX_MODELS = [
-    "native",
-    "function",
-    "typed-function",
-    "worker",
-    "in-process",
-    "onnx",
-    "torch",
-    "trees",
-    "ensemble",
-    "stream",
-]
+_PYTHON_MODELS = ["function", "typed-function", "worker", "in-process"]
+MATRIX_MODELS = ["native", *_PYTHON_MODELS, "onnx", "torch", "trees", "ensemble", "stream"]
 _NETWORK = ["json", "binary", "generate", "api", "grpc"]
 MATRIX_DOORS = ["infer", "asyncio", "map", "typed", "shell", *_NETWORK]
 
@@ -152,7 +143,7 @@ def _matrix_peer(name, door, in_flight):
         return None
     if model.responses > 1 and door in ("map", "shell", "json", "binary"):
         return None
-    twin = "worker" if model.is_added or name == "in-process" else name
+    twin = "worker" if name in _PYTHON_MODELS else name
     if door == "shell":
         return {"door": "map"}
     if door in ("generate", "api") and (model.file or model.is_added):
@@ -168,14 +159,12 @@ def _matrix_peer(name, door, in_flight):
 def _matrix():
     for name, door, in_flight in itertools.product(MATRIX_MODELS, MATRIX_DOORS, (1, 32)):
         if peer := _matrix_peer(name, door, in_flight):
-            for floats in (
-                SMALL,
-                LARGE_AS_TEXT if name in ("stream", "trees") else DOORS[door].large,
-            ):
+            large = LARGE_AS_TEXT if name in ("stream", "trees") else DOORS[door].large
+            for floats in SMALL, large:
                 own = Side(name, door, in_flight, floats)
                 # Each turn opens its connections anew, and must be long enough to hide that.
-                seconds = 0.12 if door in _NETWORK and in_flight > 1 else 0.03
+                seconds = 0.1 if door in _NETWORK and in_flight > 1 else 0.03
                 yield row(MATRIX, own, peer, aim=Aim(clock="cpu"), rounds=3, seconds=seconds)
 
 
-ROWS = [*_web(), *_program(), *_client(), *_floor(), *_own(), *_matrix()]
+ROWS = [*_web(), *_program(), *_client(), *_workers(), *_floor(), *_own(), *_matrix()]

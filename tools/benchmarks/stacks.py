@@ -17,6 +17,8 @@ from pathlib import Path
 import psutil
 
 from tests.support import fixture_library, nvidia_backend_env, wait_until
+from tests.support.environments import HAS_NUMPY_1
+from tests.support.nvidia_backend import nvidia_installation
 from tests.support.paths import ROOT, built_once
 from tests.support.scripts import child_environment
 from tests.support.serving import nvidia_program
@@ -84,21 +86,15 @@ def _end(popen):
 
 
 @functools.cache
-def fixture_backends():
-    (folder := files() / "backends").mkdir()
+def backends(with_nvidia):
+    """A directory of the tests' native backend, to which tritonbind adds its own."""
+    folder = Path(tempfile.mkdtemp(dir=files()))
     (folder / "fixture").symlink_to(fixture_library().parent)
+    if with_nvidia:
+        if not HAS_NUMPY_1:
+            raise Unavailable("NVIDIA's Python backend needs CPython 3.12 or earlier")
+        (folder / "python").symlink_to(nvidia_installation() / "backends/python")
     return str(folder)
-
-
-@functools.cache
-def _nvidia_backends():
-    if sys.version_info >= (3, 13):
-        raise Unavailable(
-            "NVIDIA's Python backend needs NumPy 1.26, and so CPython 3.12 or earlier"
-        )
-    source = "import tests.support as support; print(support.backend_directory('subprocess'))"
-    env = child_environment(nvidia_backend_env())
-    return subprocess.check_output([sys.executable, "-c", source], env=env, text=True).strip()
 
 
 def _c_loop():
@@ -112,28 +108,27 @@ def _c_loop():
 
 
 @contextlib.contextmanager
-def _host(name, package, python=sys.executable, env=None, serves=False, **options):
-    settings = {"package": package, "serves": serves, "tensors": tensors(name), "c_loop": _c_loop()}
-    settings["options"] = {"gpu_metrics": False, "pinned_memory_pool_size": 0, **options}
+def _host(name, package="tritonbind", python=sys.executable, env=None, on_nvidia_backend=False):
+    options = {
+        "model_repository": str(repository(name, on_nvidia_backend)),
+        "backend_directory": backends(on_nvidia_backend),
+        "gpu_metrics": False,
+        "pinned_memory_pool_size": 0,
+    }
+    if package == "tritonbind" and not MODELS[name].is_added:
+        options |= {"model_control_mode": "explicit", "startup_models": [name]}
+    env = nvidia_backend_env() if on_nvidia_backend else env
+    serves = package == "tritonbind" and not on_nvidia_backend
     with started([python, "-m", "tools.benchmarks.host", name], env) as process:
-        process.ports = process.ask(**settings)
+        process.ports = process.ask(
+            package=package, options=options, serves=serves, tensors=tensors(name), c_loop=_c_loop()
+        )
         yield process
 
 
-def _tritonbind(name, python=sys.executable):
-    options = {"model_repository": str(repository(name)), "backend_directory": fixture_backends()}
-    return _host(name, "tritonbind", python, serves=True, **options, **_loadable(name))
-
-
-def _loadable(name):
-    models = [] if MODELS[name].is_added else [name]
-    return {"model_control_mode": "explicit", "startup_models": models}
-
-
-def _nvidia_backend(name):
-    options = {"backend_directory": _nvidia_backends(), **_loadable(name)}
-    options["model_repository"] = str(repository(name, for_nvidia=True))
-    return _host(name, "tritonbind", env=nvidia_backend_env(), **options)
+def _bare_library(name):
+    # Spinning helps a real model, whose rows are judged by wall time.
+    return _host(name, None, env={"OMP_WAIT_POLICY": None} if name == "transformer" else None)
 
 
 def _nvidia_package(name):
@@ -160,14 +155,13 @@ def _nvidia_package(name):
 
     folder = built_once("nvidia-package", [_PACKAGE, str(core)], build)
     env = {"PYTHONPATH": folder / "site", "LD_LIBRARY_PATH": f"{folder / 'lib'}:{core.parent}"}
-    options = {"model_repository": str(repository(name)), "backend_directory": fixture_backends()}
-    return _host(name, "tritonserver", python, env, **options)
+    return _host(name, "tritonserver", python, env)
 
 
 @contextlib.contextmanager
 def _nvidia_program(name):
-    flag = f"--model-repository={repository(name, for_nvidia=True)}"
-    with nvidia_program(flag, backends=_nvidia_backends(), env=nvidia_backend_env()) as program:
+    flag = f"--model-repository={repository(name, True)}"
+    with nvidia_program(flag, backends=backends(True), env=nvidia_backend_env()) as program:
         try:
             yield Process(program.process, http=program.http_port, grpc=program.grpc_port)
         finally:
@@ -195,12 +189,12 @@ def _web_peer(peer, name, batches=False):
 def stacks(other_python):
     """Each gives a context manager of a `Process`, for a model's name."""
     return {
-        OWN: _tritonbind,
-        OTHER: functools.partial(_tritonbind, python=other_python),
+        OWN: _host,
+        OTHER: functools.partial(_host, python=other_python),
         "NVIDIA's package": _nvidia_package,
-        "NVIDIA's backend": _nvidia_backend,
+        "NVIDIA's backend": functools.partial(_host, on_nvidia_backend=True),
         "NVIDIA's program": _nvidia_program,
-        "the bare library": functools.partial(_host, package=None),
+        "the bare library": _bare_library,
         "FastAPI": functools.partial(_web_peer, "fastapi"),
         "LitServe": functools.partial(_web_peer, "litserve"),
         "LitServe, batching": functools.partial(_web_peer, "litserve", batches=True),
