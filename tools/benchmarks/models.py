@@ -214,7 +214,8 @@ def _parameters(**values):
 _BUSY = {"make_function": lambda path: holding_the_gil, "inputs": table}
 _REGRESSION = _parameters(model_type="xgboost_json", is_classifier="false")
 _TREES = {"file": ("xgboost.json", trees_file), "config": _REGRESSION}
-_MINILM_FILE = {"file": ("model.onnx", minilm_file), "max_batch_size": 32}
+_ONE_INSTANCE = "instance_group { kind: KIND_CPU count: 1 }"  # Two would halve the batches.
+_MINILM_FILE = {"file": ("model.onnx", minilm_file), "max_batch_size": 32, "config": _ONE_INSTANCE}
 MODELS = {
     "native": Model("fixture"),
     "function": Model("function"),

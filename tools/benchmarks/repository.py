@@ -63,7 +63,7 @@ def _write(folder, name, for_nvidia):
     backend = "python" if for_nvidia and model.kind != "fixture" else model.kind
     lines += [f'backend: "{backend}"']
     if "instance_group" not in model.config:
-        lines += ["instance_group { kind: KIND_CPU count: 1 }"]
+        lines += ["instance_group { kind: KIND_CPU }"]
     if model.max_batch_size:
         lines += ["dynamic_batching {}"]
     if model.responses > 1:
