@@ -20,6 +20,8 @@ markdown_extensions:
   - toc:
       permalink: true
 
+hooks: [tools/manual_help.py]
+
 plugins:
   - search
   - mkdocstrings:
@@ -43,13 +45,6 @@ plugins:
 
 nav:
   - Quick start: index.md
-  - Sending requests:
-      - Servers and models: server.md
-      - Tensors: tensors.md
-      - Streaming and asyncio: streaming.md
-      - A data set through a model: bulk.md
-      - The shell: shell.md
-      - Moving from tritonserver: compatibility.md
   - Writing models:
       - Functions: functions.md
       - Python models: python-models.md
@@ -59,23 +54,28 @@ nav:
       - Model configurations: configs.md
       - Worker processes: workers.md
       - Free-threaded Python: free-threading.md
+  - Calling models:
+      - Servers and models: server.md
+      - Requests, streams and data sets: streaming.md
+      - Tensors: tensors.md
+      - Typed modules: typed-modules.md
+      - The shell: shell.md
   - Running a service:
       - The HTTP API: api.md
       - Serving over HTTP and gRPC: serving.md
       - Deployment: deployment.md
       - Observability: observability.md
-      - The response cache: cache.md
       - Ray Serve: ray.md
-  - Examples: examples/index.md
-  - In depth:
+  - Working with Triton:
       - The runtime: runtime.md
+      - Drift and header upgrades: drift.md
       - The C API: c-api.md
-      - Header upgrades and drift: header-upgrades.md
-      - Rule keys: rule-keys.md
+      - Moving from tritonserver: compatibility.md
+  - Reference:
+      - Examples: examples/index.md
       - Guarantees and limits: guarantees.md
       - Performance: performance.md
-      - Architecture: architecture.md
-  - Reference:
+      - Commands: command-reference.md
       - tritonbind: reference.md
       - tritonbind.capi: capi-reference.md
       - tritonbind.config: config-reference.md

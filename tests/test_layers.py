@@ -1,4 +1,4 @@
-"""Each folder uses only what docs/architecture.md allows it, in C++ and in Python."""
+"""Each folder uses only what src/README.md allows it, in C++ and in Python."""
 
 import os
 import re

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Runs NVIDIA's own tests of `tritonserver`, unmodified, against tritonbind.
 
-A test that does not pass fails the run, unless docs/compatibility.md lists it as excluded.
+A test that does not pass fails the run, unless tests/README.md lists it as excluded.
 """
 
 import argparse
@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 from xml.etree import ElementTree
 
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "compatibility.md"
+PAGE = Path(__file__).resolve().parents[1] / "tests" / "README.md"
 SUITES = ("r26.06/test_api.py", "r26.06/test_binding.py", "r24.10/test_binding.py")
 SUITE_SECONDS = 1800
 

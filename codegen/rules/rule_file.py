@@ -29,7 +29,7 @@ _hints: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints
 
 @dataclass(frozen=True)
 class ParameterRule:
-    """How one parameter crosses. See docs/rule-keys.md for each key."""
+    """How one parameter crosses. See README.md for each key."""
 
     length: str | None = None
     capacity: int | str | None = None

@@ -15,7 +15,7 @@ class TestInference:
         assert tritonserver.Model is tritonbind.Model
 
     def test_gpu_output(self):
-        pytest.skip("excluded on the compatibility page")
+        pytest.skip("excluded in tests/README.md")
 """
 
 

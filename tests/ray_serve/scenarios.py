@@ -215,7 +215,7 @@ def run_page(tmp_path, monkeypatch):
 
 
 def test_kserve_behind_the_proxy(cluster, run_page):
-    cluster.serve.run(run_page("docs/deployment.md")["app"], name="kserve", route_prefix="/triton")
+    cluster.serve.run(run_page("docs/ray.md")["kserve_app"], name="kserve", route_prefix="/triton")
     model, body = "/triton/v2/models/softmax", {"logits": [2, 2]}
     assert ask(cluster, f"{model}/generate", body).json()["probabilities"] == [0.5, 0.5]
     assert len(ask(cluster, f"{model}/generate_stream", body).events()) == 1
