@@ -26,7 +26,7 @@ class Burst {
     if (is_gated_ && flights.size() > 1) gate.lock();
     for (const auto& flight : flights) flight->submit_or_fail();
     if (gate) gate.unlock();
-    return seconds > 0 && flights.back()->channel().wait(Channel::kFirstReader, patience, false);
+    return seconds > 0 && flights.back()->channel().wait(Channel::kFirstReader, patience, true);
   }
 
  private:
