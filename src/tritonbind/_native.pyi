@@ -157,6 +157,7 @@ class Window(ChannelEnd):
         allocator: ResponseAllocator | None,
         concurrency: int,
         is_ordered: bool,
+        is_relayed: bool,
         batch_size: int,
         /,
     ) -> None: ...

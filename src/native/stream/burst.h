@@ -14,24 +14,25 @@ class Burst {
 
   void add(std::shared_ptr<ChannelFlight> flight) { flights_.push_back(std::move(flight)); }
   size_t size() const { return flights_.size(); }
-  void discard() { flights_.clear(); }
+  Relay::Flights take() { return std::exchange(flights_, {}); }
 
   // Then stays off the GIL until the last has an answer, for at most `seconds`: true if so.
   bool submit(double seconds = 0) {
     if (flights_.empty()) return true;
-    const auto flights = std::exchange(flights_, {});
+    const auto flights = take();
     const auto patience = std::chrono::nanoseconds(static_cast<int64_t>(seconds * 1e9));
     WithoutGil released;
     std::shared_lock gate(burst_gate::mutex, std::defer_lock);
     if (is_gated_ && flights.size() > 1) gate.lock();
     for (const auto& flight : flights) flight->submit_or_fail();
     if (gate) gate.unlock();
-    return seconds > 0 && flights.back()->channel().wait(Channel::kFirstReader, patience, true);
+    return seconds > 0 &&
+           flights.back()->channel().wait(Channel::kFirstReader, patience, /*spin=*/true);
   }
 
  private:
   const bool is_gated_;
-  std::vector<std::shared_ptr<ChannelFlight>> flights_;
+  Relay::Flights flights_;
 };
 
 }  // namespace tb

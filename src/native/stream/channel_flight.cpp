@@ -304,6 +304,7 @@ void ChannelFlight::on_response(TRITONSERVER_InferenceResponse* response, uint32
 
 void ChannelFlight::on_release(uint32_t) noexcept {
   if (run_) run_->keep_inputs(nullptr);
+  if (relay) relay->on_release();
 }
 
 std::shared_ptr<Delivery> ChannelFlight::new_delivery(bool is_final) const {

@@ -8,6 +8,7 @@
 #include "request/trace.h"
 #include "stream/channel.h"
 #include "stream/deadline.h"
+#include "stream/relay.h"
 #include "stream/settings.h"
 #include "stream/submit.h"
 
@@ -45,6 +46,8 @@ class ChannelFlight : public Flight {
   void before_output() override;
   void on_server_stopping() override;
   void abandon() override;
+
+  std::shared_ptr<Relay> relay;  // If one submits it. A refusal counts as a release there.
 
  private:
   void on_response(TRITONSERVER_InferenceResponse* response, uint32_t flags) noexcept override;

@@ -28,7 +28,7 @@ class Window : public ChannelEnd {
  public:
   Window(nb::handle server, nb::handle model_name, int64_t model_version, nb::handle convert,
          const SettingsRef& settings, nb::handle allocator, size_t concurrency, bool is_ordered,
-         size_t batch_size)
+         bool is_relayed, size_t batch_size)
       : ChannelEnd(std::make_shared<Channel>(), Channel::kFirstReader),
         server_(server),
         convert_(convert),
@@ -40,6 +40,7 @@ class Window : public ChannelEnd {
         burst_size_(std::max(std::clamp<size_t>(concurrency / 4, 1, kLargestBurst),
                              std::min(concurrency / 2, batch_size))),
         is_ordered_(is_ordered),
+        relay_(is_relayed ? std::make_shared<Relay>() : nullptr),
         burst_(/*is_gated=*/batch_size > 1) {}
   ~Window() { close(); }
 
@@ -67,15 +68,14 @@ class Window : public ChannelEnd {
       refuse_row(error.what());
     }
     if (inputs) add_to_burst(std::move(*inputs));
-    if (burst_.size() >= burst_size_ || is_source_slow) flush();
+    if (burst_.size() >= burst_size_ || is_source_slow) {
+      end_burst(/*may_wait=*/burst_.size() > 1 && !is_source_slow);
+    }
     due_ = count_due(is_source_slow || !inputs);
   }
 
   void flush() {
-    if (burst_.size() == 0) return;
-    burst_.submit();
-    last_used_ = Clock::now();
-    release_dropped_references();
+    if (burst_.size() > 0 || (relay_ && relay_->has_waiting())) end_burst(/*may_wait=*/false);
   }
 
   // Adds rows from the iterator `rows`, if given, until a response is due. None if there is no row
@@ -113,7 +113,8 @@ class Window : public ChannelEnd {
 
   void close() {
     if (is_inherited()) return;
-    burst_.discard();
+    burst_.take();
+    if (relay_) relay_->discard_waiting();
     for (const Slot& slot : std::exchange(slots_, {})) {
       if (slot.flight && !slot.answer) slot.flight->cancel();
     }
@@ -135,6 +136,19 @@ class Window : public ChannelEnd {
     std::shared_ptr<Flight> flight;  // Kept, so that it is freed on the thread that made it.
     Channel::Item answer;
   };
+
+  // With `may_wait`, its rows are left to the model's thread.
+  void end_burst(bool may_wait) {
+    if (!relay_) {
+      burst_.submit();
+    } else if (!relay_->add(burst_.take()) || !may_wait) {
+      // A model that has finished the last burst already needs only to be woken.
+      const bool is_quick = may_wait && last_used_ - last_flush_ < 2 * kSlowRow;
+      without_gil([&] { relay_->submit(is_quick ? 1 : Relay::kAll); });
+    }
+    last_used_ = last_flush_ = Clock::now();
+    release_dropped_references();
+  }
 
   void add_to_burst(std::vector<Input> inputs) {
     ServerRef core = nb::cast<const Server&>(server_.get()).core_for_new_work();
@@ -207,6 +221,7 @@ class Window : public ChannelEnd {
   const SettingsRef settings_;
   const size_t capacity_, burst_size_;
   const bool is_ordered_;
+  const std::shared_ptr<Relay> relay_;
   std::vector<Slot> slots_;  // By tag.
   std::vector<size_t> free_;
   std::deque<size_t> queue_;  // Tags, in the order in which their answers are taken.
@@ -215,7 +230,7 @@ class Window : public ChannelEnd {
   size_t due_ = 0;  // Answers to take before another row is added.
   bool has_source_ended_ = false;
   std::exception_ptr source_error_;
-  Clock::time_point last_used_;
+  Clock::time_point last_used_, last_flush_;
 };
 
 }  // namespace
@@ -223,9 +238,9 @@ class Window : public ChannelEnd {
 void bind_window(nb::module_& module) {
   nb::class_<Window, ChannelEnd>(module, "Window", nb::is_final(), collectable<Window>())
       .def(nb::init<nb::handle, nb::handle, int64_t, nb::handle, const SettingsRef&, nb::handle,
-                    size_t, bool, size_t>(),
+                    size_t, bool, bool, size_t>(),
            nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
-           nb::arg(), nb::arg())
+           nb::arg(), nb::arg(), nb::arg())
       .def("add", &Window::add, nb::arg().none())
       .def("flush", &Window::flush)
       .def("end", &Window::end)

@@ -65,6 +65,7 @@ class Bulk:
             allocator_for(request, {}),
             self._concurrency,
             to_switch(ordered, "ordered"),
+            signature.can_relay,
             signature.largest_merge,
         )
         self._rows = rows

@@ -15,6 +15,8 @@ from ..config import FullModelConfig
 from .ensemble import Hazards, Step, hazards_of, steps_of
 from .scheduling import Scheduling, scheduling_of
 
+_SCHEDULERS = {"dynamic_batching", "sequence_batching", "ensemble_scheduling"}
+
 
 @dataclass(frozen=True)
 class Signature:
@@ -26,6 +28,8 @@ class Signature:
     outputs: dict[str, DataType]
     is_batched: bool
     is_decoupled: bool
+    # Whether its own thread may submit requests to it: see stream/relay.h.
+    can_relay: bool
     # How many rows a batcher may merge for it, or for one of its steps.
     largest_merge: int
     priority_levels: int | None
@@ -110,6 +114,7 @@ def _read(
         {each["name"]: to_data_type(each["data_type"]) for each in config["output"]},
         is_batched,
         config.get("model_transaction_policy", {}).get("decoupled", False),
+        not is_cached and not config.keys() & _SCHEDULERS,
         max(merges),
         # An ensemble hands the priority on to its steps.
         None if steps else levels,
