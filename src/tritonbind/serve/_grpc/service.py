@@ -118,7 +118,8 @@ class GrpcService:
             ticket.hold(len(data))
             call, _ = await read_request(self._inference, data, messages.decode_infer)
             self._rules.forward(headers, call)
-            response = await ticket.answer(call, headers)
+            call.trickles = True  # grpcio accepts one call at a time.
+            response = await ticket.single(call, headers).result()
             answer = await encoded(self._inference, messages.encode_infer, response)
             if len(answer) > UNCOUNTED:
                 # grpcio keeps it until the client has read it.

@@ -41,11 +41,12 @@ class InferCall:
     `options` stays empty unless the request needs one, since a plain submit is the fastest.
     """
 
-    __slots__ = ("inputs", "model_name", "model_version", "options")
+    __slots__ = ("inputs", "model_name", "model_version", "options", "trickles")
 
     def __init__(self, model_name: str, model_version: str, request_id: str | None = None) -> None:
         self.model_name = model_name
         self.model_version = model_version
+        self.trickles = False
         self.inputs: dict[str, Tensor] = {}
         self.options: dict[str, Any] = {"request_id": request_id} if request_id else {}
 

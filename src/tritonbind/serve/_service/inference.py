@@ -263,7 +263,7 @@ def _submit(
     try:
         if gatherer is None:
             return model.async_infer(inputs=call.inputs, **call.options)
-        return gatherer.submit(call.inputs, call.options)
+        return gatherer.submit(call.inputs, call.options, call.trickles)
     except InvalidArgumentError:
         priority = call.options.pop("priority", 0)
         if priority <= 0 or priority <= _priority_levels(model):
