@@ -217,7 +217,7 @@ RequestDetails: TypeAlias = tuple[
 
 @final
 class BackendRequest(TraceParent):
-    """A request that the extension serves as a backend: see `Served` in backend/_port.py."""
+    """A request that the extension serves as a backend: a `Served` of the port."""
 
     wants_reschedule: bool
     def details(self) -> RequestDetails: ...
