@@ -13,7 +13,7 @@ constexpr size_t kMostWaiting = 32;
 
 void Backlog::execute(TRITONBACKEND_Request** requests, uint32_t count) noexcept {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [this] { return waiting_.size() < kMostWaiting; });
+  changed_.wait(lock, [this] { return waiting_.size() < kMostWaiting && !is_paused_; });
   if (may_gather_ && count == 1 && has_thread()) {
     waiting_.push_back(*requests);
     if (waiting_.size() == 1) changed_.notify_all();
@@ -24,6 +24,11 @@ void Backlog::execute(TRITONBACKEND_Request** requests, uint32_t count) noexcept
   const bool may_gather = run_(requests, count, false);
   lock.lock();
   may_gather_ = may_gather;
+}
+
+void Backlog::resume() noexcept {
+  std::lock_guard lock(mutex_);
+  if (std::exchange(is_paused_, false)) changed_.notify_all();
 }
 
 void Backlog::close() noexcept {
@@ -56,13 +61,12 @@ void Backlog::serve() noexcept {
       lock.lock();
     }
     auto gathered = std::exchange(waiting_, {});
-    is_running_ = true;
-    changed_.notify_all();
+    is_running_ = is_paused_ = true;
     lock.unlock();
     const bool may_gather = run_(gathered.data(), gathered.size(), true);
     lock.lock();
     may_gather_ = may_gather;
-    is_running_ = false;
+    is_running_ = is_paused_ = false;
     changed_.notify_all();
   }
 }

@@ -23,6 +23,8 @@ class Backlog {
   // These are called without the GIL. Requests run in their order, and never two calls at once.
   void execute(TRITONBACKEND_Request** requests, uint32_t count) noexcept;
   // Waits for what was gathered, and gathers no more.
+  // Until the worker has answered, requests stay in Triton's queue, where they wake no thread.
+  void resume() noexcept;
   void close() noexcept;
 
  private:
@@ -34,7 +36,7 @@ class Backlog {
   std::condition_variable changed_;
   std::vector<TRITONBACKEND_Request*> waiting_;
   std::thread thread_;
-  bool may_gather_ = false, is_running_ = false, is_closed_ = false;
+  bool may_gather_ = false, is_running_ = false, is_paused_ = false, is_closed_ = false;
 };
 
 }  // namespace tb::backend

@@ -96,6 +96,7 @@ bool Instance::run(TRITONBACKEND_Request** requests, uint32_t count, bool were_g
     for (const auto& exchange : batch) exchange->adopt_outputs();
   });
   times.compute_end = now();
+  if (were_gathered) backlog_.resume();
   if (error) {
     const Failure failure = Failure::take(error);
     for (const auto& exchange : batch) exchange->fail(failure);

@@ -175,7 +175,8 @@ bool Channel::wait(Side reader, std::chrono::nanoseconds timeout, bool spin) {
   const auto is_over = [&] { return can_go_on(reader); };
   const auto start = std::chrono::steady_clock::now();
   const auto spin_end = start + std::min<std::chrono::nanoseconds>(timeout, kSpin);
-  while (spin && !is_over() && std::chrono::steady_clock::now() < spin_end) {
+  thread_local bool was_short = true;
+  while (spin && was_short && !is_over() && std::chrono::steady_clock::now() < spin_end) {
     std::this_thread::yield();
   }
   if (is_over()) return true;
@@ -183,6 +184,8 @@ bool Channel::wait(Side reader, std::chrono::nanoseconds timeout, bool spin) {
   ++sleepers_;
   const bool is_in_time = changed_.wait_until(lock, start + timeout, is_over);
   --sleepers_;
+  // The wait for a slow model, or behind a crowd, is likely to be long again.
+  was_short = std::chrono::steady_clock::now() - start < 2 * kSpin;
   return is_in_time;
 }
 
