@@ -131,7 +131,7 @@ def test_the_wheel_holds_the_package_and_nothing_else(wheel):
         assert archive.read("tritonbind/capi.pyi") == (ROOT / "generated/capi.pyi").read_bytes()
     folders = {name.split("/")[0] for name in names if ".dist-info/" not in name}
     pb_utils = "triton_python_backend_utils"
-    assert folders == {"tritonbind", *(f"{pb_utils}{end}" for end in ("-stubs", ".dylib"))}
+    assert folders == {"tritonbind", "_tritonbind_model", f"{pb_utils}-stubs", f"{pb_utils}.dylib"}
     assert {"tritonbind/py.typed", "tritonbind/_codegen/snapshots/tritonserver.json"} <= set(names)
     *backends, cache, extension = sorted(name for name in names if name.endswith(".so"))
     assert extension.startswith("tritonbind/_native.")
