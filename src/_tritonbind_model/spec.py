@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import math
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
+from .failure import Failure
 from .place import Place
 from .port import Host
 from .runner import Instance
+
+_Number = TypeVar("_Number", int, float)
 
 
 class Files(Protocol):
@@ -43,6 +47,16 @@ class ModelSpec:
         """An entry of the configuration's `parameters`."""
         value: str | None = self.config["parameters"].get(key, {}).get("string_value")
         return value
+
+    def positive(self, key: str, kind: type[_Number]) -> _Number | None:
+        """A parameter that is a limit."""
+        if (text := self.parameter(key)) is None:
+            return None
+        with contextlib.suppress(ValueError):
+            if 0 < (number := kind(text)) < math.inf:
+                return number
+        wanted = "integer" if kind is int else "number"
+        raise Failure(f"{key} of model {self.name!r} must be a positive {wanted}, not {text!r}")
 
     def model_writes(self) -> contextlib.AbstractContextManager[None]:
         """What a model writes into its folder in this block is no reason to load it again."""

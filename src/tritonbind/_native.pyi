@@ -8,6 +8,7 @@ import numpy
 import numpy.typing
 from typing_extensions import Buffer, CapsuleType, disjoint_base
 
+from _tritonbind_model.port import Details
 from tritonbind.capi import (
     DataType,
     InferenceTrace,
@@ -210,17 +211,12 @@ def is_own_model(server: Server, name: str, /) -> bool: ...
 @disjoint_base
 class TraceParent(metaclass=NativeType): ...
 
-# Request id, correlation id, flags, timeout, parameters, requested outputs and trace context.
-RequestDetails: TypeAlias = tuple[
-    str, int | str, int, int, dict[str, str | int | float | bool], list[str], str
-]
-
 @final
 class BackendRequest(TraceParent):
     """A request that the extension serves as a backend: a `Served` of the port."""
 
     wants_reschedule: bool
-    def details(self) -> RequestDetails: ...
+    def details(self) -> Details: ...
     def take_inputs(self, raw_type: Callable[..., object], /) -> list[tuple[str, Any]]: ...
     def take_raw_inputs(self, largest_copy: int, /) -> list[tuple[str, Any]]: ...
     def answer(
@@ -247,26 +243,16 @@ def submit(
     inputs: dict[str, Any],
     convert: Callable[[str, Any], TensorView],
     settings: RequestSettings,
-    /,
-) -> Stream:
-    """Submit a request. `convert` gets the inputs that are neither tensors nor plain arrays."""
-
-def submit_with(
-    server: Server,
-    model_name: str,
-    model_version: int,
-    inputs: dict[str, Any],
-    convert: Callable[[str, Any], TensorView],
-    settings: RequestSettings,
+    burst: Burst | None = None,
     allocator: ResponseAllocator | None = None,
     trace: InferenceTrace | None = None,
     parent: TraceParent | None = None,
     second_reader: Callable[[Stream], object] | None = None,
-    burst: Burst | None = None,
 ) -> Stream:
-    """`parent` lends a child trace. `second_reader` is given a stream of the same responses.
+    """Submit a request, or if it has no trace, leave that to the `burst`.
 
-    A request that has no trace is left for the `burst` to submit.
+    `convert` gets the inputs that are neither tensors nor plain arrays. `parent` lends a child
+    trace. `second_reader` is given a stream of the same responses.
     """
 
 def array_over(view: TensorView, /) -> numpy.typing.NDArray[Any] | None:

@@ -76,6 +76,23 @@ def test_a_crowd_goes_as_one_burst(server):
     assert asyncio.run(main()) == list(range(40))
 
 
+def test_a_crowd_that_trickles_in_goes_as_one_burst(server):
+    seen = []
+    model = server.add_model("trickling", lambda INPUT0: seen.append(1) or INPUT0, **IO)
+
+    async def main():
+        gatherer, waiting = Gatherer(model), []
+        for number in range(10):
+            waiting.append(gatherer.submit({"INPUT0": [number]}, {}, trickles=True))
+            for _ in range(3):
+                await asyncio.sleep(0)
+        model.infer(inputs={"INPUT0": [0]}).result()
+        assert len(seen) == 1
+        return [(await each).outputs["OUTPUT0"].as_numpy().item() for each in waiting]
+
+    assert asyncio.run(main()) == list(range(10))
+
+
 def test_a_crowd_reaches_every_instance_of_a_slow_model(server):
     """Each request ends only once 8 are running, and the first to come are gathered."""
     meeting = threading.Barrier(8, timeout=PATIENCE)

@@ -22,9 +22,9 @@ class Backlog {
 
   // These are called without the GIL. Requests run in their order, and never two calls at once.
   void execute(TRITONBACKEND_Request** requests, uint32_t count) noexcept;
-  // Waits for what was gathered, and gathers no more.
   // Until the worker has answered, requests stay in Triton's queue, where they wake no thread.
   void resume() noexcept;
+  // Waits for what was gathered, and gathers no more.
   void close() noexcept;
 
  private:

@@ -27,10 +27,10 @@ void launch(ChannelFlight& flight, const RequestSettings& settings, InferenceTra
   loan.accepted();
 }
 
-nb::object submit_with(const Server& server, nb::handle model_name, int64_t model_version,
-                       nb::dict inputs, nb::handle convert, const SettingsRef& shared,
-                       nb::handle allocator, InferenceTrace* trace, const TraceParent* parent,
-                       nb::handle second_reader, Burst* burst) {
+nb::object submit(const Server& server, nb::handle model_name, int64_t model_version,
+                  nb::dict inputs, nb::handle convert, const SettingsRef& shared, Burst* burst,
+                  nb::handle allocator, InferenceTrace* trace, const TraceParent* parent,
+                  nb::handle second_reader) {
   const RequestSettings& settings = *shared.settings;
   ServerRef core = settings.continues_sequence() ? server.core() : server.core_for_new_work();
   // The limit is the second reader's, since the first may never read.
@@ -55,13 +55,6 @@ nb::object submit_with(const Server& server, nb::handle model_name, int64_t mode
   return stream;
 }
 
-// nanobind calls a function that has no named arguments more quickly.
-nb::object submit(const Server& server, nb::handle model_name, int64_t model_version,
-                  nb::dict inputs, nb::handle convert, const SettingsRef& settings) {
-  return submit_with(server, model_name, model_version, std::move(inputs), convert, settings,
-                     nb::none(), nullptr, nullptr, nb::none(), nullptr);
-}
-
 }  // namespace
 
 void bind_submit(nb::module_& module) {
@@ -73,10 +66,9 @@ void bind_submit(nb::module_& module) {
       .def(nb::init<>())
       .def("__len__", &Burst::size)
       .def("submit", &Burst::submit);
-  module.def("submit", submit);
-  module.def("submit_with", submit_with, "server"_a, "model_name"_a, "model_version"_a, "inputs"_a,
-             "convert"_a, "settings"_a, "allocator"_a = nb::none(), "trace"_a = nb::none(),
-             "parent"_a = nb::none(), "second_reader"_a = nb::none(), "burst"_a = nb::none());
+  module.def("submit", submit, "server"_a, "model_name"_a, "model_version"_a, "inputs"_a,
+             "convert"_a, "settings"_a, "burst"_a = nb::none(), "allocator"_a = nb::none(),
+             "trace"_a = nb::none(), "parent"_a = nb::none(), "second_reader"_a = nb::none());
 }
 
 }  // namespace tb

@@ -6,7 +6,6 @@ import asyncio
 import contextvars
 import itertools
 import weakref
-from collections.abc import Callable
 
 from .. import _native
 
@@ -30,12 +29,6 @@ class _Bridge:
 
 _bridges: weakref.WeakValueDictionary[int, _Bridge] = weakref.WeakValueDictionary()
 _tokens = itertools.count()
-
-
-async def send_paced(send: Callable[[], object]) -> None:
-    """Call what sends one response. If its stream is at `max_buffered`, only this task waits."""
-    if (stream := _native.call_paced(send)) is not None:
-        await readable(stream)
 
 
 async def readable(stream: _native.ChannelEnd) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import Server, TritonError
+from .._model.model import signature_now
 from . import CommandError, _typed_module
 from ._embedded import FORMAT_VERSION, Parser, describe, load, model_names, serving
 
@@ -78,22 +79,15 @@ def _interface(server: Server, name: str) -> _typed_module.Interface:
             for each in listed
         }
 
+    # An ensemble hands its sequence on to its steps.
+    configs = signature_now(server.model(name)).scheduling.configs
     return {
         "max_batch_size": model["max_batch_size"],
         "streams": model["streams"],
-        "stateful": _is_stateful(server, name),
+        "stateful": any("sequence_batching" in each for each in configs),
         "inputs": tensors(model["inputs"]),
         "outputs": tensors(model["outputs"]),
     }
-
-
-def _is_stateful(server: Server, name: str, version: int = -1) -> bool:
-    """An ensemble hands its sequence on to its steps."""
-    config = server.model(name, version).config()
-    steps = config["ensemble_scheduling"]["step"] if "ensemble_scheduling" in config else []
-    return "sequence_batching" in config or any(
-        _is_stateful(server, each["model_name"], int(each["model_version"])) for each in steps
-    )
 
 
 def _write(path: Path, source: str) -> None:

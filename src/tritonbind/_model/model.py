@@ -214,12 +214,7 @@ class Model:
                 signature = self._signature()
             convert, settings = signature.convert, signature.default_settings
             name, version = self.name, self.version
-            if burst is None:
-                stream = _native.submit(server, name, version, inputs, convert, settings)
-            else:
-                stream = _native.submit_with(
-                    server, name, version, inputs, convert, settings, None, None, None, None, burst
-                )
+            stream = _native.submit(server, name, version, inputs, convert, settings, burst)
         else:
             signature = request.model._signature()
             stream = submit(request, signature, burst)
@@ -258,6 +253,11 @@ class Model:
             lends_inputs = getattr(self._owner, "_lends_inputs", False)
             self._known = signature_of(server, self.name, self.version, lends_inputs)
         return self._known
+
+
+def signature_now(model: Model) -> Signature:
+    """For the package's other parts."""
+    return model._signature()
 
 
 def _described(

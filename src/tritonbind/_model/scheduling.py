@@ -20,8 +20,12 @@ _FIRST_VERSION_TO_FAIL_STEPS_SAFELY = 2, 69  # r26.05
 
 
 class Guards(TypedDict):
-    """For guards/parallel_steps.h and guards/refused_steps.h."""
+    """What the native guards need to know about the steps, at any depth."""
 
+    submit_may_block: bool
+    has_cached_steps: bool
+    # Whether the bytes that a cached step is given are enough to tell what its answer must be.
+    bytes_tell_steps: bool
     has_parallel_steps: bool
     # These two count only with parallel steps.
     has_own_steps: bool
@@ -39,6 +43,8 @@ class Scheduling:
     """The queues apply a request's timeout only if it is below this."""
     sequence_id_types: frozenset[DataType]
     """Of the control inputs that get a sequence's id."""
+    configs: list[Any]
+    """Of the models that are no ensembles. That of an unknown step is empty."""
     is_own: frozenset[bool]
     """For each model: whether our backend runs it, and its responses go on at once."""
 
@@ -61,14 +67,7 @@ def _fits(sequence_id: int | str, data_type: DataType) -> bool:
     return data_type is not DataType.UINT32 or sequence_id < 2**32
 
 
-def scheduling_of(
-    server: Server, config: Any, steps: Sequence[tuple[Step, Signature | None]]
-) -> Scheduling:
-    """`steps` has the signature of each step's model, where that is known."""
-    return _of_ensemble(server, steps) if steps else _of_model(server, config)
-
-
-def _of_model(server: Server, config: Any) -> Scheduling:
+def of_model(server: Server, config: Any) -> Scheduling:
     name, batching = config["name"], config.get("dynamic_batching", {})
     policies = [batching.get("default_queue_policy", {})]
     policies += batching.get("priority_queue_policy", {}).values()
@@ -81,6 +80,9 @@ def _of_model(server: Server, config: Any) -> Scheduling:
     is_own = _native.is_own_model(server, name)
     return Scheduling(
         {
+            "submit_may_block": False,
+            "has_cached_steps": False,
+            "bytes_tell_steps": True,
             "has_parallel_steps": False,
             "has_own_steps": False,
             "has_only_own_steps": False,
@@ -99,15 +101,19 @@ def _of_model(server: Server, config: Any) -> Scheduling:
             for control in each["control"]
             if control["kind"] == "CONTROL_SEQUENCE_CORRID"
         ),
+        [config],
         frozenset({is_own, is_own and not keeps_order}),
     )
 
 
-def _of_ensemble(server: Server, steps: Sequence[tuple[Step, Signature | None]]) -> Scheduling:
+def of_ensemble(
+    server: Server, config: Any, steps: Sequence[tuple[Step, Signature | None]]
+) -> Scheduling:
+    """`steps` has the signature of each step's model, where that is known."""
     known = [(step, model) for step, model in steps if model is not None]
     parts = [model.scheduling for _, model in known]
     is_own = frozenset[bool]().union(*(each.is_own for each in parts))
-    if len(known) < len(steps):
+    if has_unknown := len(known) < len(steps):
         is_own |= {True, False}
     has_stream = any(model.is_decoupled for _, model in known)
     is_parallel = _needs_guards(server) and (
@@ -117,8 +123,14 @@ def _of_ensemble(server: Server, steps: Sequence[tuple[Step, Signature | None]])
     )
     # A stream may give the steps after it sequences of its own, by response parameters.
     produced = {name for step, _ in steps if has_stream for name in step.outputs}
+    cached = [(step, model) for step, model in known if _meets_a_cache(model)]
+    is_limited = int(config["ensemble_scheduling"].get("max_inflight_requests", 0)) > 0
     return Scheduling(
         {
+            # Triton submits an ensemble's first steps on the caller's thread.
+            "submit_may_block": is_limited or any(it.guards["submit_may_block"] for it in parts),
+            "has_cached_steps": has_unknown or bool(cached),
+            "bytes_tell_steps": not has_unknown and all(_is_told_by_bytes(*it) for it in cached),
             "has_parallel_steps": is_parallel,
             "has_own_steps": is_parallel and True in is_own,
             "has_only_own_steps": is_parallel and False not in is_own,
@@ -132,8 +144,19 @@ def _of_ensemble(server: Server, steps: Sequence[tuple[Step, Signature | None]])
         },
         0 if is_parallel else min((each.queue_timeout for each in parts), default=0),
         frozenset[DataType]().union(*(each.sequence_id_types for each in parts)),
+        [config for each in parts for config in each.configs] + [{}] * has_unknown,
         is_own,
     )
+
+
+def _meets_a_cache(model: Signature) -> bool:
+    return model.is_cached or model.scheduling.guards["has_cached_steps"]
+
+
+def _is_told_by_bytes(step: Step, model: Signature) -> bool:
+    has_one_shape = model.bytes_tell_shapes or not model.is_cached
+    asks_for_all = step.output_count == len(model.outputs)
+    return has_one_shape and asks_for_all and model.scheduling.guards["bytes_tell_steps"]
 
 
 def _is_chain(steps: list[Step]) -> bool:

@@ -12,8 +12,8 @@ from .._tensor.shapes import fit_shape
 from .._tensor.tensor import Tensor, TensorLike, from_typed, has_own_type
 from ..capi import DataType, InvalidArgumentError, Server, TritonError
 from ..config import FullModelConfig
-from .ensemble import Hazards, Step, hazards_of, steps_of
-from .scheduling import Scheduling, scheduling_of
+from .ensemble import Step, steps_of
+from .scheduling import Scheduling, of_ensemble, of_model
 
 _SCHEDULERS = {"dynamic_batching", "sequence_batching", "ensemble_scheduling"}
 
@@ -37,7 +37,6 @@ class Signature:
     is_cached: bool
     # Whether the bytes of the inputs leave only one shape possible.
     bytes_tell_shapes: bool
-    hazards: Hazards
     scheduling: Scheduling
     lends_inputs: bool
     default_settings: _native.RequestSettings
@@ -98,8 +97,7 @@ def _read(
     is_cached = config.get("response_cache", {}).get("enable", False)
     steps = steps_of(config)
     step_models = [(step, _signature_if_any(server, step)) for step in steps]
-    hazards = hazards_of(config, step_models)
-    scheduling = scheduling_of(server, config, step_models)
+    scheduling = of_ensemble(server, config, step_models) if steps else of_model(server, config)
     merges = [config["max_batch_size"] * ("dynamic_batching" in config)]
     merges += [each.largest_merge for _, each in step_models if each]
     return Signature(
@@ -121,10 +119,9 @@ def _read(
         steps,
         is_cached,
         all(is_batched + [*map(int, each["dims"])].count(-1) <= 1 for each in config["input"]),
-        hazards,
         scheduling,
         lends_inputs,
-        _native.RequestSettings(**hazards, **scheduling.guards, lends_inputs=lends_inputs),
+        _native.RequestSettings(**scheduling.guards, lends_inputs=lends_inputs),
     )
 
 

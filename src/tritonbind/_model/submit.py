@@ -34,18 +34,18 @@ def submit(
         feed = feeder(request.response_queue, model)
     # A model that calls another gives the request that it serves, whose trace becomes the parent.
     parent = request.trace if isinstance(request.trace, _native.TraceParent) else None
-    return _native.submit_with(
+    return _native.submit(
         server,
         model.name,
         model.version,
         _to_dict(request.inputs, "inputs"),
         signature.convert,
         settings,
+        burst,
         allocator,
         None if request.trace is None or parent else begin_trace(request.trace),
         parent,
         feed,
-        burst,
     )
 
 
@@ -88,7 +88,6 @@ def settings_for(
         top_k=top_k,
         is_batched=signature.is_batched,
         max_buffered=0 if limit is None else to_integer(limit, "max_buffered", 1),
-        **signature.hazards,
         **signature.scheduling.guards,
     )
 

@@ -1,5 +1,6 @@
 """An embedded Triton server."""
 
+import asyncio
 import dataclasses
 import json
 import logging
@@ -175,8 +176,6 @@ class Server:
         timeout: float | None = None,
     ) -> Self:
         """`start`, without blocking the event loop. Cancelling it stops the server."""
-        import asyncio
-
         run = self._begin_start()
         try:
             await in_thread(lambda: self._finish_start(run))

@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy
 
 from _tritonbind_model import enums
+from _tritonbind_model.data import DTYPES
 
 from ..capi import DataType, InvalidArgumentError
 
@@ -28,18 +29,7 @@ DataTypeLike: TypeAlias = "DataType | DataTypeName | type[Any] | numpy.dtype[Any
 
 # As in NVIDIA's package, it lacks BF16.
 TRITON_TO_NUMPY_DTYPE: dict[DataType, type[numpy.generic]] = {
-    DataType.BOOL: numpy.bool_,
-    DataType.UINT8: numpy.uint8,
-    DataType.UINT16: numpy.uint16,
-    DataType.UINT32: numpy.uint32,
-    DataType.UINT64: numpy.uint64,
-    DataType.INT8: numpy.int8,
-    DataType.INT16: numpy.int16,
-    DataType.INT32: numpy.int32,
-    DataType.INT64: numpy.int64,
-    DataType.FP16: numpy.float16,
-    DataType.FP32: numpy.float32,
-    DataType.FP64: numpy.float64,
+    **{DataType(number): dtype.type for number, dtype in DTYPES.items()},
     DataType.BYTES: numpy.object_,
 }
 

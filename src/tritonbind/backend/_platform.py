@@ -7,9 +7,9 @@ from typing import Any
 
 from _tritonbind_model.data import Raw
 
-from .. import capi
-from .._aio import wakeup
+from .. import _native, capi
 from .._aio.loop_thread import LoopThread
+from .._aio.wakeup import readable
 from .._telemetry.metrics import Metric
 from .._tensor.tensor import Tensor
 
@@ -36,4 +36,5 @@ class LocalPlatform:
         return LoopThread(name)
 
     async def send_paced(self, send: Callable[[], object]) -> None:
-        await wakeup.send_paced(send)
+        if (stream := _native.call_paced(send)) is not None:
+            await readable(stream)

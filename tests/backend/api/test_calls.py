@@ -60,7 +60,7 @@ def test_the_trace_context_reaches_the_model(server, load, shared):
     trace.context = "00-parent"
     inputs = {"IN": np.ones(1, np.float32)}
     arguments = server._running(), model.name, -1, inputs, print, _native.RequestSettings()
-    stream = _native.submit_with(*arguments, trace=trace)
+    stream = _native.submit(*arguments, trace=trace)
     assert stream.take(model._responses, 10)
     assert shared.kept == ["00-parent"]
 

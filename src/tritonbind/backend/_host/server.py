@@ -12,9 +12,8 @@ from _tritonbind_model.port import Call, NamedData, Reply, Served
 
 from ... import _native, capi
 from ..._aio.wakeup import readable
-from ..._model.model import Model
+from ..._model.model import Model, signature_now
 from ..._model.request import InferenceRequest
-from ..._model.signature import Signature
 from ..._model.streams import ResponseIterator
 from ..._server import control
 from ..._server.parameters import load_parameters
@@ -29,17 +28,12 @@ class ServerHost:
 
     _address: int
     _model_name: str = dataclasses.field(compare=False)
-    _signatures: dict[tuple[str, int], Signature] = dataclasses.field(
-        default_factory=dict, compare=False
-    )
 
     def call(
         self, call: Call, inputs: NamedData, parent: Served | None, decoupled: bool, lends: bool
     ) -> _Replies:
-        key = call.model_name, call.model_version
-        model = self._model(*key)
-        model._known = self._signatures.get(key)
-        signature = self._signatures[key] = model._signature()
+        model = Model(self, call.model_name, call.model_version)
+        signature = signature_now(model)
         if signature.is_decoupled and not decoupled:
             raise capi.InvalidArgumentError(
                 f"model {call.model_name!r} is decoupled: call it with decoupled=True"
@@ -71,10 +65,10 @@ class ServerHost:
         control.unload(self._running(), name, with_dependents, self._model_name)
 
     def is_ready(self, name: str, version: int) -> bool:
-        return self._model(name, version).ready()
+        return Model(self, name, version).ready()
 
     def config(self, name: str, version: int) -> Mapping[str, Any]:
-        return self._model(name, version).config()
+        return Model(self, name, version).config()
 
     def is_stopping(self) -> bool:
         return _native.stop_timeout(self._address) is not None
@@ -90,9 +84,6 @@ class ServerHost:
             return None
         states = [(row["name"], row.get("version"), row.get("state")) for row in rows]
         return sum(states.count((name, str(version), each)) for each in ("READY", "LOADING"))
-
-    def _model(self, name: str, version: int) -> Model:
-        return Model(self, name, version)
 
     def _running(self) -> capi.Server:
         core = _native.server_at(self._address)

@@ -9,12 +9,12 @@ from ... import AsyncResponseIterator, InferenceResponse, Model, TritonError
 from ...backend._kinds.function.interface import Interface, interface_of
 from .._protocol import api_messages as messages
 from .._protocol import json, openapi
-from .._protocol.calls import InferCall, size_of
+from .._protocol.calls import InferCall
 from .._protocol.errors import BAD_INPUT, TIMED_OUT, Refusal, report
 from .._protocol.headers import HeaderRules
 from .._protocol.limits import MAX_INLINE
-from .._service.inference import Inference, Ticket
-from .events import Encode, send_events
+from .._service.inference import Encode, Inference, Ticket
+from .events import send_events
 from .exchange import HEAD, HttpExchange, Watcher
 
 _Sent = tuple[AsyncResponseIterator, Interface] | Exception
@@ -70,7 +70,7 @@ class JsonApi:
                     response = await ticket.answer(
                         self._forwarding(exchange, body[0]), exchange.headers
                     )
-                    answer = await self._encoded(ticket, body[1], response)
+                    answer = await ticket.encoded(messages.encode_answer, response, body[1])
             finally:
                 departures.remove(ticket)
             await exchange.answer(answer)
@@ -116,7 +116,7 @@ class JsonApi:
         except TritonError as error:
             ticket.require_wanted()
             return _row_failure(exchange, error)
-        return await self._encoded(ticket, sent[1], response)
+        return await ticket.encoded(messages.encode_answer, response, sent[1])
 
     async def _stream(
         self, exchange: HttpExchange, name: str, interface: Interface, ticket: Ticket
@@ -124,7 +124,7 @@ class JsonApi:
         body = await self._read(ticket, exchange, name, interface)
         if isinstance(body, list):
             raise Refusal(BAD_INPUT, f"model {name!r} streams, so it takes one body at a time")
-        encode = functools.partial(self._encoded, ticket, body[1])
+        encode = functools.partial(messages.encode_answer, interface=body[1])
         return ticket.stream(self._forwarding(exchange, body[0]), exchange.headers), encode
 
     async def _read(
@@ -144,16 +144,6 @@ class JsonApi:
         if self._rules.forwarded:
             self._rules.forward(exchange.headers, call, exchange.scope.get(HEAD, b""))
         return call
-
-    async def _encoded(
-        self, ticket: Ticket, interface: Interface, response: InferenceResponse
-    ) -> bytes:
-        ticket.hold(size := size_of(response))
-        if size <= MAX_INLINE:
-            return messages.encode_answer(response, interface)
-        return await self._inference.convert(
-            messages.encode_answer, response, interface, ticket.hold
-        )
 
 
 def _interface(model: Model) -> Interface:

@@ -18,13 +18,12 @@ from ... import (
     InternalError,
     InvalidArgumentError,
     Model,
-    ModelBatchFlag,
-    ModelTxnPropertyFlag,
     NotFoundError,
     Server,
     TritonError,
     UnsupportedError,
 )
+from ..._model.model import signature_now
 from .._protocol import http_messages as messages
 from .._protocol import json
 from .._protocol.calls import NO_SHARED_MEMORY, InferCall, size_of
@@ -34,11 +33,11 @@ from .._protocol.limits import MAX_BODY_SIZE, MAX_INLINE, MAX_REQUESTS, Limits
 from .._service import monitoring
 from .._service.buffers import UNCOUNTED, Lease
 from .._service.control import FIXED_SETTINGS, Control
-from .._service.inference import Inference, Ticket, is_loaded, reads_parameters
+from .._service.inference import Encode, Inference, Ticket, reads_parameters
 from .._service.monitoring import AccessLog, Recorder
 from . import viewer
 from .api import JsonApi
-from .events import Encode, send_events
+from .events import send_events
 from .exchange import HEAD, JSON, App, HttpExchange, Message, Receive, Send, Watcher
 
 if TYPE_CHECKING:
@@ -135,7 +134,6 @@ class HttpApp:
         self._hosts = hosts
         self._cors = cors if cors.origins else None
         self._access_log = access_log
-        self._declared = functools.partial(_declared, inference.server)
         self._watcher = Watcher()
         self._api = JsonApi(inference, rules, self._watcher)
         self._recorders: dict[tuple[str, int], Recorder] = {}
@@ -187,11 +185,12 @@ class HttpApp:
         route, match = found[0]
         name = match.groupdict().get("model")
         with contextlib.suppress(TritonError, ValueError):
-            if name is None or is_loaded(self._inference.server.model(name)):
-                recorder = monitoring.recorder(route.label.replace("{model}", name or ""), status)
-                if len(self._recorders) < _MAX_PATHS_KEPT:
-                    self._recorders[path, status] = recorder
-                return recorder
+            if name is not None:
+                self._inference.server.model(name).transaction_properties()  # Raises unless loaded.
+            recorder = monitoring.recorder(route.label.replace("{model}", name or ""), status)
+            if len(self._recorders) < _MAX_PATHS_KEPT:
+                self._recorders[path, status] = recorder
+            return recorder
         return monitoring.recorder(route.label, status)
 
     def api(self, exchange: HttpExchange, name: str) -> Awaitable[None]:
@@ -210,7 +209,7 @@ class HttpApp:
             limit = self._limits.max_body_size
             text, data = messages.split_body(await exchange.chunks(ticket, limit), json_size)
             if json_size and not text:
-                declared = self._inference.described(name, version, self._declared)
+                declared = self._inference.described(name, version, _declared)
                 call, binary = messages.decode_raw(name, version, data, declared), True
             elif len(text) > MAX_INLINE:
                 arguments = name, version, text, data, self._limits.max_values
@@ -250,12 +249,12 @@ class HttpApp:
                 departures.remove(ticket)
             if response is None or response.flags_only:
                 raise InternalError("the model sent no response: " + _USE_STREAM)
-            await exchange.answer(await self._generated(ticket, response))
+            await exchange.answer(await ticket.encoded(messages.encode_generate, response))
 
     async def generate_stream(self, exchange: HttpExchange, name: str, version: str) -> None:
         async def submit(ticket: Ticket) -> tuple[AsyncIterator[InferenceResponse], Encode]:
             call, _ = await self._generate_call(ticket, exchange, name, version)
-            return ticket.stream(call, exchange.headers), functools.partial(self._generated, ticket)
+            return ticket.stream(call, exchange.headers), messages.encode_generate
 
         await send_events(self._inference, self._watcher, exchange, submit)
 
@@ -263,7 +262,7 @@ class HttpApp:
         self, ticket: Ticket, exchange: HttpExchange, name: str, version: str
     ) -> tuple[InferCall, messages.Declared]:
         body = await exchange.body(ticket, self._limits.max_body_size)
-        declared = self._inference.described(name, version, self._declared)
+        declared = self._inference.described(name, version, _declared)
         arguments = name, version, body, declared, self._limits.max_values
         if len(body) > MAX_INLINE:
             call = await self._inference.convert(messages.decode_generate, *arguments)
@@ -272,12 +271,6 @@ class HttpApp:
             call = messages.decode_generate(*arguments)
         self._rules.forward(exchange.headers, call, exchange.scope.get(HEAD, b""))
         return call, declared
-
-    async def _generated(self, ticket: Ticket, response: InferenceResponse) -> bytes:
-        ticket.hold(size := size_of(response))
-        if size <= MAX_INLINE:
-            return messages.encode_generate(response)
-        return await self._inference.convert(messages.encode_generate, response, ticket.hold)
 
     async def live(self, exchange: HttpExchange) -> None:
         is_live = await self._control.live()
@@ -350,12 +343,10 @@ class HttpApp:
         await exchange.answer(b"")
 
 
-def _declared(server: Server, model: Model) -> messages.Declared:
+def _declared(model: Model) -> messages.Declared:
+    signature, inputs = signature_now(model), model.metadata()["inputs"]
     return messages.Declared(
-        model.metadata()["inputs"],
-        ModelBatchFlag.FIRST_DIM in model.batch_properties(),
-        functools.cache(lambda: reads_parameters(server, model)),
-        ModelTxnPropertyFlag.DECOUPLED in model.transaction_properties(),
+        inputs, signature.is_batched, reads_parameters(model), signature.is_decoupled
     )
 
 

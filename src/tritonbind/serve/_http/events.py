@@ -4,11 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from ... import InferenceResponse
-from .._service.inference import Inference, Ticket
+from .._service.inference import Encode, Inference, Ticket
 from .._service.send_queue import SendQueue
 from .exchange import HttpExchange, Watcher
 
-Encode = Callable[[InferenceResponse], Awaitable[bytes]]
 Submit = Callable[[Ticket], Awaitable[tuple[AsyncIterator[InferenceResponse], Encode]]]
 
 
@@ -26,7 +25,7 @@ async def send_events(
                     continue
                 held = ticket.size
                 if response.error is None:
-                    code, event = 200, await encode(response)
+                    code, event = 200, await ticket.encoded(encode, response)
                 else:
                     code, event = exchange.failure(response.error)
                 status = status or code

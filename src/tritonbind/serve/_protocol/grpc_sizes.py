@@ -6,12 +6,11 @@ from typing import Any
 import numpy
 
 from ... import InvalidArgumentError
+from ...config._wire import fields
 from .errors import TOO_LARGE, Refusal
 from .limits import MAX_INLINE, MAX_NAMES
 
 _MAX_FIELDS = 8 * MAX_NAMES
-_VARINT, _BYTES = 0, 2
-_FIXED_SIZES = {1: 8, 5: 4}
 _CONTENTS = "InferTensorContents"
 _FLOAT_SIZES = {"fp32_contents": 4, "fp64_contents": 8}
 
@@ -62,27 +61,9 @@ class Survey:
 
 def _fields(descriptor: Any, data: memoryview) -> Iterator[tuple[Any, memoryview | None]]:
     """Each field's descriptor, and its bytes if it is a known field that has a length."""
-    known, at = descriptor.fields_by_number, 0
     try:
-        while at < len(data):
-            tag, at = _varint(data, at)
-            field, payload = known.get(tag >> 3), None
-            if tag & 7 == _VARINT:
-                at = _varint(data, at)[1]
-            elif tag & 7 == _BYTES:
-                size, at = _varint(data, at)
-                payload, at = data[at : at + size], at + size
-            else:
-                at += _FIXED_SIZES[tag & 7]
-            yield field, None if field is None else payload
+        for number, span in fields(data, range(len(data))):
+            field = descriptor.fields_by_number.get(number)
+            yield field, None if field is None or span is None else data[span.start : span.stop]
     except LookupError:
         raise InvalidArgumentError(f"the request is no {descriptor.name}") from None
-
-
-def _varint(data: memoryview, at: int) -> tuple[int, int]:
-    value = 0
-    for count in range(10):
-        value |= (data[at + count] & 0x7F) << 7 * count
-        if data[at + count] < 0x80:
-            return value, at + count + 1
-    raise IndexError

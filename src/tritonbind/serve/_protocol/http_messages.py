@@ -67,7 +67,7 @@ class Declared(NamedTuple):
 
     inputs: Sequence[Mapping[str, Any]]
     is_batched: bool
-    reads_parameters: Callable[[], bool]
+    reads_parameters: bool
     is_decoupled: bool = False
 
 
@@ -280,7 +280,7 @@ def _require_effect(parameters: Mapping[str, object], declared: Declared) -> Non
     unknown = [key for key in parameters if key not in SCHEDULING and key != "stream"]
     if "binary_data_output" in unknown:
         raise InvalidArgumentError("generate answers in JSON: for binary_data_output, use infer")
-    if unknown and not declared.reads_parameters():
+    if unknown and not declared.reads_parameters:
         known = ", ".join(repr(each["name"]) for each in declared.inputs)
         raise InvalidArgumentError(
             f"the model has no input {unknown[0]!r}, and reads no parameters; it has {known}"

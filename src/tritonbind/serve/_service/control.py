@@ -18,6 +18,7 @@ from ... import (
     UnavailableError,
     UnsupportedError,
 )
+from ..._server.stage import is_folder_name
 from .._protocol.calls import parameter
 from .._protocol.errors import FORBIDDEN, Refusal
 from . import monitoring
@@ -28,7 +29,6 @@ _Result = TypeVar("_Result")
 FIXED_SETTINGS = "log and trace settings cannot be changed while the server runs"
 _ABSENT_EXTENSIONS = {"system_shared_memory", "cuda_shared_memory", "trace", "logging"}
 _MAX_CHANGES = 64
-_MAX_NAME_BYTES = 255
 
 
 class Control:
@@ -140,8 +140,7 @@ class Control:
         mode = self._server.options.model_control_mode
         if not self._model_control or mode not in (ModelControlMode.EXPLICIT, "explicit"):
             raise UnavailableError("load and unload need the model control mode 'explicit'")
-        is_folder_name = name.strip(".") and "/" not in name and "\0" not in name
-        if not is_folder_name or len(name.encode()) > _MAX_NAME_BYTES:
+        if not is_folder_name(name):
             raise InvalidArgumentError(f"{name!r} cannot be the name of a model's folder")
 
     async def _probe(self, check: Callable[[], bool]) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import weakref
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -12,17 +13,17 @@ from ... import (
     InferenceResponse,
     InvalidArgumentError,
     Model,
-    ModelTxnPropertyFlag,
     Server,
     TritonError,
     UnavailableError,
     UnsupportedError,
 )
 from ..._model.gathering import Gatherer
+from ..._model.model import signature_now
 from ..._server.server import control_of
-from .._protocol.calls import InferCall
+from .._protocol.calls import InferCall, size_of
 from .._protocol.headers import Headers
-from .._protocol.limits import Limits
+from .._protocol.limits import MAX_INLINE, Limits
 from . import monitoring
 from .buffers import Buffers, Lease
 
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer
 
 _Result = TypeVar("_Result")
+Encode = Callable[..., bytes]
 
 STOPPING = "the server is stopping"
 _MAX_MODELS_KEPT = 4096
@@ -37,6 +39,9 @@ _MAX_MODELS_KEPT = 4096
 _MAX_BUFFERED = 16
 # These give a model nothing but its inputs.
 _BACKENDS_WITHOUT_PARAMETERS = ("tritonbind", "onnxruntime", "pytorch", "fil")
+
+_all: weakref.WeakSet[Inference] = weakref.WeakSet()
+monitoring.in_flight.set_function(lambda: sum(len(each.tickets) for each in _all))
 
 
 class Inference:
@@ -48,7 +53,7 @@ class Inference:
         self.buffers = Buffers(limits.buffer_size)
         self.tracer = tracer
         self.tickets: set[Ticket] = set()
-        monitoring.in_flight.add(self)
+        _all.add(self)
         # The later steps of sequences, which count only as bytes.
         self.steps: set[Ticket] = set()
         self._descriptions: tuple[object, dict[object, Any]] = None, {}
@@ -171,10 +176,17 @@ class Ticket(Lease):
         await asyncio.sleep(0)  # By then a quick model has answered, and nothing has to wake us.
         return await responses.result()
 
+    async def encoded(self, encode: Encode, response: InferenceResponse, *more: object) -> bytes:
+        """A large one is encoded on a thread, which counts its pieces through `hold`."""
+        self.hold(size := size_of(response))
+        if size <= MAX_INLINE:
+            return encode(response, *more)
+        return await self._inference.convert(lambda: encode(response, *more, hold=self.hold))
+
     def stream(self, call: InferCall, headers: Headers) -> AsyncIterator[InferenceResponse]:
         """Submit to any model. Errors come as responses, and the last response is `final`."""
         model = model_of(self._inference.server, call.model_name, call.model_version)
-        self.is_decoupled = _is_decoupled(model)
+        self.is_decoupled = signature_now(model).is_decoupled
         call.options["raise_on_error"] = False
         if self.is_decoupled:
             call.options["max_buffered"] = _MAX_BUFFERED
@@ -209,16 +221,12 @@ class Ticket(Lease):
 
 
 def _gatherer(model: Model) -> Gatherer:
-    if _is_decoupled(model):
+    if signature_now(model).is_decoupled:
         raise UnsupportedError(
             f"model {model.name!r} has the decoupled transaction policy: "
             "use generate_stream or a gRPC stream"
         )
     return Gatherer(model)
-
-
-def _is_decoupled(model: Model) -> bool:
-    return ModelTxnPropertyFlag.DECOUPLED in model.transaction_properties()
 
 
 async def _drain(calls: list[AsyncResponseIterator]) -> None:
@@ -240,21 +248,10 @@ def model_of(server: Server, name: str, version: str) -> Model:
     return server.model(name, int(version))
 
 
-def reads_parameters(server: Server, model: Model) -> bool:
+def reads_parameters(model: Model) -> bool:
     """Whether a request's parameters can reach any code of the model, or of its steps."""
-    config = model.config()
-    if steps := config.get("ensemble_scheduling", {}).get("step"):
-        models = (server.model(each["model_name"], int(each["model_version"])) for each in steps)
-        return any(reads_parameters(server, each) for each in models)
-    return config.get("backend") not in _BACKENDS_WITHOUT_PARAMETERS
-
-
-def is_loaded(model: Model) -> bool:
-    try:
-        model.transaction_properties()
-    except TritonError:
-        return False
-    return True
+    configs = signature_now(model).scheduling.configs
+    return any(each.get("backend") not in _BACKENDS_WITHOUT_PARAMETERS for each in configs)
 
 
 def _submit(
@@ -266,13 +263,9 @@ def _submit(
         return gatherer.submit(call.inputs, call.options, call.trickles)
     except InvalidArgumentError:
         priority = call.options.pop("priority", 0)
-        if priority <= 0 or priority <= _priority_levels(model):
+        if priority <= 0 or priority <= (signature_now(model).priority_levels or priority):
             raise
     except (ValueError, TypeError, OverflowError) as error:
         raise InvalidArgumentError(str(error)) from None
     # The protocol gives the default to a priority that the model lacks; `infer` refuses it.
     return _submit(model, call, gatherer)
-
-
-def _priority_levels(model: Model) -> int:
-    return int(model.config().get("dynamic_batching", {}).get("priority_levels", 0)) or 2**64

@@ -5,9 +5,7 @@ import functools
 import json
 import re
 import uuid
-import weakref
-from collections.abc import Callable, Sized
-from typing import Protocol
+from collections.abc import Callable
 
 import prometheus_client
 
@@ -21,12 +19,6 @@ NO_ROUTE = "other"
 _REQUEST_ID = re.compile(rb"[!-~][ -~]{0,255}")
 _BUCKETS = [step * 10.0**power for power in range(-4, 2) for step in (1, 2.5, 5)]
 
-
-class Requests(Protocol):
-    @property
-    def tickets(self) -> Sized: ...
-
-
 # Like Triton's, they are those of the whole process. The program's own series are beside them.
 _requests = prometheus_client.Counter(
     "tritonbind_requests", "Requests that were answered or refused", ["route", "status"]
@@ -37,10 +29,9 @@ _seconds = prometheus_client.Histogram(
     ["route"],
     buckets=[round(each, 6) for each in _BUCKETS],
 )
-in_flight: weakref.WeakSet[Requests] = weakref.WeakSet()
-prometheus_client.Gauge(
+in_flight = prometheus_client.Gauge(
     "tritonbind_requests_in_flight", "Inference requests, as --max-requests counts them"
-).set_function(lambda: sum(len(each.tickets) for each in in_flight))
+)
 
 
 @functools.cache

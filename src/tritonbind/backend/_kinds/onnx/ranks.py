@@ -4,12 +4,11 @@ import mmap
 from collections.abc import Iterator
 from pathlib import Path
 
+from ....config._wire import fields
+
 # Field numbers of onnx.proto.
 _GRAPH, _INPUT, _OUTPUT = 7, 11, 12
 _NAME, _TYPE, _TENSOR_TYPE, _SHAPE = 1, 2, 1, 2
-# Protobuf's wire types.
-_VARINT, _DELIMITED = 0, 2
-_FIXED_SIZES = {1: 8, 5: 4}
 
 
 def without_rank(file: Path) -> set[str]:
@@ -33,24 +32,4 @@ def without_rank(file: Path) -> set[str]:
 
 def _fields(data: mmap.mmap, message: range, *numbers: int) -> Iterator[range]:
     """Where the strings and messages with these field numbers lie."""
-    position = message.start
-    while position < message.stop:
-        tag, position = _varint(data, position)
-        number, wire_type = divmod(tag, 8)
-        if wire_type == _VARINT:
-            _, position = _varint(data, position)
-        elif wire_type == _DELIMITED:
-            size, start = _varint(data, position)
-            position = start + size
-            if number in numbers:
-                yield range(start, position)
-        else:
-            position += _FIXED_SIZES[wire_type]
-
-
-def _varint(data: mmap.mmap, position: int) -> tuple[int, int]:
-    value = shift = 0
-    while (byte := data[position]) & 0x80:
-        value |= (byte & 0x7F) << shift
-        position, shift = position + 1, shift + 7
-    return value | byte << shift, position + 1
+    return (at for number, at in fields(data, message) if number in numbers and at is not None)

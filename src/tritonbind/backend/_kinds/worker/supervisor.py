@@ -29,8 +29,6 @@ from .pickling import pickled
 from .process import Process
 from .watchdog import ServerState, TimeLimits, Watchdog
 
-STARTS_PARAMETER = "max_parallel_starts"
-
 _IN_HOST = "host", "files"
 _SECONDS_FOR_IS_READY = 5
 _FIRST_DELAY, _LONGEST_DELAY = 0.1, 30.0
@@ -52,7 +50,7 @@ class WorkerModel:
         self.spec = spec
         self.instances: list[WorkerInstance] = []
         self.limits = TimeLimits(spec, server, self._is_retired)
-        self._starts = threading.Semaphore(_starts_at_once(spec))
+        self._starts = threading.Semaphore(spec.positive("max_parallel_starts", int) or sys.maxsize)
         self._expected_instances = 1
         self._fields = {key: value for key, value in vars(spec).items() if key not in _IN_HOST}
         self._sources = {} if function else _source_states(spec)
@@ -363,13 +361,3 @@ def _source_states(spec: ModelSpec) -> dict[str, tuple[int, ...]]:
         for path, state in states.items()
         if path.endswith(".py")
     }
-
-
-def _starts_at_once(spec: ModelSpec) -> int:
-    if (text := spec.parameter(STARTS_PARAMETER)) is None:
-        return sys.maxsize
-    if not (text.isdecimal() and int(text) > 0):
-        raise capi.InvalidArgumentError(
-            f"{STARTS_PARAMETER} of model {spec.name!r} must be a positive integer, not {text!r}"
-        )
-    return int(text)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import math
 import time
 from collections.abc import Callable
 from typing import Protocol
@@ -12,8 +10,6 @@ from _tritonbind_model.spec import ModelSpec
 
 from .... import capi
 from .process import Process
-
-TIME_LIMIT_PARAMETER = "execute_timeout_seconds"
 
 _SHORTEST_HANG = 0.5
 
@@ -37,7 +33,7 @@ class TimeLimits:
     ) -> None:
         self.server = server
         self.is_retired = is_retired
-        self.execute_seconds = _time_limit(spec)
+        self.execute_seconds = spec.positive("execute_timeout_seconds", float)
         self.has_given_up = False
         """Set when a worker had to be ended for an unload or a stop. None is started again."""
 
@@ -86,14 +82,3 @@ def _has_nothing_to_lose(process: Process) -> bool:
     if process.abilities is None or "finalize" in process.abilities or not process.executing_since:
         return False
     return all(each.is_cancelled() for each in process.requests())
-
-
-def _time_limit(spec: ModelSpec) -> float | None:
-    if (text := spec.parameter(TIME_LIMIT_PARAMETER)) is None:
-        return None
-    with contextlib.suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return float(text)
-    raise capi.InvalidArgumentError(
-        f"{TIME_LIMIT_PARAMETER} of model {spec.name!r} must be a positive number, not {text!r}"
-    )
