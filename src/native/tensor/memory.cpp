@@ -1,5 +1,7 @@
 #include "tensor/memory.h"
 
+#include <sys/mman.h>
+
 #include <atomic>
 #include <cstdlib>
 
@@ -9,6 +11,7 @@ namespace tb {
 namespace {
 
 constexpr size_t kAlignment = 64;
+constexpr size_t kHugePage = 2 << 20;
 
 // Lies just before the data.
 struct BlockHeader {
@@ -44,6 +47,11 @@ void* allocate_block(size_t size) noexcept {
   if (!allocation) return nullptr;
   void* data = static_cast<BlockHeader*>(allocation) + 1;
   std::align(kAlignment, size, data, padded);
+  void* pages = data;
+  // As NumPy does. A fault for each small page would cost more than filling it.
+  if (size >= 2 * kHugePage && std::align(kHugePage, kHugePage, pages, size)) {
+    madvise(pages, size - size % kHugePage, MADV_HUGEPAGE);
+  }
   new (header_of(data)) BlockHeader{allocation, 1};
   return data;
 }
