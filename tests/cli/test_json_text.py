@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tritonbind._tensor import json_text
 
-TEXTS = st.text('a,]["\\ é', max_size=5)
+TEXTS = st.text('a,][}{"\\ é', max_size=5)
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(-99, 99) | TEXTS
 VALUES = st.recursive(
     SCALARS,

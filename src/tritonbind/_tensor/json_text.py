@@ -10,6 +10,7 @@ from typing import Any
 # A parser holds the GIL until it returns, so it gets no more characters than this at once.
 PIECE = 1 << 16
 _MAX_DEPTH = 64
+_CLOSING = {"[": "]", "{": "}"}
 _SPACE = re.compile(r"[ \t\n\r]*")
 _DELIMITER = re.compile(r"[ \t\n\r]*([,\]])[ \t\n\r]*")
 
@@ -117,6 +118,9 @@ class _LongDocument:
         while True:
             self._peek()
             piece = self._text[self._at : self._at + PIECE]
+            if closing := _CLOSING.get(piece[:1]):
+                # No such item ends after this, and finding that out would cost a whole parse.
+                piece = piece[: piece.rfind(closing) + 2]
             some, length = self._together(piece) or _one_by_one(piece)
             self._at += length
             # The next item is longer than a piece, or has a mistake whose place is to be told.
