@@ -109,6 +109,9 @@ def _floor():
     for name, in_flight in itertools.product(("onnx", "torch", "trees"), (1, 32)):
         aim = Aim("speed", 5) if name == "trees" and in_flight > 1 else Aim("extra", 30)
         yield row("floor", Side(name, "infer", in_flight), CALL, aim=aim)
+    for in_flight, floats in (32, SMALL), (1, SMALL), (32, LARGE):
+        over_grpc = Side("worker", "grpc", in_flight, floats)
+        yield row("floor", over_grpc, on("grpcio alone"), aim=Aim("cost", clock="cpu"))
     for name in "minilm-onnx", "transformer":
         batch = Side(name, "infer", 1, 8 * SMALL)
         yield row("floor", batch, CALL, aim=Aim("speed", 0.95), seconds=0.3)

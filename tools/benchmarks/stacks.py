@@ -182,7 +182,7 @@ def _web_peer(peer, name, batches=False):
                 return client.connect_ex(("127.0.0.1", port)) == 0
 
         wait_until(listens, PATIENCE)
-        process.ports = {"http": port}
+        process.ports = {"http": port, "grpc": port}
         yield process
 
 
@@ -196,6 +196,7 @@ def stacks(other_python):
         "NVIDIA's program": _nvidia_program,
         "the bare library": _bare_library,
         "FastAPI": functools.partial(_web_peer, "fastapi"),
+        "grpcio alone": functools.partial(_web_peer, "grpcio"),
         "LitServe": functools.partial(_web_peer, "litserve"),
         "LitServe, batching": functools.partial(_web_peer, "litserve", batches=True),
         "mosec": functools.partial(_web_peer, "mosec"),

@@ -1,6 +1,6 @@
 """A model's function behind FastAPI, LitServe or mosec, each as its manual advises.
 
-All take and give the JSON of `generate`, in one process for the model and with no access log.
+They take and give the JSON of `generate`, in one process for the model and with no access log.
 """
 
 import functools
@@ -77,6 +77,33 @@ def run_mosec(name, port, batches):
     server.run()
 
 
+def run_grpcio(name, port, batches):
+    """What any gRPC service in Python pays: it only sends a message's tensor back."""
+    import grpc
+    import uvloop
+
+    from tritonbind.config._protos import message_class
+
+    Request, Response = map(message_class, ("ModelInferRequest", "ModelInferResponse"))
+
+    async def infer(request, context):
+        return Response(raw_output_contents=request.raw_input_contents)
+
+    async def serve():
+        server = grpc.aio.server(options=[("grpc.max_receive_message_length", -1)])
+        method = grpc.unary_unary_rpc_method_handler(
+            infer, Request.FromString, Response.SerializeToString
+        )
+        methods = {"ModelInfer": method}
+        service = grpc.method_handlers_generic_handler("inference.GRPCInferenceService", methods)
+        server.add_generic_rpc_handlers([service])
+        server.add_insecure_port(f"127.0.0.1:{port}")
+        await server.start()
+        await server.wait_for_termination()
+
+    uvloop.run(serve())
+
+
 # Their workers are spawned, and find these classes by importing this module with our arguments.
 if sys.argv[1:2] == ["litserve"]:
     from litserve import LitAPI
@@ -102,5 +129,5 @@ if sys.argv[1:2] == ["mosec"]:
 
 
 if __name__ == "__main__":
-    run = {"fastapi": run_fastapi, "litserve": run_litserve, "mosec": run_mosec}[sys.argv[1]]
+    run = globals()[f"run_{sys.argv[1]}"]
     run(sys.argv[2], int(sys.argv[3]), "batches" in sys.argv[4:])
