@@ -12,11 +12,14 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests.support.paths import ROOT
 from tools.benchmarks import report
 from tools.benchmarks.measure import measure
 from tools.benchmarks.models import FILES_VARIABLE
 from tools.benchmarks.rows import ROWS, Aim
 from tools.benchmarks.stacks import OTHER
+
+_MANUAL = ROOT / "docs" / "performance.md"
 
 
 def _parser():
@@ -33,7 +36,7 @@ def _parser():
     add("--against", metavar="PYTHON", help="take another checkout's interpreter for the only peer")
     add("--json", type=Path, metavar="FILE", help="write every round to this file")
     add("--read", type=Path, metavar="FILE", help="start from the results in this file")
-    add("--page", type=Path, metavar="FILE", help="refresh this page's tables, and its chart")
+    add("--publish", action="store_true", help="refresh the documents' tables, and the chart")
     return parser
 
 
@@ -85,9 +88,10 @@ def main():
     results = report.measured(run["rows"].values())
     parts = {"machine": f"Measured on {run['machine']}."} | report.tables(results)
     print(*(f"\n<!-- {name} -->\n\n{text}" for name, text in parts.items()), sep="\n")
-    if arguments.page:
-        arguments.page.write_text(report.refreshed(arguments.page.read_text(), parts))
-        arguments.page.with_suffix(".svg").write_text(report.chart(results))
+    if arguments.publish:
+        for page in _MANUAL, Path(__file__).with_name("README.md"):
+            page.write_text(report.refreshed(page.read_text(), parts))
+        _MANUAL.with_suffix(".svg").write_text(report.chart(results))
     if failed := [key for key, record in run["rows"].items() if "failed" in record]:
         sys.exit(f"These rows failed: {' '.join(failed)}")
 

@@ -117,15 +117,13 @@ def measured(records):
 
 
 def tables(results):
-    """By name: one for each table of rows, and `losses`."""
+    """By name: one for each table of rows."""
     parts = {}
     for name in dict.fromkeys(each.table for each in results):
         chosen = [each for each in results if each.table == name]
         lines = map(Result.cells, chosen)
         parts[name] = _grid(chosen) if name == MATRIX else _markdown(_HEAD, lines)
-    rivals = [each for each in results if each.table in _CHARTED and each.speed < 1]
-    losses = dict.fromkeys([*(each for each in results if each.misses), *rivals])
-    return parts | {"losses": _markdown(_HEAD, map(Result.cells, losses))}
+    return parts
 
 
 def refreshed(page, parts):
