@@ -117,9 +117,7 @@ def test_the_program_runs(model_repository, backend_directory):
 
 
 SERVER_KEYWORDS = [field.name for field in dataclasses.fields(tritonbind.Options)]
-REQUEST_FIELDS = [field.name for field in dataclasses.fields(tritonbind.InferenceRequest)]
-REQUEST_OPTIONS = sorted(tritonbind.RequestOptions.__annotations__, key=REQUEST_FIELDS.index)
-REQUEST_KEYWORDS = ["inputs", *REQUEST_OPTIONS]
+REQUEST_KEYWORDS = ["inputs", *tritonbind.RequestOptions.__annotations__]
 INFER_KEYWORDS = ["inference_request", "raise_on_error", *REQUEST_KEYWORDS]
 
 

@@ -80,14 +80,21 @@ class MapOptions(TypedDict, total=False):
     output_memory_allocator: MemoryAllocator | ResponseAllocator | None
 
 
-class RequestOptions(MapOptions, total=False):
+class RequestOptions(TypedDict, total=False):
     """The fields of `InferenceRequest`, as keywords."""
 
     request_id: str | SupportsIndex | None
     flags: RequestFlag | SupportsIndex
     correlation_id: str | SupportsIndex | None
+    priority: SupportsIndex
+    timeout: SupportsIndex | timedelta
+    parameters: Mapping[str, ParameterValue]
+    output_memory_type: Device | None
     response_queue: ResponseQueue | None
+    requested_outputs: Iterable[str] | None
+    top_k: Mapping[str, SupportsIndex] | None
     output_buffers: Mapping[str, TensorSource] | None
+    output_memory_allocator: MemoryAllocator | ResponseAllocator | None
     max_buffered: SupportsIndex | None
     trace: TraceTarget | None
 
