@@ -1,7 +1,9 @@
+import uuid
+
 import pytest
 
 import tritonbind
-from tests.support import write_model
+from tests.support import wait_until, write_model
 
 # They run only when they are named. In the suite's own processes, their libraries would slow every
 # garbage collection.
@@ -9,15 +11,26 @@ collect_ignore = ["pytorch", "trees"]
 
 
 @pytest.fixture(scope="session")
-def logged():
-    """The warnings that `serve_files` has had."""
+def delivered():
     return []
 
 
+@pytest.fixture
+def logged(library_server, delivered):
+    """Gives the warnings so far. They come on another thread, but in order."""
+
+    def so_far():
+        tritonbind.log("warn", last := uuid.uuid4().hex)
+        wait_until(lambda: last in delivered)
+        return delivered
+
+    return so_far
+
+
 @pytest.fixture(scope="module")
-def library_server(tmp_path_factory, logged):
+def library_server(tmp_path_factory, delivered):
     repository = tmp_path_factory.mktemp("modèles 模型")
-    options = {"log_warn": True, "log_callback": lambda *record: logged.append(record[-1])}
+    options = {"log_warn": True, "log_callback": lambda *record: delivered.append(record[-1])}
     with tritonbind.Server(
         model_repository=repository, model_control_mode="explicit", **options
     ) as server:

@@ -183,7 +183,7 @@ def test_a_file_saved_in_training_mode_gives_the_answers_of_evaluation(serve_fil
     model, expected = serve_files(files, config), module.eval()(x).detach()
     for _ in range(4):
         np.testing.assert_allclose(ask(model, x=x)[output], expected, atol=1e-5)
-    warned = any(f"{model.name!r} was saved in training mode" in each for each in logged)
+    warned = any(f"{model.name!r} was saved in training mode" in each for each in logged())
     assert warned == (save in (traced, exported))
     kept = serve_files(files, config + parameters(keep_training_mode="true"))
     assert ask(kept, x=x) != ask(kept, x=x)

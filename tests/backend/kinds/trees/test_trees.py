@@ -129,7 +129,7 @@ def test_an_early_stop_counts_unless_the_config_is_for_nvidias_backend(serve_fil
         (None, best),
     ]:
         assert_same(predict(model := serve_files(files, given)), expected)
-        assert any(f"{model.name!r} was stopped early" in each for each in logged) == (
+        assert any(f"{model.name!r} was stopped early" in each for each in logged()) == (
             expected is whole
         )
 
