@@ -140,7 +140,7 @@ class Control:
         mode = self._server.options.model_control_mode
         if not self._model_control or mode not in (ModelControlMode.EXPLICIT, "explicit"):
             raise UnavailableError("load and unload need the model control mode 'explicit'")
-        if not is_folder_name(name):
+        if not (name.strip(".") and is_folder_name(name)):
             raise InvalidArgumentError(f"{name!r} cannot be the name of a model's folder")
 
     async def _probe(self, check: Callable[[], bool]) -> bool:
