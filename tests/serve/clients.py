@@ -116,6 +116,11 @@ class Stream:
             return self._results.get(timeout=PATIENCE)
         return [self.take() for _ in range(count)]
 
+    def take_rest(self):
+        """Send no more, and read until the server ends the stream."""
+        self.client.stop_stream()
+        return self.take(self._results.qsize())
+
     def __enter__(self):
         return self
 

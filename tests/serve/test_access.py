@@ -85,7 +85,8 @@ def test_names_never_leave_the_repository(server, serving, tmp_path):
     endpoints = serving(allow_load_overrides=True)
     outside = server.options.model_repository.parent / "slow"
     with connect(endpoints, "grpc") as client:
-        for name in ("../slow", str(outside), "..", ".", "", "echo/../../slow", "a\0", "a" * 300):
+        dots = ("", ".", "..", "...")
+        for name in ("../slow", str(outside), *dots, "echo/../../slow", "a\0", "a" * 300):
             assert failure(client.load_model, name)[0] == "INVALID_ARGUMENT"
         for path in (f"file:../..{tmp_path}/written", f"file:{tmp_path}/written"):
             files = {path: b"x"}

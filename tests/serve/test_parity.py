@@ -42,6 +42,7 @@ def both(endpoints, model_repository):
     with nvidia_program(*flags) as nvidia:
 
         def compare(question):
+            assert nvidia.process.poll() is None, "NVIDIA's program has ended in an earlier test"
             theirs = question(nvidia)
             np.testing.assert_equal(question(endpoints), theirs)
             return theirs
@@ -276,6 +277,7 @@ def test_plain_http(both, path, body, headers):
     assert both(answer)[0] == 200
 
 
+# NVIDIA's r24.10 can abort if one stream goes to a decoupled model and to another kind.
 @pytest.mark.parametrize(
     ("requests", "count"),
     [
@@ -291,10 +293,7 @@ def test_streams(both, requests, count):
         with Stream(target) as stream:
             for model, options in requests:
                 stream.send(model, **options)
-            taken = stream.take(count)
-            stream.send("identity", request_id="last")
-            assert stream.take().get_response().id == "last"
-        return [plain(each) for each in taken]
+            return [plain(each) for each in stream.take(count) + stream.take_rest()]
 
     assert len(both(responses)) == count
 

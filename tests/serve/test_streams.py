@@ -73,6 +73,14 @@ def test_leaving_a_grpc_stream_cancels_its_requests(endpoints, gate, name):
         wait_for_event("cancelled", model, name)
 
 
+def test_one_stream_serves_decoupled_models_and_others(endpoints):
+    with Stream(endpoints) as stream:
+        for model in ("stream", "identity") * 20:
+            stream.send(model)
+        names = [each.get_response().model_name for each in stream.take(80) + stream.take_rest()]
+    assert sorted(names) == ["identity"] * 20 + ["stream"] * 60
+
+
 def test_a_sequence_keeps_its_order_in_a_stream(endpoints):
     with Stream(endpoints) as stream:
         for n in range(100):
