@@ -161,6 +161,18 @@ def test_unusual_trees_are_not_taken_for_damaged(serve_files, options):
     assert_same(predict(serve_files(files)), library.predict_proba(ROWS))
 
 
+@pytest.mark.parametrize("booster", ["gbtree", "dart"])
+def test_instances_answer_any_number_of_rows_at_once(serve_files, booster):
+    library, files = trained("xgboost_json", 3, booster=booster)
+    start = "max_batch_size: 300 instance_group { kind: KIND_CPU count: 4 }"
+    model = serve_files(files, config(3, start=start, is_classifier="true", predict_proba="true"))
+    parts = [slice(first, first + size) for first in range(50) for size in (1, 250, 7, 65)]
+    expected = library.predict_proba(X)
+    for part, responses in [(each, model.infer(inputs={"input__0": X[each]})) for each in parts]:
+        answer = responses.result(timeout=30).outputs["output__0"].as_numpy()
+        np.testing.assert_array_equal(answer, expected[part])
+
+
 def test_shapley_values(serve_files):
     shapley = tensors("output", dims=[15], names="treeshap_output")
     library, files = trained("xgboost_json", 3)

@@ -15,6 +15,7 @@ import numpy
 
 from ....capi import InvalidArgumentError
 from ..arrays.resources import import_library
+from .xgboost_rows import RowPredictor
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -92,10 +93,10 @@ class XGBoost(Forest):
         if (best := self._booster.attr("best_iteration")) is not None:
             self.late_iterations = self._booster.num_boosted_rounds() - int(best) - 1
         self._range = (0, int(best) + 1 if self.late_iterations and options.best_iteration else 0)
+        self._predict = RowPredictor(self._library, self._range)
 
     def predict(self, rows: NDArray[Any]) -> Any:
-        booster = self._booster if len(rows) > _XGBOOST_BLOCK else self._single
-        return booster.inplace_predict(rows, iteration_range=self._range, validate_features=False)
+        return self._predict(self._booster if len(rows) > _XGBOOST_BLOCK else self._single, rows)
 
     def explain(self, rows: NDArray[Any]) -> Any:
         matrix = self._library.DMatrix(rows, nthread=self._threads)
