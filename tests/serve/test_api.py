@@ -185,6 +185,33 @@ def test_an_array_of_any_length_is_batched_and_each_row_fails_alone(endpoints):
     assert 1 < max(typed_models.batches) <= 32
 
 
+@pytest.mark.parametrize("spaces", [0, 2000], ids=["short", "long"])
+@pytest.mark.parametrize(
+    ("model", "body"),
+    [
+        ("double", b'{"x": [0.1, 1e-400, 9007199254740993.0, 100000000000000000000]}'),
+        ("double", b'{"x": [NaN, "Infinity"]}'),
+        ("double", b'{"x": [1e999]}'),
+        ("maybe", b'{"a": 9007199254740993.0, "b": 0.5}'),
+        ("maybe", b'{"a": 1.0000000000000000001}'),
+        ("reverse", b'{"data": "a:}],{"}'),
+        ("same_tree", b'{"tree": {"children": [{"value": 1, "children": []}]}}'),
+    ],
+)
+def test_a_body_means_the_same_in_an_array(endpoints, model, body, spaces):
+    alone = post(endpoints, model, body)
+    expected = alone.json() | ({} if alone.status == 200 else {"status": alone.status})
+    array = b" [%b]" % b",".join([b" " * spaces + body] * 100)
+    assert post(endpoints, model, array).json() == [expected] * 100
+
+
+@pytest.mark.parametrize("others", [1, 20_000])
+@pytest.mark.parametrize("other", [b"{}", b'{"data": "a"}'])
+def test_an_array_drops_no_member_that_comes_twice(endpoints, other, others):
+    bodies = [other] * others + [b'{"data": "a", "data": "b"}'] + [other] * others
+    assert "'data' appears twice" in post(endpoints, "reverse", b"[%b]" % b",".join(bodies)).error
+
+
 def test_rows_are_batched_with_those_of_other_clients(server, endpoints):
     @typed_models.model(max_batch_size=3, max_queue_delay_microseconds=30_000_000)
     def together(x: list[int]) -> list[int]:

@@ -108,7 +108,7 @@ class TestAnythingIsAnsweredOrRefused:
     def test_generate(self, answer, data):
         body = data.draw(changed_json({"INPUT0": [[1, 2]], "id": "a", "parameters": {}}))
         first = {"name": "INPUT0", "datatype": "FP32", "shape": [-1, -1]}
-        declared = http_messages.Declared([first], False, True)
+        declared = http_messages.Declared({"INPUT0": first}, False, True)
         answer(
             lambda: http_messages.decode_generate("identity_2d", "", body, declared),
             http_messages.encode_generate,

@@ -27,7 +27,8 @@ def parse(
     """Parse JSON, with a bare NaN or Infinity allowed. A mistake raises `ValueError`.
 
     A number that a float would round to a whole one, or to infinity, is a `Decimal`. That does not
-    hold with `quick`, a parser that is tried first on the pieces of long arrays.
+    hold with `quick`, a parser that is tried first on the pieces of long arrays. It must raise
+    `JSONDecodeError` where it may have dropped a member that came twice.
     """
     try:
         if len(document) <= PIECE:
@@ -131,10 +132,9 @@ class _LongDocument:
 
     def _together(self, piece: str) -> tuple[list[Any], int] | None:
         """The items at the start of a piece and their length, if a guess of their end is right."""
-        closing = "]" * (len(piece) - len(piece.lstrip("[")))
+        closing = "}" if piece.startswith("{") else "]" * (len(piece) - len(piece.lstrip("[")))
         ends = [piece.find(f"{closing}]"), piece.rfind(f"{closing},")]
-        # A quick parser may drop a member that comes twice.
-        parsers = [self._quick] if self._quick and "{" not in piece else []
+        parsers = [self._quick] if self._quick else []
         for end in (each + len(closing) for each in ends if each >= 0):
             for parser in (*parsers, _decoder.decode):
                 try:

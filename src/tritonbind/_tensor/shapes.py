@@ -1,5 +1,6 @@
 """The shape that a value gets as a model's input, whichever way it came."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -10,7 +11,12 @@ def fit_shape(shape: Sequence[int], declared: Sequence[int], is_batched: bool) -
     Dimensions of 1 may be left out, and flat data may fill one free dimension. Rows are never
     regrouped and nothing is guessed: any other shape raises `ValueError`.
     """
-    candidates = [tuple(shape)]
+    return _fit(tuple(shape), tuple(declared), is_batched)
+
+
+@functools.lru_cache(1024)
+def _fit(shape: tuple[int, ...], declared: tuple[int, ...], is_batched: bool) -> tuple[int, ...]:
+    candidates = [shape]
     if is_batched:
         candidates.append((1, *shape))
     if declared and declared[-1] == 1:

@@ -344,7 +344,8 @@ class HttpApp:
 
 
 def _declared(model: Model) -> messages.Declared:
-    signature, inputs = signature_now(model), model.metadata()["inputs"]
+    signature = signature_now(model)
+    inputs = {each["name"]: each for each in model.metadata()["inputs"]}
     return messages.Declared(
         inputs, signature.is_batched, reads_parameters(model), signature.is_decoupled
     )

@@ -24,10 +24,14 @@ def decode_body(
     name: str, text: bytes, interface: Interface, max_values: int, is_exact: bool = False
 ) -> Row | list[Any]:
     """A call, or the bodies of an array, which are yet to be checked."""
-    is_exact = is_exact or text.startswith(b"[")
+    # An array's bodies are checked when some have run, too late to parse it again.
+    needs_digits = interface.takes_integers
+    is_exact = is_exact or (needs_digits and text.startswith(b"["))
     body = _decode(text or b"{}", max_values, is_exact)
     try:
-        if not is_exact and (type(body) is list or json.may_have_dropped_a_member(text, body)):
+        if not is_exact and (
+            (needs_digits and type(body) is list) or json.may_have_dropped_a_member(text, body)
+        ):
             raise NeedsDigits
         if isinstance(body, dict):
             return _to_row(name, body, interface, is_exact)

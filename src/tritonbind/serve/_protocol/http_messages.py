@@ -65,7 +65,7 @@ BinaryOutputs = bool | dict[str, bool]
 class Declared(NamedTuple):
     """What a request that gives no types and shapes needs to know of its model."""
 
-    inputs: Sequence[Mapping[str, Any]]
+    inputs: Mapping[str, Mapping[str, Any]]
     is_batched: bool
     reads_parameters: bool
     is_decoupled: bool = False
@@ -182,7 +182,7 @@ def decode_raw(name: str, version: str, body: memoryview, declared: Declared) ->
     """A body that is nothing but the data of the model's one input."""
     if (count := len(declared.inputs)) != 1:
         raise InvalidArgumentError(f"a raw request needs a model of 1 input, not {count}")
-    call, only = InferCall(name, version), declared.inputs[0]
+    call, [only] = InferCall(name, version), declared.inputs.values()
     data: memoryview | Tensor
     if only["datatype"] == "BYTES":
         data, count = Tensor.from_bytes_array([bytes(body)]), 1
@@ -235,21 +235,24 @@ def decode_generate(
     is_exact: bool = False,
 ) -> InferCall:
     """Each member, also of `parameters`, is the input of that name or else a parameter."""
-    call, inputs = InferCall(name, version), {each["name"]: each for each in declared.inputs}
+    call, inputs = InferCall(name, version), declared.inputs
     members = _decode_object(text or b"{}", max_values, is_exact)
     if not is_exact and json.may_have_dropped_a_member(text, members):
         return decode_generate(name, version, text, declared, max_values, is_exact=True)
     nested = None if "parameters" in inputs else members.pop("parameters", None)
-    if not isinstance(nested, dict | None):
+    if nested is not None and not isinstance(nested, dict):
         raise InvalidArgumentError("'parameters' must be an object")
-    require_few(members, nested)
-    try:
-        if "id" not in inputs and isinstance(members.get("id"), str):
-            call.options["request_id"] = members.pop("id")
-        if twice := members.keys() & (nested or {}).keys():
+    if len(text) > MAX_NAMES:
+        require_few(members, nested)
+    if "id" in members and "id" not in inputs and isinstance(members["id"], str):
+        call.options["request_id"] = members.pop("id")
+    if nested:
+        if twice := members.keys() & nested.keys():
             raise InvalidArgumentError(f"{min(twice)!r} is given twice")
-        parameters = {}
-        for key, value in (members | (nested or {})).items():
+        members |= nested
+    parameters = {}
+    try:
+        for key, value in members.items():
             if value is None:
                 continue
             if key in inputs:
@@ -259,8 +262,9 @@ def decode_generate(
     except NeedsDigits:
         members = nested = value = None  # type: ignore[assignment]
         return decode_generate(name, version, text, declared, max_values, is_exact=True)
-    _require_effect(parameters, declared)
-    call.set_parameters(parameters)
+    if parameters:
+        _require_effect(parameters, declared)
+        call.set_parameters(parameters)
     return call
 
 
@@ -281,7 +285,7 @@ def _require_effect(parameters: Mapping[str, object], declared: Declared) -> Non
     if "binary_data_output" in unknown:
         raise InvalidArgumentError("generate answers in JSON: for binary_data_output, use infer")
     if unknown and not declared.reads_parameters:
-        known = ", ".join(repr(each["name"]) for each in declared.inputs)
+        known = ", ".join(map(repr, declared.inputs))
         raise InvalidArgumentError(
             f"the model has no input {unknown[0]!r}, and reads no parameters; it has {known}"
         )

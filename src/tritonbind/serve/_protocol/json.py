@@ -50,12 +50,16 @@ class Decoder(Generic[_Message]):
             raise InvalidArgumentError(f"the request's JSON is not valid: {error}") from None
 
 
-def may_have_dropped_a_member(text: bytes, members: Any) -> bool:
+def may_have_dropped_a_member(text: bytes, parsed: Any) -> bool:
     """Whether only the exact parser can tell that no member came twice."""
-    if len(text) > PIECE or (colons := text.count(b":")) == len(members):
+    return len(text) <= PIECE and _has_spare_colons(text, parsed)
+
+
+def _has_spare_colons(text: bytes, parsed: Any) -> bool:
+    if (colons := text.count(b":")) == (len(parsed) if type(parsed) is dict else 0):
         return False
     try:
-        return b"\\u003" in text or encode(members).count(b":") != colons
+        return b"\\u003" in text or encode(parsed).count(b":") != colons
     except (UnicodeEncodeError, RecursionError):
         return True
 
@@ -66,9 +70,12 @@ def _weight(text: bytes) -> int:
 
 def _quick(text: str) -> Any:
     try:
-        return msgspec.json.decode(text)
-    except msgspec.DecodeError:
-        raise json.JSONDecodeError("", "", 0) from None
+        parsed = msgspec.json.decode(data := text.encode())
+        if not _has_spare_colons(data, parsed):
+            return parsed
+    except (msgspec.DecodeError, UnicodeError):
+        pass
+    raise json.JSONDecodeError("", "", 0)
 
 
 def encode_with_tensors(message: object, hold: Callable[[int], None] | None) -> bytes:

@@ -15,7 +15,7 @@ from ...._server.functions import repository
 from ...._server.functions.declared import SOURCE_PARAMETER, declaration_of
 from ...._tensor.dtypes import to_data_type
 from ...._tensor.tensor import Tensor
-from ....capi import InvalidArgumentError, UnsupportedError
+from ....capi import DataType, InvalidArgumentError, UnsupportedError
 from .hints import array_hint
 from .members import MAX_EXAMINED, Array, Member
 
@@ -26,6 +26,7 @@ OUTPUT = "output"
 # Triton fixes the rank of an input. So one of any rank goes flat, with its shape in a parameter.
 _SHAPE = "{}.shape"
 _MAX_TOLD = 5
+_NO_INTEGERS = DataType.FP16, DataType.BF16, DataType.FP32, DataType.FP64, DataType.BYTES
 UNFIT = ValueError, OverflowError, RecursionError, InvalidArgumentError
 
 
@@ -64,6 +65,8 @@ class Interface:
 
     def __post_init__(self) -> None:
         self.any_rank = [name for name, each in self.inputs.items() if each.has_any_rank]
+        types = {each.data_type for each in self.inputs.values()}
+        self.takes_integers = not types.issubset(_NO_INTEGERS)
 
     @classmethod
     def of_tensors(cls, config: Mapping[str, Any], with_batch_axis: bool = False) -> Interface:
