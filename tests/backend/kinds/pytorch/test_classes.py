@@ -76,7 +76,7 @@ def test_the_parameters_hold_for_that_model_alone(serve_files, settings, expecte
         "torch._C._get_graph_executor_optimize(), torch.get_num_threads()]).float()"
     )
     model = serve_files(files, RUNTIME + X_TO_Y + parameters(**settings))
-    assert ask(model, x=[0]) == {"y": expected}
+    assert [ask(model, x=[0]), ask(model, x=[0])] == [{"y": expected}] * 2
     seen = []
     (thread := threading.Thread(target=lambda: seen.append(torch.get_num_threads()))).start()
     thread.join()

@@ -38,6 +38,7 @@ class ArrayModel(abc.ABC):
     """Maps the stacked arrays of a batch to its outputs."""
 
     is_streaming = False
+    may_be_async = False
     keeps_rows = False
     """Whether even a lone request must get as many rows as it gave."""
     has_own_frames = False

@@ -45,7 +45,7 @@ class ArrayRunner(Runner):
             self._await(batch, self._stream_async(requests, result))
         elif model.is_streaming:
             raise TypeError(f"the function must return a generator, not {type(result).__name__}")
-        elif type(result) is not dict and inspect.isawaitable(result):
+        elif model.may_be_async and type(result) is not dict and inspect.isawaitable(result):
             self._await(batch, self._respond_later(requests, result))
         else:
             self._respond(requests, result)

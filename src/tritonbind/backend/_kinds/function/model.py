@@ -45,6 +45,7 @@ class FunctionKind:
 class FunctionModel(ArrayModel):
     """Calls a function once for each batch."""
 
+    may_be_async = True
     keeps_rows = True
     has_own_frames = True
 

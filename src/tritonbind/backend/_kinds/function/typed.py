@@ -35,6 +35,7 @@ def start_runner(target: Callable[..., Any], config: dict[str, Any], place: Plac
 class _TypedModel(ArrayModel):
     """A request's `arrays` are lists of values here, so it makes its own batches."""
 
+    may_be_async = True
     has_own_frames = True
 
     def __init__(self, interface: Interface, target: Callable[..., Any]) -> None:

@@ -30,8 +30,9 @@ class BoundModel(ArrayModel):
     def __init__(self, binding: Binding, config: Config, gpu: int | None) -> None:
         self._binding, self._gpu = binding, gpu
         settings = Settings.of(config)
+        # One for all runs, which never overlap: making it costs as much as entering it.
         self._mode = (
-            torch.inference_mode if settings.truth("INFERENCE_MODE", True) else torch.no_grad
+            torch.inference_mode() if settings.truth("INFERENCE_MODE", True) else torch.no_grad()
         )
         self._optimizes = not settings.truth("DISABLE_OPTIMIZED_EXECUTION", False) and all(
             settings.truth(each, True) for each in _OPTIMIZERS
@@ -66,7 +67,7 @@ class BoundModel(ArrayModel):
                 is_moved = self._gpu is not None and name not in self._texts
                 arguments[position] = value.cuda(self._gpu) if is_moved else value
         try:
-            with self._mode():
+            with self._mode:
                 if self._optimizes:
                     return binding.call(*arguments)
                 with torch.jit.optimized_execution(False):
