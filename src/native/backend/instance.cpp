@@ -8,6 +8,7 @@
 
 #include "backend/exchange.h"
 #include "request/burst_gate.h"
+#include "request/flight.h"
 
 namespace tb::backend {
 
@@ -50,6 +51,7 @@ void Instance::enlist() { ticket_ = work_->add(shared_from_this()); }
 void Instance::execute(TRITONBACKEND_Request** requests, uint32_t count) noexcept {
   burst_gate::pass();
   backlog_.execute(requests, count);
+  Flight::await_next();
 }
 
 bool Instance::run(TRITONBACKEND_Request** requests, uint32_t count, bool were_gathered) noexcept {

@@ -2,14 +2,20 @@
 
 #include <unordered_map>
 
+#include "request/spin.h"
+
 namespace tb {
 namespace {
+
+// This thread has just ended the only flight, which came right after the one before it.
+thread_local bool expects_next = false;
 
 struct Flights {
   std::mutex mutex;
   std::unordered_map<uintptr_t, std::shared_ptr<Flight>> by_key;
   uintptr_t last_key = 0;
   std::unordered_map<const void*, std::vector<Memory>*> own_inputs_by_request;
+  std::atomic<spin::Clock::time_point> accepted_at{}, emptied_at{};
 
   uintptr_t add(std::shared_ptr<Flight> flight) {
     std::lock_guard lock(mutex);
@@ -20,6 +26,8 @@ struct Flights {
   void remove(uintptr_t key) {
     std::lock_guard lock(mutex);
     by_key.erase(key);
+    expects_next = by_key.empty() &&
+                   accepted_at.load() - emptied_at.exchange(spin::Clock::now()) < spin::kLongest;
   }
 };
 Flights& flights = *new Flights;
@@ -47,6 +55,11 @@ std::optional<Memory> Flight::take_own_input(const void* request, const void* da
     if (memory.data == data) return std::exchange(memory, {});
   }
   return std::nullopt;
+}
+
+void Flight::await_next() noexcept {
+  if (!std::exchange(expects_next, false)) return;
+  spin::until([] { return flights.accepted_at.load() > flights.emptied_at.load(); });
 }
 
 void Flight::drop_inputs(const void* request) noexcept {
@@ -90,6 +103,7 @@ void Flight::launch(TRITONSERVER_InferenceTrace* trace) {
     check(c::InferenceRequestSetResponseCallback(request_, allocator.get(), key, response_callback,
                                                  key));
     check(c::ServerInferAsync(server->get(), request_, trace));
+    flights.accepted_at.store(spin::Clock::now(), std::memory_order_relaxed);
   } catch (...) {
     // Lent ones are left to the destructor, which has the GIL and so frees them at once.
     if (!own_inputs.empty()) drop_inputs(request_);

@@ -24,6 +24,10 @@ class Flight : public Work, public std::enable_shared_from_this<Flight> {
   // For the backend that runs `request`: the input at `data`, if it is one of `own_inputs`.
   static std::optional<Memory> take_own_input(const void* request, const void* data);
 
+  // For a backend's thread after a batch, before Triton puts it to sleep. It waits a moment for a
+  // caller that sends one request after another, and so saves that caller a wake-up for each.
+  static void await_next() noexcept;
+
   explicit Flight(ServerRef server) : server(std::move(server)) {}
   ~Flight() override;
 

@@ -27,7 +27,7 @@ class Burst {
     for (const auto& flight : flights) flight->submit_or_fail();
     if (gate) gate.unlock();
     return seconds > 0 &&
-           flights.back()->channel().wait(Channel::kFirstReader, patience, /*spin=*/true);
+           flights.back()->channel().wait(Channel::kFirstReader, patience, /*may_spin=*/true);
   }
 
  private:

@@ -5,13 +5,12 @@
 
 #include <algorithm>
 #include <system_error>
-#include <thread>
+
+#include "request/spin.h"
 
 namespace tb {
 namespace {
 
-// Waking a sleeping thread takes longer than a fast model does.
-constexpr std::chrono::microseconds kSpin{60};
 // What a stream may buffer beyond its limit as it winds up, and how long it then waits for a read.
 constexpr size_t kSpareBytes = 16 << 20;
 constexpr std::chrono::seconds kPatience{1};
@@ -171,21 +170,18 @@ bool Channel::is_finished(Side reader) const {
   return cursors_[reader].closed || (ended_ && cursors_[reader].unread == 0);
 }
 
-bool Channel::wait(Side reader, std::chrono::nanoseconds timeout, bool spin) {
+bool Channel::wait(Side reader, std::chrono::nanoseconds timeout, bool may_spin) {
   const auto is_over = [&] { return can_go_on(reader); };
   const auto start = std::chrono::steady_clock::now();
-  const auto spin_end = start + std::min<std::chrono::nanoseconds>(timeout, kSpin);
   thread_local bool was_short = true;
-  while (spin && was_short && !is_over() && std::chrono::steady_clock::now() < spin_end) {
-    std::this_thread::yield();
-  }
+  if (may_spin && was_short) spin::until(is_over, timeout);
   if (is_over()) return true;
   Lock lock(mutex_);
   ++sleepers_;
   const bool is_in_time = changed_.wait_until(lock, start + timeout, is_over);
   --sleepers_;
   // The wait for a slow model, or behind a crowd, is likely to be long again.
-  was_short = std::chrono::steady_clock::now() - start < 2 * kSpin;
+  was_short = std::chrono::steady_clock::now() - start < 2 * spin::kLongest;
   return is_in_time;
 }
 

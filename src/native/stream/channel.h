@@ -71,7 +71,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   bool has_ended() const { return ended_; }
 
   // Until there is an item or the reader is finished: false if the time ran out. Without the GIL.
-  bool wait(Side reader, std::chrono::nanoseconds timeout, bool spin);
+  bool wait(Side reader, std::chrono::nanoseconds timeout, bool may_spin);
   // False, and no wake-up, if there is no need to wait.
   bool watch(Side side, const std::shared_ptr<Waker>& waker, uint64_t token);
   void unwatch(uint64_t token);
