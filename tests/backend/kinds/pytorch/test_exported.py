@@ -115,6 +115,26 @@ def test_requests_are_merged_only_where_the_config_asks(serve_files):
     assert answers == [{"OUTPUT__0": [[0.5]]}] * 2
 
 
+@pytest.mark.parametrize("has_examples", [True, False])
+def test_shapes_that_the_graph_rules_out_are_refused_each_time(serve_files, has_examples):
+    class Sum(torch.nn.Module):
+        def forward(self, a, b):
+            return a + b
+
+    rows = {0: torch.export.Dim("rows")}
+    examples = torch.ones(3), torch.ones(3)
+    program = torch.export.export(Sum(), examples, dynamic_shapes=[rows, rows])
+    if not has_examples:  # PyTorch then checks in a hook, and not in the graph.
+        program.example_inputs = None
+    model = serve_files({"model.pt2": saved(torch.export.save, program)})
+    for b in [1, 2], [1, 2], [1], [1], [1, 2]:
+        if len(b) == 2:
+            assert ask(model, a=[10, 20], b=b) == {"OUTPUT__0": [11, 22]}
+        else:
+            with pytest.raises(tritonbind.TritonError, match=r"Guard failed|to be equal to 2"):
+                ask(model, a=[10, 20], b=b)
+
+
 def test_scalars_and_constants(serve_files):
     class Mixed(torch.nn.Module):
         def forward(self, x, times, scale, absent=None):

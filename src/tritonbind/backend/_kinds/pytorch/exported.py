@@ -74,6 +74,7 @@ class Exported(Program):
 
     def __init__(self, program: Any) -> None:
         self._module, self._specs = program.module(), program.call_spec
+        self._checked_shapes: list[Any] | None = None
         self._inputs, self._outputs = _leaves(*map(_as_json, self._specs))
         nodes = {node.name: node.meta.get("val") for node in program.graph.nodes}
         signature = program.graph_signature
@@ -111,7 +112,12 @@ class Exported(Program):
 
     def _call(self, *values: Any) -> Any:
         args, kwargs = self._specs.in_spec.unflatten(values)
-        return self._specs.out_spec.flatten_up_to(self._module(*args, **kwargs))
+        shapes = [getattr(each, "shape", None) for each in values]
+        # The module's hooks check the shapes, which takes longer than a small graph does.
+        call = self._module.forward if shapes == self._checked_shapes else self._module
+        result = call(*args, **kwargs)
+        self._checked_shapes = shapes
+        return self._specs.out_spec.flatten_up_to(result)
 
     def _graph(self, config: Config) -> Graph:
         """Each tensor under the name that the configuration gives it, if any."""
