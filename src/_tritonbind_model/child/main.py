@@ -39,14 +39,22 @@ _UNPICKLED = (
 
 
 def serve(
-    own_path: list[str], calls: int, answers: int, early: int, outbox: int, inbox: int, control: int
+    own_path: list[str],
+    calls: int,
+    answers: int,
+    early: int,
+    bell: int,
+    outbox: int,
+    inbox: int,
+    control: int,
 ) -> None:
     """Answer the host until it has had the model finalised. `own_path` is the interpreter's."""
     peer = Peer(socket.socket(fileno=control), outbox, inbox, Failure)
     line = PipeLine(io.FileIO(calls), io.FileIO(answers, "w"), is_host=False)
     host = RemoteHost(peer)
     offer_platform(host)
-    early_line = PipeLine(None, io.FileIO(early, "w"), is_host=False)
+    bell_line = PipeLine(None, io.FileIO(bell, "w"), is_host=False)
+    early_line = PipeLine(None, io.FileIO(early, "w"), is_host=False, bell=bell_line)
     worker = peer.handler = _Worker(host, early_line, own_path)
     threading.Thread(target=_listen, args=[peer], name="tritonbind-control", daemon=True).start()
     # This leaves a line open for `finalize`, when a host that exits may start no more threads.

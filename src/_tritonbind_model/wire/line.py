@@ -112,10 +112,16 @@ class PipeLine(Line):
     """One for requests, since a pipe's round trip takes little more than half of a socket's."""
 
     def __init__(
-        self, reader: io.FileIO | None, writer: io.FileIO | None, *, is_host: bool
+        self,
+        reader: io.FileIO | None,
+        writer: io.FileIO | None,
+        *,
+        is_host: bool,
+        bell: PipeLine | None = None,
     ) -> None:
+        """`bell` gets an empty message whenever a write has to wait for the reader."""
         super().__init__()
-        self._reader, self._writer = reader, writer
+        self._reader, self._writer, self._bell = reader, writer, bell
         # A process that the model has started may hold the worker's ends open after its death.
         self._wakes = is_host or IS_FREE_THREADED
         self._is_interrupted = False
@@ -138,10 +144,14 @@ class PipeLine(Line):
         ready = dict(either.poll(milliseconds or _MILLISECONDS_BETWEEN_WAKES))
         return self.fileno() in ready or self._is_interrupted
 
-    def arrived(self) -> Iterator[bytearray]:
-        """The messages that have come in full. It neither waits nor raises."""
+    def read_ahead(self) -> None:
+        """Empty the pipe, and keep what it held. It neither waits nor raises."""
         while self._readable.poll(0) and (data := os.read(self.fileno(), _READ_SIZE)):
             self._unread += data
+
+    def arrived(self) -> Iterator[bytearray]:
+        """The messages that have come in full."""
+        self.read_ahead()
         return iter(self._take, None)
 
     def interrupt(self) -> None:
@@ -155,6 +165,8 @@ class PipeLine(Line):
             if (count := self._writer.write(rest) or 0) == len(rest):
                 return
             rest = memoryview(rest)[count:]
+            if self._bell is not None:
+                self._bell.send(b"")
             self._writable.poll(_MILLISECONDS_BETWEEN_WAKES)
         raise Gone
 

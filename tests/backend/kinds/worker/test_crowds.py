@@ -8,6 +8,7 @@ import pytest
 
 import tritonbind
 from tests.support import wait_until
+from tritonbind.backend._kinds.worker import dispatch
 
 # Echoes. The first request that has others before and behind it in its crowd runs `act`.
 MODEL = """
@@ -35,15 +36,16 @@ def mark(tmp_path):
 
 @pytest.fixture
 def crowd(load, mark):
-    def crowd(action):
+    def crowd(action, lengths=(1, 5000)):
         """The model, its requests, and the number of the one that acted. It may still do so."""
         top = f"import pathlib\nmark = pathlib.Path({str(mark)!r})\ndef act():\n    {action}"
         model, sent = load(MODEL, top=top), []
 
         def send_more():
             for _ in range(200):
-                # Some are large enough for shared memory.
-                inputs = {"IN": np.full(1 + 2000 * (len(sent) % 2), len(sent), np.float32)}
+                # By default, some are large enough for shared memory.
+                length = lengths[len(sent) % len(lengths)]
+                inputs = {"IN": np.full(length, len(sent), np.float32)}
                 sent.append(model.infer(inputs=inputs, raise_on_error=False))
             wait_until(lambda: mark.exists() or executed(model) == len(sent), 60)
             return mark.exists()
@@ -77,6 +79,12 @@ def test_an_answer_does_not_wait_for_a_slow_request_behind_it(crowd, mark):
     _, sent, slow = crowd("while mark.stat().st_size: time.sleep(0.002)")
     assert wrong(sent[:slow]) == {}
     os.truncate(mark, 0)
+    assert wrong(sent) == {}
+
+
+def test_a_worker_whose_pipe_is_full_does_not_wait_out_the_hold(crowd, monkeypatch):
+    monkeypatch.setattr(dispatch, "_SECONDS_TO_HOLD", 70)  # Longer than the test waits.
+    _, sent, _ = crowd("pass", lengths=[4000])
     assert wrong(sent) == {}
 
 

@@ -20,13 +20,14 @@ from .services import Services
 Batch: TypeAlias = list[tuple[Served, Packed]]
 
 # So long may an answer wait for those of the batches behind it.
-_MILLISECONDS_TO_HOLD = 2
+_SECONDS_TO_HOLD = 0.002
 
 
 class Dispatcher:
     """Several batches go in one message, and their answers wake this thread once.
 
     All but the last batch's come on the line `early`, which nobody waits on unless they are late.
+    When that line is full, the worker rings `bell`.
     """
 
     def __init__(
@@ -36,13 +37,15 @@ class Dispatcher:
         services: Services,
         main: PipeLine,
         early: PipeLine,
+        bell: PipeLine,
         far_end: io.FileIO,
     ) -> None:
         self.executing_since: float | None = None
         self.batches_done = 0
         self._model_name = model_name
         self._far_end = far_end
-        self._peer, self._services, self._main, self._early = peer, services, main, early
+        self._peer, self._services = peer, services
+        self._main, self._early, self._bell = main, early, bell
 
     def run(self, batches: collections.deque[Batch]) -> None:
         """Take batches off as the worker begins them. After `Gone`, the rest can run elsewhere."""
@@ -80,9 +83,17 @@ class Dispatcher:
 
     def _collect(self, batches: collections.deque[Batch]) -> Answers:
         """Deliver the answers of all batches but the last, and return those."""
-        if not self._main.wait(milliseconds=_MILLISECONDS_TO_HOLD):
-            while batches and not self._main.wait(self._early):
+        held_until = time.monotonic() + _SECONDS_TO_HOLD
+        while True:
+            if (left := held_until - time.monotonic()) > 0:
+                if self._main.wait(self._bell, milliseconds=left * 1000):
+                    break
+                self._early.read_ahead()
+            else:
                 self._take_early(batches, at_once=True)
+                if not batches or self._main.wait(self._early):
+                    break
+            list(self._bell.arrived())
         try:
             last: Answers = self._peer.end_call(self._main)
         except Gone:

@@ -83,7 +83,7 @@ class Process:
 
     def ask(self, method: str, *arguments: object) -> Any:
         """Call a method on the worker's main thread."""
-        main, _ = self._lines
+        main = self._lines[0]
         with self._turn, contextlib.suppress(Gone):
             self._peer.stir()
             self._peer.begin_call(main, method, *arguments)
@@ -164,9 +164,10 @@ class Process:
             self._far_calls, calls = pipe(ours, ours)
             keep_from_children(self._far_calls)
             (answers, far_answers), (early, far_early) = pipe(ours, theirs), pipe(ours, theirs)
-            self._pipes = self._far_calls, calls, answers, early
+            bell, far_bell = pipe(ours, theirs)
+            self._pipes = self._far_calls, calls, answers, early, bell
             inbox, outbox = (opened(theirs, memory_file("tritonbind"), "r+") for _ in range(2))
-            pipes = [self._last_words, lifeline, self._far_calls, far_answers, far_early]
+            pipes = [self._last_words, lifeline, self._far_calls, far_answers, far_early, far_bell]
             descriptors = [each.fileno() for each in (*pipes, inbox, outbox)]
             descriptors.append(far_control.fileno())
             search_path = os.pathsep.join(environment.search_path)
@@ -176,6 +177,7 @@ class Process:
             self._lines = (
                 PipeLine(answers, calls, is_host=True),
                 PipeLine(early, None, is_host=True),
+                PipeLine(bell, None, is_host=True),
             )
             # In a session of its own, a terminal's Ctrl-C does not reach it.
             self._process = subprocess.Popen(
