@@ -7,7 +7,6 @@ and divides its offset, and the file is mapped in windows that double, so no blo
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import mmap
 import os
@@ -43,10 +42,11 @@ class _Arena:
 
     def _locate(self, offset: int) -> tuple[mmap.mmap, int]:
         start = 1 << (offset.bit_length() - 1)
-        with self._lock:
-            if start not in self._windows:
-                self._windows[start] = mmap.mmap(self._file.fileno(), start, offset=start)
-            return self._windows[start], offset - start
+        if start not in self._windows:
+            with self._lock:
+                if start not in self._windows:
+                    self._windows[start] = mmap.mmap(self._file.fileno(), start, offset=start)
+        return self._windows[start], offset - start
 
     def _array(self, block: Block) -> NDArray[numpy.uint8]:
         window, position = self._locate(block[0])
@@ -93,10 +93,11 @@ class Outbox(_Arena):
                 window.madvise(mmap.MADV_REMOVE)
 
     def _allocate(self, capacity: int) -> int:
-        for offset in _drained(self._warm[capacity]):
-            return offset
-        for offset in _drained(self._cold[capacity]):
-            return offset
+        for free in self._warm[capacity], self._cold[capacity]:
+            try:
+                return free.pop()
+            except IndexError:
+                pass
         with self._lock:
             offset = -(-self._end // capacity) * capacity
             self._end = offset + capacity
@@ -208,6 +209,8 @@ def _capacity(size: int) -> int:
 
 def _drained(items: list[_Item]) -> Iterator[_Item]:
     """Pop items, while other threads may do the same."""
-    with contextlib.suppress(IndexError):
-        while True:
+    while items:
+        try:
             yield items.pop()
+        except IndexError:
+            return

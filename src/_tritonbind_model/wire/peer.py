@@ -39,7 +39,7 @@ SECONDS_OF_A_QUICK_REQUEST = 0.001
 SECONDS_BETWEEN_TRIMS = 1.0
 
 # Up to here, bytes are cheaper inside the message than in a block of their own.
-LARGEST_INLINE = 4096
+LARGEST_INLINE = 1 << 14
 _FORMAT = 2  # Later ones look for repeated objects, which costs more than it saves here.
 _IDLE_LINES = 8
 

@@ -177,7 +177,9 @@ void add_parameter(TRITONBACKEND_Response* response, const char* name,
 
 void Reply::add_output(std::string name, TensorData tensor, bool is_given_away) {
   Memory& memory = tensor.memory;
-  if (memory.on_host() && memory.size <= kLargestEarlyCopy) {
+  if (is_given_away && !memory.owner) {
+    // No Python object holds it, so it can go to the client as it is.
+  } else if (memory.on_host() && memory.size <= kLargestEarlyCopy) {
     Memory copy = allocate_memory(memory.size);
     copy_bytes(copy.data, memory.data, memory.size, std::nullopt);
     memory = std::move(copy);

@@ -21,7 +21,7 @@ def echo(model, array):
 
 def test_memory_grows_and_is_given_back(load):
     model, before = load(OBEYS, top=IMPORTS), shared_bytes()
-    for length in (0, 1024, 1025, MIB, 20 * MIB + 1):
+    for length in (0, 1024, 1025, 4096, 4097, MIB, 20 * MIB + 1):
         array = np.arange(length, dtype=np.float32)
         output = echo(model, array)
         assert np.array_equal(output, array)
