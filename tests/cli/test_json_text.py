@@ -30,17 +30,20 @@ def outcome(parse, *arguments):
     st.lists(VALUES, max_size=6),
     LAYOUTS,
     st.integers(1, 40),
-    st.sampled_from([None, json.loads]),
+    st.booleans(),
     st.data(),
 )
-def test_pieces_change_nothing(value, layout, piece, quick, data):
+def test_pieces_change_nothing(value, layout, piece, is_exact, data):
     text = json.dumps(value, **layout)
     place = data.draw(st.integers(0, len(text)))
     damaged = text[:place] + data.draw(st.sampled_from(["", ",", "]", '"'])) + text[place + 1 :]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(json_text, "PIECE", piece)
-        assert outcome(json_text.parse, text, quick) == json.dumps(value)
-        assert outcome(json_text.parse, damaged, quick) in (outcome(json.loads, damaged), "twice")
+        assert outcome(json_text.parse, text, is_exact) == json.dumps(value)
+        assert outcome(json_text.parse, damaged, is_exact) in (
+            outcome(json.loads, damaged),
+            "twice",
+        )
 
 
 def test_a_mistake_in_a_long_document_has_its_place():

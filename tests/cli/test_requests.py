@@ -38,6 +38,20 @@ def test_a_bom_crlf_blank_lines_and_line_separators_change_nothing(infer):
     ]
 
 
+def test_no_digit_of_a_line_is_lost(infer):
+    content = b'{"INPUT0": [9007199254740993.0, 1e3]}\n{"INPUT0": [1.00000000000000000001]}'
+    exact, refused = records(infer("identity_int64", content, "--json", "--keep-going", status=1))
+    assert exact["outputs"]["OUTPUT0"]["data"] == [2**53 + 1, 1000]
+    assert "1.00000000000000000001, which INT64 cannot hold" in refused["error"]
+
+
+@pytest.mark.parametrize("repeats", [1, 5000])
+def test_floats_come_back_as_they_went(infer, repeats):
+    values = [0.5, 2.0**-30, 2.0**70, "NaN", "-Infinity"] * repeats
+    [record] = records(infer("identity", json.dumps({"INPUT0": values}).encode(), "--json"))
+    assert record["outputs"]["OUTPUT0"]["data"] == values
+
+
 def test_an_empty_file_has_no_results(infer):
     assert infer("identity", b"") == ("", "")
 
@@ -61,6 +75,7 @@ def test_outputs_are_saved_by_line(infer):
     [
         (b'{"INPUT0": [1}', "not valid JSON: Expecting ',' delimiter: column 14"),
         (b'{"INPUT0": "\xff"}', "not valid JSON: 'utf-8'"),
+        (b'{"INPUT0": 1, "INPUT0": 2}', "not valid JSON: the key 'INPUT0' appears twice"),
         (b"[1]", "expected a JSON object"),
         (b"{}", "input 'INPUT0' (FP32 [-1]): it is required"),
         (b'{"INPUT0": 1, "x": 1}', "the model has no input 'x'"),

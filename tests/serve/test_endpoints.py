@@ -150,7 +150,7 @@ def test_a_program_may_exit_without_stopping():
 
 
 def test_a_missing_package_names_the_extra():
-    script = "import sys; sys.modules['msgspec'] = None; import tritonbind.serve"
+    script = "import sys; sys.modules['httptools'] = None; import tritonbind.serve"
     assert "pip install 'tritonbind[serve]'" in run_script(script, returncode=1).stderr
 
 

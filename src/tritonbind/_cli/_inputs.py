@@ -146,7 +146,7 @@ def _read_strings(option: str, source: str) -> _Strings:
 
 
 def to_tensors(
-    values: dict[str, Any], model: dict[str, Any], *, partial: bool = False
+    values: dict[str, Any], model: dict[str, Any], *, partial: bool = False, is_exact: bool = True
 ) -> dict[str, Tensor]:
     """Give each value the type and rank that the described model wants."""
     inputs = {each["name"]: each for each in model["inputs"]}
@@ -157,7 +157,7 @@ def to_tensors(
     for name, wanted in inputs.items():
         with naming(f"input {name!r} ({wanted['datatype']} {wanted['shape']})"):
             if name in values:
-                tensor = _cast(values[name], to_data_type(wanted["datatype"]))
+                tensor = _cast(values[name], to_data_type(wanted["datatype"]), is_exact)
                 shape = fit_shape(tensor.shape, wanted["shape"], model["max_batch_size"] > 0)
                 tensors[name] = Tensor(tensor.data_type, shape, tensor)
             elif not (partial or wanted["optional"]):
@@ -165,14 +165,14 @@ def to_tensors(
     return tensors
 
 
-def _cast(value: Any, data_type: DataType) -> Tensor:
+def _cast(value: Any, data_type: DataType, is_exact: bool) -> Tensor:
     if isinstance(value, numpy.ndarray | Tensor):
         return Tensor.from_object(value, data_type)
     if isinstance(value, _Strings):
         if data_type is not DataType.BYTES:
             raise ValueError("it takes numbers, not text: use --input")
         value = value[0] if len(value) == 1 else list(value)
-    data, shape = to_data(value, data_type)
+    data, shape = to_data(value, data_type, is_exact)
     return Tensor(data_type, shape, data)
 
 

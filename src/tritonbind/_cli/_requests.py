@@ -81,16 +81,19 @@ class Requests:
         self._file.seek(start)
         return count
 
-    def _row(self, line: bytes) -> dict[str, Tensor]:
+    def _row(self, line: bytes, is_exact: bool = False) -> dict[str, Tensor]:
         try:
-            values = json_text.parse(line.decode())
+            values = json_text.parse(line.decode(), is_exact)
         except ValueError as error:
             # Its "line 1" would mislead.
             raise ValueError(f"not valid JSON: {error}".replace("line 1 col", "col")) from None
         members = _inputs.require_object(values)
         if twice := members.keys() & self._shared.keys():
             raise ValueError(f"input {min(twice)!r} was given twice")
-        return _inputs.to_tensors(self._shared | members, self._description)
+        try:
+            return _inputs.to_tensors(self._shared | members, self._description, is_exact=is_exact)
+        except json.NeedsDigits:
+            return self._row(line, is_exact=True)
 
 
 def _lines(file: BinaryIO) -> Iterator[tuple[int, bytes]]:

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy
 from numpy.typing import NDArray
 
 from .. import DataType, InferenceResponse, Tensor
-from .._tensor.json import dumps, to_element, to_lists
+from .._tensor.json import dumps, to_element, to_lists, to_text
 from . import CommandError
 from ._embedded import FORMAT_VERSION
 
@@ -68,7 +69,9 @@ def render(
         outputs[name] = {"datatype": tensor.data_type.name, "shape": list(tensor.shape)}
         if folder is not None:
             outputs[name]["file"] = str(folder.save(name, index, array))
-        elif as_json or array.dtype.kind != "f":
+        elif as_json:
+            outputs[name]["data"] = msgspec.Raw(to_text(array))
+        elif array.dtype.kind != "f":
             outputs[name]["data"] = to_lists(array)
         else:
             # People would rather read 0.1 than 0.10000000149011612.
@@ -77,16 +80,17 @@ def render(
     if _NO_SEQUENCE.items() <= parameters.items():
         parameters = {name: value for name, value in parameters.items() if name not in _NO_SEQUENCE}
     if as_json:
-        model = {"model": response.model.name, "version": response.model.version}
-        return dumps(
-            {
-                "format_version": FORMAT_VERSION,
-                **({"line": index} if is_line else {}),
-                **model,
-                "outputs": outputs,
-                "parameters": parameters,
-            }
-        )
+        record = {
+            "format_version": FORMAT_VERSION,
+            **({"line": index} if is_line else {}),
+            "model": response.model.name,
+            "version": response.model.version,
+            "outputs": outputs,
+            "parameters": parameters,
+        }
+        if folder is not None:
+            return dumps(record)  # msgspec refuses a path that is not UTF-8.
+        return msgspec.json.format(msgspec.json.encode(record), indent=0).decode()
     lines = [
         f"{name} {each['datatype']} {each['shape']}: {each.get('file') or dumps(each['data'])}"
         for name, each in outputs.items()

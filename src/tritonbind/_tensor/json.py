@@ -11,6 +11,7 @@ import struct
 from decimal import Decimal
 from typing import Any
 
+import msgspec
 import numpy
 from numpy.typing import NDArray
 
@@ -52,7 +53,7 @@ def to_data(
     """The bytes of parsed JSON, and the shape of its nesting.
 
     A number is rounded to a float type; nothing else may change. `is_exact` says that the value
-    came from `json_text.parse`, with no quick parser.
+    came from an exact `json_text.parse`.
     """
     shape: tuple[int, ...]
     if type(value) is list and not (value and type(value[0]) is list):
@@ -129,6 +130,14 @@ def _misfit(index: int, element: Any, data_type: DataType) -> ValueError:
         # It is what JavaScript and pandas write for a number that is not finite.
         problem += ': write "NaN", "Infinity" or "-Infinity"'
     return ValueError(problem)
+
+
+def to_text(array: NDArray[Any]) -> bytes:
+    """Nested lists, with no spaces."""
+    # msgspec writes null for what is not finite.
+    if array.dtype.kind != "O" and b"n" not in (text := msgspec.json.encode(array.tolist())):
+        return text
+    return msgspec.json.encode(to_lists(array))
 
 
 @numpy.errstate(invalid="ignore")

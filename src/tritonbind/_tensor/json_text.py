@@ -1,11 +1,14 @@
 """Parses JSON: exactly, and a long document in pieces, so that other threads get turns."""
 
+import contextlib
 import json
 import math
 import re
 from collections.abc import Callable
 from decimal import Decimal, DecimalException
 from typing import Any
+
+import msgspec
 
 # A parser holds the GIL until it returns, so it gets no more characters than this at once.
 PIECE = 1 << 16
@@ -19,27 +22,44 @@ class TooManyMembers(ValueError):
     pass
 
 
-def parse(
-    document: str | bytes,
-    quick: Callable[[str], Any] | None = None,
-    max_members: float = math.inf,
-) -> Any:
+def parse(document: str | bytes, is_exact: bool = True, max_members: float = math.inf) -> Any:
     """Parse JSON, with a bare NaN or Infinity allowed. A mistake raises `ValueError`.
 
-    A number that a float would round to a whole one, or to infinity, is a `Decimal`. That does not
-    hold with `quick`, a parser that is tried first on the pieces of long arrays. It must raise
-    `JSONDecodeError` where it may have dropped a member that came twice.
+    With `is_exact`, which is several times slower, a number that a float would round to a whole
+    one, or to infinity, is a `Decimal`.
     """
     try:
         if len(document) <= PIECE:
+            if not is_exact:
+                with contextlib.suppress(json.JSONDecodeError):
+                    return _parse_quickly(document)
             return json.loads(document, parse_float=_number, object_pairs_hook=_object)
         if isinstance(document, bytes):
             document = document.decode(json.detect_encoding(document))
-        return _LongDocument(document, quick, max_members).parse()
+        return _LongDocument(document, is_exact, max_members).parse()
     except RecursionError:
         raise ValueError("the lists are nested too deeply") from None
     except DecimalException:
         raise ValueError("a number's exponent is out of range") from None
+
+
+def may_have_dropped_a_member(text: bytes, parsed: Any) -> bool:
+    """Whether only the exact parser can tell that no member came twice."""
+    if (colons := text.count(b":")) == (len(parsed) if type(parsed) is dict else 0):
+        return False
+    try:
+        return b"\\u003" in text or msgspec.json.encode(parsed).count(b":") != colons
+    except (UnicodeEncodeError, RecursionError):
+        return True
+
+
+def _parse_quickly(text: str | bytes) -> Any:
+    """Raises `JSONDecodeError` for all that it leaves to the exact parser."""
+    with contextlib.suppress(msgspec.DecodeError, UnicodeError):
+        parsed = msgspec.json.decode(data := text.encode() if isinstance(text, str) else text)
+        if not may_have_dropped_a_member(data, parsed):
+            return parsed
+    raise json.JSONDecodeError("", "", 0)
 
 
 def _number(digits: str) -> float | Decimal:
@@ -65,10 +85,11 @@ _decoder = json.JSONDecoder(parse_float=_number, object_pairs_hook=_object)
 class _LongDocument:
     """Walks the containers that are longer than a piece, and leaves all else to a parser."""
 
-    def __init__(self, text: str, quick: Callable[[str], Any] | None, max_members: float) -> None:
+    def __init__(self, text: str, is_exact: bool, max_members: float) -> None:
         self._text = text
         self._at = 0
-        self._quick = quick
+        self._parsers: list[Callable[[str], Any]] = [] if is_exact else [_parse_quickly]
+        self._parsers.append(_decoder.decode)
         self._max_members = max_members
 
     def parse(self) -> Any:
@@ -134,9 +155,8 @@ class _LongDocument:
         """The items at the start of a piece and their length, if a guess of their end is right."""
         closing = "}" if piece.startswith("{") else "]" * (len(piece) - len(piece.lstrip("[")))
         ends = [piece.find(f"{closing}]"), piece.rfind(f"{closing},")]
-        parsers = [self._quick] if self._quick else []
         for end in (each + len(closing) for each in ends if each >= 0):
-            for parser in (*parsers, _decoder.decode):
+            for parser in self._parsers:
                 try:
                     return parser(f"[{piece[:end]}]"), end
                 except json.JSONDecodeError:

@@ -7,6 +7,7 @@ import numpy
 
 from ... import InferenceResponse
 from ..._tensor.json import NeedsDigits
+from ..._tensor.json_text import PIECE, may_have_dropped_a_member
 from ...backend._kinds.function.interface import OUTPUT, Interface, Misfit
 from . import json
 from .calls import InferCall
@@ -30,7 +31,8 @@ def decode_body(
     body = _decode(text or b"{}", max_values, is_exact)
     try:
         if not is_exact and (
-            (needs_digits and type(body) is list) or json.may_have_dropped_a_member(text, body)
+            (needs_digits and type(body) is list)
+            or (len(text) <= PIECE and may_have_dropped_a_member(text, body))
         ):
             raise NeedsDigits
         if isinstance(body, dict):

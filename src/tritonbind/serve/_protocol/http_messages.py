@@ -10,7 +10,7 @@ import msgspec
 
 from ... import InferenceResponse, InvalidArgumentError, Tensor, to_numpy_dtype
 from ..._tensor.json import NeedsDigits, to_data
-from ..._tensor.json_text import PIECE
+from ..._tensor.json_text import PIECE, may_have_dropped_a_member
 from ..._tensor.shapes import fit_shape
 from . import json
 from .calls import (
@@ -237,7 +237,7 @@ def decode_generate(
     """Each member, also of `parameters`, is the input of that name or else a parameter."""
     call, inputs = InferCall(name, version), declared.inputs
     members = _decode_object(text or b"{}", max_values, is_exact)
-    if not is_exact and json.may_have_dropped_a_member(text, members):
+    if not is_exact and len(text) <= PIECE and may_have_dropped_a_member(text, members):
         return decode_generate(name, version, text, declared, max_values, is_exact=True)
     nested = None if "parameters" in inputs else members.pop("parameters", None)
     if nested is not None and not isinstance(nested, dict):

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from ... import DataType, InvalidArgumentError, Tensor
-from ..._tensor.json import to_lists
+from ..._tensor.json import to_lists, to_text
 from ..._tensor.json_text import PIECE, TooManyMembers, parse
 from .errors import TOO_LARGE, Refusal
 from .limits import MAX_NAMES, MIN_VALUES
@@ -43,39 +43,15 @@ class Decoder(Generic[_Message]):
                 "send the tensors as binary, or raise --http-max-input-size",
             )
         try:
-            return msgspec.convert(parse(text, None if is_exact else _quick, MAX_NAMES), self._kind)
+            return msgspec.convert(parse(text, is_exact, MAX_NAMES), self._kind)
         except TooManyMembers as error:
             raise Refusal(TOO_LARGE, str(error)) from None
         except (msgspec.ValidationError, ValueError, OverflowError) as error:
             raise InvalidArgumentError(f"the request's JSON is not valid: {error}") from None
 
 
-def may_have_dropped_a_member(text: bytes, parsed: Any) -> bool:
-    """Whether only the exact parser can tell that no member came twice."""
-    return len(text) <= PIECE and _has_spare_colons(text, parsed)
-
-
-def _has_spare_colons(text: bytes, parsed: Any) -> bool:
-    if (colons := text.count(b":")) == (len(parsed) if type(parsed) is dict else 0):
-        return False
-    try:
-        return b"\\u003" in text or encode(parsed).count(b":") != colons
-    except (UnicodeEncodeError, RecursionError):
-        return True
-
-
 def _weight(text: bytes) -> int:
     return sum(text.count(mark) * weight for mark, weight in _WEIGHTS.items())
-
-
-def _quick(text: str) -> Any:
-    try:
-        parsed = msgspec.json.decode(data := text.encode())
-        if not _has_spare_colons(data, parsed):
-            return parsed
-    except (msgspec.DecodeError, UnicodeError):
-        pass
-    raise json.JSONDecodeError("", "", 0)
 
 
 def encode_with_tensors(message: object, hold: Callable[[int], None] | None) -> bytes:
@@ -91,7 +67,7 @@ def encode_with_tensors(message: object, hold: Callable[[int], None] | None) -> 
 
 def encode_nested(array: Any, hold: Callable[[int], None] | None) -> bytes:
     """An array as nested lists of strict JSON. `hold` is as above."""
-    return _strict(array) if hold is None else _joined(_nested_pieces(array), hold)
+    return to_text(array) if hold is None else _joined(_nested_pieces(array), hold)
 
 
 def _joined(pieces: Iterator[bytes], hold: Callable[[int], None]) -> bytes:
@@ -104,21 +80,15 @@ def _joined(pieces: Iterator[bytes], hold: Callable[[int], None]) -> bytes:
 
 def _nested_pieces(array: Any) -> Iterator[bytes]:
     if array.size <= PIECE:
-        yield _strict(array)
+        yield to_text(array)
         return
     rows = PIECE * len(array) // array.size
     for start in range(0, len(array), rows or 1):
         yield b"," if start else b"["
         yield from (
-            [_strict(array[start : start + rows])[1:-1]] if rows else _nested_pieces(array[start])
+            [to_text(array[start : start + rows])[1:-1]] if rows else _nested_pieces(array[start])
         )
     yield b"]"
-
-
-def _strict(array: Any) -> bytes:
-    if array.dtype.kind != "O" and b"n" not in (text := encode(array.tolist())):
-        return text
-    return encode(to_lists(array))
 
 
 def elements_of(tensor: Tensor) -> bytes:
