@@ -10,10 +10,10 @@ from typing import cast
 import httptools
 
 from .._service import monitoring
+from .transport import Cork, CorkedTransport
 
 MAX_HEAD_SIZE = 1 << 20
 _MAX_HELD = 1 << 16
-_MAX_CORKED = 1 << 16
 # A body that trickles in more slowly than this in each idle timeout counts as idle.
 _MIN_PROGRESS = 1 << 12
 _FRAMING = re.compile(rb"\n(content-length|transfer-encoding|upgrade):[ \t]*(\d{0,30})")
@@ -35,11 +35,13 @@ class Connection(asyncio.Protocol):
         make_protocol: Callable[[Connection], asyncio.Protocol],
         on_made: Callable[[Connection], None],
         on_lost: Callable[[Connection], None],
+        cork: Cork,
     ) -> None:
         self.head = b""
         """That of the latest request, as it came."""
         self._protocol = make_protocol(self)
         self._on_made, self._on_lost = on_made, on_lost
+        self._cork = cork
         self._held = bytearray()
         self._searched = 0
         self._body_left = 0
@@ -49,7 +51,7 @@ class Connection(asyncio.Protocol):
         self._last_progress: tuple[object, float] = None, 0.0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = _Transport(cast(asyncio.Transport, transport))
+        self._transport = CorkedTransport(cast(asyncio.Transport, transport), self._cork)
         self._protocol.connection_made(cast(asyncio.Transport, self._transport))
         self._on_made(self)
 
@@ -112,7 +114,6 @@ class Connection(asyncio.Protocol):
             self._searched = max(len(held) - 3, 0)
             return False
         head = self.head = bytes(held[:size])
-        del held[:size]
         self._searched = 0
         # uvicorn's parser closes the connection if these are malformed, or contradict each other.
         framing = dict(_FRAMING.findall(head.lower()))
@@ -121,11 +122,14 @@ class Connection(asyncio.Protocol):
         if head.startswith(b"CONNECT "):
             self._refuse(b"400 Bad Request")
             return False
-        self._body_left = int(framing.get(b"content-length") or 0)
+        length = int(framing.get(b"content-length") or 0)
+        body = held[size : size + length]
+        del held[: size + length]
+        self._body_left = length - len(body)
         self._chunks = _Chunks(head) if b"transfer-encoding" in framing else None
         self._is_answering = True
         self._requests += 1
-        self._protocol.data_received(head)
+        self._protocol.data_received(head + body)
         return True
 
     def _refuse(self, status: bytes) -> None:
@@ -182,63 +186,3 @@ class _Chunks:
                 self._parser.feed_data(data)
         except httptools.HttpParserError:
             self.is_complete = True  # uvicorn finds the same mistake, and closes the connection.
-
-
-class _Transport:
-    """What uvicorn takes for the socket. It sends small writes at the next turn of the event loop.
-
-    uvicorn writes a head and a body apart, and a packet is a tenth of a small request's cost.
-    The answers of one turn also leave in a row, which wakes their reader once and not for each.
-    """
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport = transport
-        self._loop = asyncio.get_running_loop()
-        self._parts: list[bytes] = []
-        self._corked = 0
-        self._is_paused = False
-        self.is_full = False
-        self.written = 0
-        self.abort = transport.abort
-        self.is_closing = transport.is_closing
-        self.get_write_buffer_size = transport.get_write_buffer_size
-
-    def __getattr__(self, name: str) -> object:
-        return getattr(self._transport, name)
-
-    def write(self, data: bytes) -> None:
-        if not self._parts:
-            self._loop.call_soon(self._flush)
-        self._parts.append(data)
-        self._corked += len(data)
-        if self._corked > _MAX_CORKED:
-            self._flush()
-
-    def has_unsent(self) -> bool:
-        return bool(self._parts or self.get_write_buffer_size())
-
-    def close(self) -> None:
-        self._flush()
-        self._transport.close()
-
-    def _flush(self) -> None:
-        self.written += self._corked
-        parts, self._parts, self._corked = self._parts, [], 0
-        if parts and not self.is_closing():
-            self._transport.writelines(parts)
-
-    def pause_reading(self) -> None:
-        self._read_unless(True, self.is_full)
-
-    def resume_reading(self) -> None:
-        self._read_unless(False, self.is_full)
-
-    def set_full(self, is_full: bool) -> None:
-        """Stop reading, whatever uvicorn says."""
-        self._read_unless(self._is_paused, is_full)
-
-    def _read_unless(self, is_paused: bool, is_full: bool) -> None:
-        was_stopped, is_stopped = self._is_paused or self.is_full, is_paused or is_full
-        self._is_paused, self.is_full = is_paused, is_full
-        if is_stopped != was_stopped and not self.is_closing():
-            (self._transport.pause_reading if is_stopped else self._transport.resume_reading)()

@@ -10,6 +10,7 @@ import uvicorn
 
 from .connection import Connection
 from .exchange import HEAD, App, Message, Receive, Send
+from .transport import Cork
 
 _CONNECTION = "tritonbind.connection"
 # uvicorn's timer starts when an answer is written, not when it has been read.
@@ -31,6 +32,7 @@ class HttpListener:
         self._idle_timeout = idle_timeout
         self._max_connections = max_connections
         self._connections: dict[Connection, None] = {}  # The oldest first.
+        self._cork = Cork()
         self._stock_protocol: Any = self._config("httptools").http_protocol_class
         config = self._config(self._connect)
         config.ssl = tls
@@ -60,7 +62,7 @@ class HttpListener:
             protocol.access_log = False
             return cast(asyncio.Protocol, protocol)
 
-        return Connection(make_protocol, self._add, self._remove)
+        return Connection(make_protocol, self._add, self._remove, self._cork)
 
     def _add(self, connection: Connection) -> None:
         """At the limit, an unused or else a slow connection makes room, so that a probe gets in."""
@@ -78,9 +80,11 @@ class HttpListener:
     async def _answer(self, scope: Message, receive: Receive, send: Send) -> None:
         connection: Connection = scope["state"][_CONNECTION]
         scope[HEAD] = connection.head
+        self._cork.requests_in_flight += 1
         try:
             await self._app(scope, receive, send)
         finally:
+            self._cork.requests_in_flight -= 1
             connection.answered()
 
     async def start(self) -> None:
