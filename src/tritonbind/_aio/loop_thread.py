@@ -20,15 +20,13 @@ class LoopThread:
     def __init__(self, name: str) -> None:
         self._loop = asyncio.new_event_loop()
         # A loop holds its tasks only weakly.
-        self._pending: set[Future[None]] = set()
+        self._pending: set[asyncio.Task[None]] = set()
         self._thread = threading.Thread(target=self._serve, name=name, daemon=True)
         self._thread.start()
 
     def start(self, coroutine: Coroutine[Any, Any, None]) -> None:
         """Run a coroutine that raises nothing, in the caller's context."""
-        future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
-        self._pending.add(future)
-        future.add_done_callback(self._pending.discard)
+        self._loop.call_soon_threadsafe(self._begin, coroutine)
 
     def run(self, awaitable: Awaitable[_Result]) -> _Result:
         """Wait for a result, on another thread than the loop's."""
@@ -51,6 +49,11 @@ class LoopThread:
         if self._thread.is_alive():
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._thread.join(2 * _SECONDS_TO_WIND_UP)
+
+    def _begin(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        task = self._loop.create_task(coroutine)
+        self._pending.add(task)
+        task.add_done_callback(self._pending.discard)
 
     def _serve(self) -> None:
         loop = self._loop
