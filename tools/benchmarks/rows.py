@@ -94,6 +94,7 @@ def _client():
 def _workers():
     yield row("workers", Side("worker", "infer", 1), on(BACKEND), aim=Aim("speed", 1))
     yield row("workers", Side("worker", "infer", 64), on(BACKEND), aim=Aim("speed", 2.5))
+    yield row("workers", Side("worker", "infer", 64, 1024), on(BACKEND))  # An embedding's size.
     yield row("workers", Side("worker", "infer", 1, LARGE), on(BACKEND))
     yield row("workers", Side("worker", "load", 1), on(BACKEND), rounds=2)
     yield row("workers", Side("in-process", "infer", 64), on(BACKEND, model="worker"))
@@ -109,6 +110,9 @@ def _floor():
     for name, in_flight in itertools.product(("onnx", "torch", "trees"), (1, 32)):
         aim = Aim("speed", 5) if name == "trees" and in_flight > 1 else Aim("extra", 30)
         yield row("floor", Side(name, "infer", in_flight), CALL, aim=aim)
+    for in_flight in 32, 1:
+        over_http = Side("worker", "binary", in_flight)
+        yield row("floor", over_http, on("uvicorn alone"), aim=Aim("cost", clock="cpu"))
     for in_flight, floats in (32, SMALL), (1, SMALL), (32, LARGE):
         over_grpc = Side("worker", "grpc", in_flight, floats)
         yield row("floor", over_grpc, on("grpcio alone"), aim=Aim("cost", clock="cpu"))

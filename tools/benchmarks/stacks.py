@@ -197,6 +197,7 @@ def stacks(other_python):
         "the bare library": _bare_library,
         "FastAPI": functools.partial(_web_peer, "fastapi"),
         "grpcio alone": functools.partial(_web_peer, "grpcio"),
+        "uvicorn alone": functools.partial(_web_peer, "uvicorn"),
         "LitServe": functools.partial(_web_peer, "litserve"),
         "LitServe, batching": functools.partial(_web_peer, "litserve", batches=True),
         "mosec": functools.partial(_web_peer, "mosec"),

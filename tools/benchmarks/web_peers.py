@@ -77,6 +77,23 @@ def run_mosec(name, port, batches):
     server.run()
 
 
+def run_uvicorn(name, port, batches):
+    """What any application on uvicorn pays: it only sends a small body back."""
+    import uvicorn
+
+    async def app(scope, receive, send):
+        body, has_more = b"", True
+        while has_more:
+            message = await receive()
+            body, has_more = body + message.get("body", b""), message.get("more_body")
+        headers = [(b"content-length", b"%d" % len(body))]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
+
+    bare = dict.fromkeys(["access_log", "proxy_headers", "server_header", "date_header"], False)
+    uvicorn.run(app, host="127.0.0.1", port=port, lifespan="off", log_level="warning", **bare)
+
+
 def run_grpcio(name, port, batches):
     """What any gRPC service in Python pays: it only sends a message's tensor back."""
     import grpc
