@@ -106,6 +106,47 @@ def test_stop_is_safe_beside_every_other_call(run_program):
     """)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        "server.models()",
+        "server.load('identity')",
+        "server.load('sent', config={'backend': 'fixture'}, files={'1/weights': b''})",
+        "server.add_model('function', abs, **tensors)",
+        "server.register_model_repository(os.environ['TMPDIR'])",
+    ],
+)
+def test_stop_before_any_write_to_the_temporary_folder_is_clean(run_program, tmp_path, call):
+    program = """
+        from concurrent.futures import ThreadPoolExecutor
+        import itertools, os, sys
+
+        tensors = {"inputs": {"x": "FP32"}, "outputs": {"y": "FP32"}}
+        writes_left = -1
+
+        def stop_before_a_write(event, arguments):
+            global writes_left
+            is_write = event in ("os.mkdir", "os.symlink", "os.rename", "os.utime")
+            if is_write and "tritonbind-models-" in str(arguments):
+                writes_left -= 1
+                if writes_left == 0:
+                    server.stop()
+
+        sys.addaudithook(stop_before_a_write)
+        for number in itertools.count(1):
+            with Server() as server, ThreadPoolExecutor(1) as pool:
+                writes_left = number
+                error = pool.submit(eval, sys.argv[1], globals()).exception()
+                was_stopped, writes_left = writes_left <= 0, -1
+            assert not os.listdir(os.environ["TMPDIR"]), number
+            if not was_stopped:
+                break
+            assert error is None or isinstance(error, tritonbind.UnavailableError), (number, error)
+        assert number > 2 and error is None, (number, error)
+    """
+    run_program(program, call, env={"TMPDIR": str(tmp_path)})
+
+
 def test_stop_works_in_a_signal_handler_and_in_callbacks(run_program):
     run_program("""
         import signal

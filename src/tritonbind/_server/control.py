@@ -47,7 +47,8 @@ def load(
     with raised.as_cause():
         if (control := _by_address.get(_native.address_of(core))) is not None:
             try:
-                return control.load(core, name, parameters, caller)
+                with control.catalog.stage.folder.in_use():
+                    return control.load(core, name, parameters, caller)
             except OSError as failure:
                 raise capi.InternalError(f"failed to stage {name!r}: {failure}") from None
         error, logged = _call_load(core, name, parameters)

@@ -130,7 +130,7 @@ class Stage:
 
     def remove_repository(self, repository: Repository) -> None:
         """What is staged in it stays, for the models that are still loaded."""
-        with self._lock:
+        with self._lock, self.folder.in_use():
             self.repositories = [each for each in self.repositories if each is not repository]
             if not any(repository.staged.glob("*")):
                 shutil.rmtree(repository.staged, ignore_errors=True)
@@ -138,8 +138,7 @@ class Stage:
 
     def renew(self) -> None:
         """Make sure that Triton finds each repository, even after a cleaner of temporary files."""
-        with self._lock:
-            self.folder.renew()
+        with self._lock, self.folder.in_use():
             for repository in self.repositories:
                 repository.staged.mkdir(exist_ok=True)
                 if self.is_exposed or self.prefers_links:
@@ -197,7 +196,7 @@ class Stage:
         """Write the files of a load. They are removed when nothing refers to them."""
         if not is_folder_name(name):
             raise capi.InvalidArgumentError(f"{name!r} cannot be the name of a model")
-        parent = tempfile.mkdtemp(prefix="files-", dir=self.folder.renew())
+        parent = tempfile.mkdtemp(prefix="files-", dir=self.folder.path)
         try:
             for relative, content in contents.items():
                 (path := Path(parent, name, relative)).parent.mkdir(parents=True, exist_ok=True)
@@ -225,7 +224,7 @@ class Stage:
         else:
             self.releases.pop(name, None)
         for location, release in releases.items():
-            with self._lock:
+            with self._lock, self.folder.in_use():
                 if self.prefers_links and not release.steps and release.is_clean():
                     self._link(location, release, previous.get(location))
                 else:

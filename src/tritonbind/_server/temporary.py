@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import tempfile
 import weakref
+from collections.abc import Iterator
 from pathlib import Path
 
 from .. import _exit, capi
@@ -27,10 +28,12 @@ class TemporaryFolder:
             self.path = Path(tempfile.mkdtemp(prefix=prefix, dir="/dev/shm")).resolve()
         theirs, ours = os.pipe()
         held = os.open(self.path, os.O_RDONLY)
-        self.close = weakref.finalize(
+        self._is_closed = False
+        self._users: set[object] = set()
+        self._remove = weakref.finalize(
             self, _remove, None if is_large else self.path, ours, held, os.getpid()
         )
-        self.close.atexit = False
+        self._remove.atexit = False
         _open.add(self)
         with contextlib.suppress(OSError):
             # systemd's cleaner spares a folder that is locked.
@@ -47,14 +50,27 @@ class TemporaryFolder:
             )
         os.close(theirs)
 
-    def renew(self) -> Path:
-        """The path, which is made again if a cleaner has removed it."""
-        if not self.close.alive:
-            raise capi.UnavailableError("the server was stopped")
-        self.path.mkdir(0o700, exist_ok=True)
-        if self.path.lstat().st_uid != os.geteuid():
-            raise PermissionError(f"{self.path} was removed, and is now another user's")
-        return self.path
+    def close(self) -> None:
+        """The last user removes it. There is no lock, since a signal handler may close it."""
+        self._is_closed = True
+        if not self._users:
+            self._remove()
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Around writes. It is made again if a cleaner has removed it, and outlasts a `close`."""
+        self._users.add(user := object())
+        try:
+            if self._is_closed:
+                raise capi.UnavailableError("the server was stopped")
+            self.path.mkdir(0o700, exist_ok=True)
+            if self.path.lstat().st_uid != os.geteuid():
+                raise PermissionError(f"{self.path} was removed, and is now another user's")
+            yield
+        finally:
+            self._users.remove(user)
+            if self._is_closed:
+                self.close()
 
 
 def _remove(path: Path | None, sweeper: int, held: int, owner: int) -> None:

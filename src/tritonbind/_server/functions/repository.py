@@ -125,7 +125,7 @@ class FunctionRepository:
             model = entry.build(function)
         except KeyError as missing:
             raise capi.InvalidArgumentError(f"a part of the config has no {missing}") from None
-        with self._lock:
+        with self._lock, self._stage.folder.in_use():
             self._stage.renew()
             self._forget_freed()
             self._load(core, name, entry)
@@ -137,11 +137,12 @@ class FunctionRepository:
         if not self._lock.acquire(blocking=False):
             return
         try:
-            self._stage.renew()
-            for name, entry in self._entries.items():
-                folder = self._folder / name
-                if not all(os.path.lexists(folder / each) for each in entry.contents):
-                    _write(folder, entry)
+            with self._stage.folder.in_use():
+                self._stage.renew()
+                for name, entry in self._entries.items():
+                    folder = self._folder / name
+                    if not all(os.path.lexists(folder / each) for each in entry.contents):
+                        _write(folder, entry)
         finally:
             self._lock.release()
 
